@@ -11,8 +11,9 @@ from sklearn.exceptions import NotFittedError
 from skcalib.serving._chain import check_servable
 from skcalib.serving._file.objects import decode, encode
 from skcalib.serving._file.text import parse, write
+from skcalib.serving._file.version_1 import migrate
 
-VERSION = 1
+VERSION = 2
 MAX_BYTES = 8 * 2**30
 
 #: How many bytes at each end of a file are looked at before it is read.
@@ -139,7 +140,8 @@ def _read_model(document: Any) -> Any:
     _check_version(document.get("version"))
     if set(document) != {"format", "version", "model"}:
         raise ValueError("The file must have the keys format, version and model only.")
-    model = decode(document["model"])
+    stored = document["model"]
+    model = decode(migrate(stored) if document["version"] == 1 else stored)
     try:
         check_servable(model)
     except (TypeError, NotFittedError) as error:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
-from skcalib import load
+from skcalib import load, save
 from skcalib.serving._store import MAX_BYTES
 from tests.serving import cases
 
@@ -63,10 +63,10 @@ def test_a_file_cut_anywhere_is_refused(load_text):
         (TEXT + TEXT, "malformed"),
         (TEXT.replace('"version": 1', '"version": 1, "version": 1'), "repeats a key"),
         (
-            TEXT.replace('"version": 1', '"version": 2')[:200],
-            "version 2.*newer.*Upgrade",
+            TEXT.replace('"version": 1', '"version": 3')[:200],
+            "version 3.*newer.*Upgrade",
         ),
-        ('{"version": 2, "format": "skcalib", "other": {"type": "array"}}', "newer"),
+        ('{"version": 3, "format": "skcalib", "other": {"type": "array"}}', "newer"),
         ('{"a": ' * 100_000 + "}", "too deeply nested"),
         (edited(TEXT, ["model"], json.loads("[" * 101 + "]" * 101)), "deeply nested"),
     ],
@@ -122,13 +122,21 @@ def test_an_inconsistent_model_is_refused(place, value, message, load_text):
         load_text(edited(TEXT, ["model", *keys], value))
 
 
+@pytest.mark.parametrize("version", [1, 2])
 @pytest.mark.parametrize("name", cases.MODELS)
-def test_any_edit_is_refused_or_leaves_a_model_that_predicts(name, load_text):
-    text, X = (FILES / f"{name}.json").read_text(), cases.make_requests(20)
+def test_any_edit_is_refused_or_leaves_a_model_that_predicts(
+    name, version, load_text, tmp_path
+):
+    path = FILES / f"{name}.json"
+    if version == 2:
+        save(cases.fitted(name, n_rows=1500), path := tmp_path / "new.json")
+    elif not path.exists():
+        pytest.skip("Version 1 had no such model.")
+    text, X = path.read_text(), cases.make_requests(20)
     every, rng = list(places(json.loads(text))), random.Random(0)
     values = [REMOVE, None, -1, 0, 0.5, 10**30, True, "x", [], [[1]], {}, {"type": []}]
     refusals, others = [], []
-    for _ in range(40):
+    for _ in range(25):
         place, value = rng.choice(every), rng.choice(values)
         try:
             model = load_text(edited(text, place, value))

@@ -1,21 +1,20 @@
 """Files of version 1 must predict for good what they did when they were written.
 
-``python -m tests.serving.test_version_1 NAME`` adds the file of a new kind of model.
+skcalib 0.1 wrote the files and their answers. They are never rewritten.
 """
 
 import json
-import sys
 from pathlib import Path
 
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 
-from skcalib import load, save
-from tests.serving import cases
+from skcalib import load
 
 FILES = Path(__file__).parent / "version_1"
 ANSWERS = FILES / "answers.json"
+NAMES = sorted(path.stem for path in FILES.glob("*.json") if path != ANSWERS)
 
 
 def read_answers():
@@ -24,7 +23,7 @@ def read_answers():
     return pd.DataFrame(stored["rows"], dtype=object), stored
 
 
-@pytest.mark.parametrize("name", cases.MODELS)
+@pytest.mark.parametrize("name", NAMES)
 def test_a_version_1_file_predicts_what_it_did(name):
     X, stored = read_answers()
     proba = load(FILES / f"{name}.json").predict_proba(X)
@@ -38,15 +37,3 @@ def test_a_version_1_stream_goes_on_learning():
     before = model.predict_proba(X)[:, 1].mean()
     model.partial_fit(X, [1] * len(X), sample_weight=[50] * len(X))
     assert model.predict_proba(X)[:, 1].mean() > before + 0.05
-
-
-if __name__ == "__main__":
-    X, stored = read_answers()
-    for name in sys.argv[1:]:
-        model = cases.fitted(name, n_rows=1500)
-        save(model, FILES / f"{name}.json")
-        stored[name] = model.predict_proba(X)[:, 1].tolist()
-    lines = (
-        f" {json.dumps(key)}: {json.dumps(value)}" for key, value in stored.items()
-    )
-    ANSWERS.write_text("{\n" + ",\n".join(lines) + "\n}\n")

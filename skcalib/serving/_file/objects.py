@@ -5,14 +5,14 @@ Both directions run the same checks, so that a file that was saved can be loaded
 
 import datetime as dt
 import math
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from inspect import signature
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
 
 from skcalib._base.mapped import MappedCalibrator
+from skcalib.serving._file.places import Place, at, check_depth, spell
 from skcalib.serving._file.rules import (
     INTEGER,
     Rule,
@@ -22,11 +22,8 @@ from skcalib.serving._file.rules import (
 )
 from skcalib.serving._file.schema import ESTIMATORS, RECORDS
 
-MAX_DEPTH = 100
-CLASSES = {cls.__name__: cls for cls in [*RECORDS, *ESTIMATORS]}
-
-#: The keys and positions that lead to a value.
-Place: TypeAlias = tuple[str | int, ...]
+#: The name under which each class is stored.
+NAMES = {layout.cls: name for name, layout in (RECORDS | ESTIMATORS).items()}
 
 
 def _random_state(value: list[Any]) -> np.random.RandomState:
@@ -47,27 +44,9 @@ WRAPPED: dict[str, tuple[Rule, Callable[[Any], Any]]] = {
 }
 
 
-@contextmanager
-def _at(place: Place) -> Iterator[None]:
-    """Say where a check failed. Constructors and parameter checks raise TypeError."""
-    try:
-        yield
-    except (ValueError, TypeError, OverflowError) as error:
-        raise ValueError(f"At {_spell(place)}: {error}") from None
-
-
-def _spell(place: Place) -> str:
-    return ".".join(str(key)[:40] for key in place)
-
-
-def _check_depth(place: Place) -> None:
-    if len(place) > MAX_DEPTH:
-        raise ValueError(f"The model is too deeply nested: the limit is {MAX_DEPTH}.")
-
-
 def encode(value: Any, place: Place = ("model",)) -> Any:
     """Return dicts, lists, arrays and JSON's scalars."""
-    _check_depth(place)
+    check_depth(place)
     value = _plain(value)
     if value is None or type(value) in (bool, int, float, str, np.ndarray):
         return value
@@ -75,14 +54,15 @@ def encode(value: Any, place: Place = ("model",)) -> Any:
         return [encode(item, (*place, i)) for i, item in enumerate(value)]
     if isinstance(value, dict):
         return {key: encode(item, (*place, key)) for key, item in value.items()}
-    if type(value) not in RECORDS and type(value) not in ESTIMATORS:
+    if type(value) not in NAMES:
         raise TypeError(
-            f"{_spell(place)} is a {type(value).__name__}, which a file cannot hold. "
+            f"{spell(place)} is a {type(value).__name__}, which a file cannot hold. "
             "Replace it with a plain value, as in set_params(cv=5), or use skops."
         )
-    with _at(place):
-        parts = _record(value) if type(value) in RECORDS else _estimator(value)
-    return encode({"type": type(value).__name__} | parts, place)
+    name = NAMES[type(value)]
+    with at(place):
+        parts = _record(name, value) if name in RECORDS else _estimator(name, value)
+    return encode({"type": name} | parts, place)
 
 
 def _plain(value: Any) -> Any:
@@ -107,27 +87,30 @@ def _scalar(value: Any) -> Any:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _record(record: Any) -> dict[str, Any]:
-    rules, check = RECORDS[type(record)]
-    parts = {name: _scalar(getattr(record, name)) for name in rules}
-    for name in {"tables", "steps"} & set(parts):
-        parts[name] = list(parts[name])
-    check_values(parts, rules, type(record).__name__)
-    check(record)
+def _record(name: str, record: Any) -> dict[str, Any]:
+    layout = RECORDS[name]
+    parts = {}
+    for key, part in layout.parts.items():
+        value = _scalar(getattr(record, part.attribute))
+        parts[key] = list(value) if isinstance(value, tuple) else value
+    check_values(parts, layout.rules, name)
+    layout.check(record)
     return parts
 
 
-def _estimator(model: Any) -> dict[str, Any]:
-    rules, check = ESTIMATORS[type(model)]
+def _estimator(name: str, model: Any) -> dict[str, Any]:
+    layout = ESTIMATORS[name]
     fitted = None
     _check_parameters(model)
     if "classes_" in vars(model):
-        fitted = {name: _scalar(vars(model).get(name)) for name in rules}
-        check_values(fitted, rules, type(model).__name__)
-        check(model)
-        if "estimator_" in fitted and model.estimator_ is model.estimator:
-            fitted["estimator_"] = None
-        fitted = {name.strip("_"): value for name, value in fitted.items()}
+        fitted = {
+            key: _scalar(vars(model).get(part.attribute))
+            for key, part in layout.parts.items()
+        }
+        check_values(fitted, layout.rules, name)
+        layout.check(model)
+        if "estimator" in fitted and model.estimator_ is model.estimator:
+            fitted["estimator"] = None
     output = vars(model).get("_sklearn_output_config", {}).get("transform")
     return {"params": model.get_params(deep=False), "output": output, "fitted": fitted}
 
@@ -145,9 +128,9 @@ def _check_parameters(model: Any) -> None:
 
 def decode(value: Any, place: Place = ("model",)) -> Any:
     """Build the objects that a parsed file describes, from the known classes only."""
-    _check_depth(place)
+    check_depth(place)
     if isinstance(value, ValueError):
-        with _at(place):
+        with at(place):
             raise value
     if isinstance(value, list):
         return [decode(item, (*place, i)) for i, item in enumerate(value)]
@@ -156,7 +139,7 @@ def decode(value: Any, place: Place = ("model",)) -> Any:
     parts = {key: decode(item, (*place, key)) for key, item in value.items()}
     if "type" not in parts:
         return parts
-    with _at(place):
+    with at(place):
         return _build(str(parts.pop("type")), parts)
 
 
@@ -165,22 +148,22 @@ def _build(name: str, parts: dict[str, Any]) -> Any:
         rule, build = WRAPPED[name]
         check_values(parts, {"value": rule}, name)
         return build(parts["value"])
-    if name not in CLASSES:
+    if name in ESTIMATORS:
+        return _build_estimator(name, parts)
+    if name not in RECORDS:
         raise ValueError(f"The type {name[:80]!r} is not one that a file may hold.")
-    cls = CLASSES[name]
-    if cls in ESTIMATORS:
-        return _build_estimator(cls, parts)
-    rules, check = RECORDS[cls]
-    check_values(parts, rules, name)
-    check(record := cls(**parts))
+    layout = RECORDS[name]
+    check_values(parts, layout.rules, name)
+    record = layout.cls(**{p.attribute: parts[key] for key, p in layout.parts.items()})
+    layout.check(record)
     return record
 
 
-def _build_estimator(cls: type, parts: dict[str, Any]) -> Any:
-    name, (rules, check) = cls.__name__, ESTIMATORS[cls]
-    check_keys(parts, dict.fromkeys(["params", "output", "fitted"]), name)
-    check_keys(parts["params"], signature(cls).parameters, f"'params' of {name}")
-    model = cls(**parts["params"])
+def _build_estimator(name: str, parts: dict[str, Any]) -> Any:
+    layout = ESTIMATORS[name]
+    check_keys(parts, ["params", "output", "fitted"], name)
+    check_keys(parts["params"], signature(layout.cls).parameters, f"'params' of {name}")
+    model = layout.cls(**parts["params"])
     _check_parameters(model)
     if parts["output"] is not None:
         if not isinstance(model, MappedCalibrator):
@@ -188,13 +171,12 @@ def _build_estimator(cls: type, parts: dict[str, Any]) -> Any:
         model.set_output(transform=parts["output"])
     if (fitted := parts["fitted"]) is None:
         return model
-    stored = {attribute.strip("_"): rule for attribute, rule in rules.items()}
-    check_values(fitted, stored, f"'fitted' of {name}")
-    for attribute, key in zip(rules, stored, strict=True):
+    check_values(fitted, layout.rules, f"'fitted' of {name}")
+    for key, (attribute, _) in layout.parts.items():
         # A public attribute that is null is one that the model did not have.
         if fitted[key] is not None or attribute.startswith("_"):
             setattr(model, attribute, fitted[key])
     if "estimator" in fitted and fitted["estimator"] is None:
         model.estimator_ = model.estimator
-    check(model)
+    layout.check(model)
     return model

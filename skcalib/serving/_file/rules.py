@@ -1,7 +1,7 @@
 """Say what a stored value may be."""
 
 import math
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -67,13 +67,13 @@ COLUMN = instance(str, int)
 INTEGERS = array("int32 or int64", ("int32", "int64"))
 
 
-def check_keys(found: Any, rules: Mapping[str, Any], owner: str) -> None:
-    """Require an object with exactly the keys of the rules."""
+def check_keys(found: Any, keys: Collection[str], owner: str) -> None:
+    """Require an object with exactly these keys."""
     if not isinstance(found, dict):
         raise ValueError(f"{owner} must be an object.")
-    if missing := [key for key in rules if key not in found]:
+    if missing := [key for key in keys if key not in found]:
         raise ValueError(f"{owner} lacks the key {missing[0]!r}.")
-    if unknown := [key for key in found if key not in rules]:
+    if unknown := [key for key in found if key not in keys]:
         raise ValueError(f"{owner} has the unknown key {unknown[0][:80]!r}.")
 
 

@@ -1,6 +1,11 @@
-"""Version 1 of the file: every class that it may name, and what each one holds.
+"""Version 2 of the file: every type that it may name, and what each one holds.
 
-Files outlive releases. A change here needs a new version, and a reader for the old.
+The strings on the left are the file's names. They stay as they are when a class or an
+attribute on the right is renamed.
+
+To store a new attribute, add a ``Part`` here. Files of version 1 give it null, unless
+``CHANGES`` in ``version_1.py`` has a value for it. A new constructor parameter is
+stored without being listed here, and needs only its line in ``CHANGES``.
 """
 
 from collections.abc import Callable
@@ -42,11 +47,24 @@ from skcalib.serving._file.rules import (
 )
 
 
-class Layout(NamedTuple):
-    """The attributes that are stored, and a check of how they fit together."""
+class Part(NamedTuple):
+    """The Python attribute that a key of the file holds, and what it may be."""
 
-    rules: dict[str, Rule]
+    attribute: str
+    rule: Rule
+
+
+class Layout(NamedTuple):
+    """A class, its stored parts by key, and a check of how they fit together."""
+
+    cls: type
+    parts: dict[str, Part]
     check: Callable[[Any], None] = lambda _: None
+
+    @property
+    def rules(self) -> dict[str, Rule]:
+        """The rule for each key."""
+        return {key: part.rule for key, part in self.parts.items()}
 
 
 def _is_step(step: Any) -> bool:
@@ -62,118 +80,195 @@ _SPLITTERS = {
     ),
     "n_splits max_train_size test_size gap": "TimeSeriesSplit",
 }
-_CLOCKS = (
-    "centre clock count first_time last_time gap_start gap_end swept_count swept_clock"
-)
 
 #: Objects that are built by passing their attributes to the class.
-RECORDS: dict[type, Layout] = {
-    Field: Layout(
+RECORDS: dict[str, Layout] = {
+    "Field": Layout(
+        Field,
         {
-            "name": COLUMN,
-            "kind": one_of("empty", "boolean", "integer", "float", "string"),
-            "values": array("levels", ("int64", "float64", "object")),
+            "name": Part("name", COLUMN),
+            "kind": Part(
+                "kind", one_of("empty", "boolean", "integer", "float", "string")
+            ),
+            "values": Part("values", array("levels", ("int64", "float64", "object"))),
         },
         check.field,
     ),
-    Curves: Layout({"offsets": INTEGERS, "x": floats(), "y": floats()}, check.curves),
-    Cells: Layout(
-        {"parent": INTEGER, "field": INTEGER, "parents": INTEGERS, "codes": INTEGERS},
+    "Curves": Layout(
+        Curves,
+        {
+            "offsets": Part("offsets", INTEGERS),
+            "x": Part("x", floats()),
+            "y": Part("y", floats()),
+        },
+        check.curves,
+    ),
+    "Cells": Layout(
+        Cells,
+        {
+            "parent": Part("parent", INTEGER),
+            "field": Part("field", INTEGER),
+            "parents": Part("parents", INTEGERS),
+            "codes": Part("codes", INTEGERS),
+        },
         check.cells,
     ),
-    Table: Layout(
+    "Table": Layout(
+        Table,
         {
-            "cells": instance(Cells),
-            "shift": floats(),
-            "slope": floats(),
-            "curve": optional(INTEGERS),
+            "cells": Part("cells", instance(Cells)),
+            "shift": Part("shift", floats()),
+            "slope": Part("slope", floats()),
+            "curve": Part("curve", optional(INTEGERS)),
         },
         check.table,
     ),
-    CalibrationMap: Layout(
+    "CalibrationMap": Layout(
+        CalibrationMap,
         {
-            "scale": one_of("logit", "log", "identity"),
-            "score_edges": floats(),
-            "curves": instance(Curves),
-            "tables": list_of(instance(Table)),
+            "scale": Part("scale", one_of("logit", "log", "identity")),
+            "score_edges": Part("score_edges", floats()),
+            "curves": Part("curves", instance(Curves)),
+            "tables": Part("tables", list_of(instance(Table))),
         },
         check.calibration_map,
     ),
-    SoftmaxMap: Layout({"slope": NUMBER, "shift": floats()}),
-    Groups: Layout({"keys": INTEGERS, "width": INTEGER}, check.groups),
-    StepCurves: Layout(
+    "SoftmaxMap": Layout(
+        SoftmaxMap,
         {
-            "groups": instance(Groups),
-            "inclusive": instance(bool),
-            "offsets": INTEGERS,
-            **dict.fromkeys(["start", "x", "y"], floats()),
+            "slope": Part("slope", NUMBER),
+            "shift": Part("shift", floats()),
+        },
+    ),
+    "Groups": Layout(
+        Groups,
+        {
+            "keys": Part("keys", INTEGERS),
+            "width": Part("width", INTEGER),
+        },
+        check.groups,
+    ),
+    "StepCurves": Layout(
+        StepCurves,
+        {
+            "groups": Part("groups", instance(Groups)),
+            "inclusive": Part("inclusive", instance(bool)),
+            "offsets": Part("offsets", INTEGERS),
+            "start": Part("start", floats()),
+            "x": Part("x", floats()),
+            "y": Part("y", floats()),
         },
         check.step_curves,
     ),
-    StreamState: Layout(
+    "StreamState": Layout(
+        StreamState,
         {
-            **dict.fromkeys(_CLOCKS.split(), NUMBER),
-            **dict.fromkeys(["rates", "stamps", "values"], floats()),
-            **dict.fromkeys(["trust", "totals"], floats(2)),
-            "offsets": INTEGERS,
-            "sums": floats(3),
+            "centre": Part("centre", NUMBER),
+            "clock": Part("clock", NUMBER),
+            "count": Part("count", NUMBER),
+            "first_time": Part("first_time", NUMBER),
+            "last_time": Part("last_time", NUMBER),
+            "gap_start": Part("gap_start", NUMBER),
+            "gap_end": Part("gap_end", NUMBER),
+            "swept_count": Part("swept_count", NUMBER),
+            "swept_clock": Part("swept_clock", NUMBER),
+            "rates": Part("rates", floats()),
+            "stamps": Part("stamps", floats()),
+            "values": Part("values", floats()),
+            "trust": Part("trust", floats(2)),
+            "totals": Part("totals", floats(2)),
+            "offsets": Part("offsets", INTEGERS),
+            "sums": Part("sums", floats(3)),
         },
         check.stream_state,
     ),
-    Pipeline: Layout({"steps": list_of(Rule("a name and an estimator", _is_step))}),
-    FrozenEstimator: Layout({"estimator": _MODEL}),
+    "Pipeline": Layout(
+        Pipeline,
+        {"steps": Part("steps", list_of(Rule("a name and an estimator", _is_step)))},
+    ),
+    "FrozenEstimator": Layout(
+        FrozenEstimator, {"estimator": Part("estimator", _MODEL)}
+    ),
     **{
-        getattr(model_selection, name): Layout(dict.fromkeys(keys.split(), ANYTHING))
+        name: Layout(
+            getattr(model_selection, name),
+            {key: Part(key, ANYTHING) for key in keys.split()},
+        )
         for keys, names in _SPLITTERS.items()
         for name in names.split()
     },
 }
 
 _CLASSIFIER = {
-    "classes_": array("labels"),
-    "n_features_in_": optional(INTEGER),
-    "feature_names_in_": optional(array("names", ("object",))),
+    "classes": Part("classes_", array("labels")),
+    "n_features_in": Part("n_features_in_", optional(INTEGER)),
+    "feature_names_in": Part(
+        "feature_names_in_", optional(array("names", ("object",)))
+    ),
 }
-_CALIBRATOR = _CLASSIFIER | {
-    "estimator_": optional(_MODEL),
-    "_score_columns_": list_of(COLUMN),
-    "_inner_columns_": optional(list_of(COLUMN)),
-    "fields_": list_of(instance(Field)),
-    "map_": instance(CalibrationMap),
+_CALIBRATOR = {
+    **_CLASSIFIER,
+    "estimator": Part("estimator_", optional(_MODEL)),
+    "score_columns": Part("_score_columns_", list_of(COLUMN)),
+    "inner_columns": Part("_inner_columns_", optional(list_of(COLUMN))),
+    "fields": Part("fields_", list_of(instance(Field))),
+    "map": Part("map_", instance(CalibrationMap)),
 }
-_PROPENSITY = _CLASSIFIER | {
-    "fields_": list_of(instance(Field)),
-    "curves_": instance(StepCurves),
+_PROPENSITY = {
+    **_CLASSIFIER,
+    "fields": Part("fields_", list_of(instance(Field))),
+    "curves": Part("curves_", instance(StepCurves)),
 }
 
 #: Estimators, stored as their parameters and these fitted attributes.
-ESTIMATORS: dict[type, Layout] = {
-    ScoreColumn: Layout(_CLASSIFIER, check.score_column),
-    TemperatureScaler: Layout(
-        _CALIBRATOR
-        | {
-            "map_": instance(CalibrationMap, SoftmaxMap),
-            "temperature_": NUMBER,
-            "intercept_": either(NUMBER, floats()),
+ESTIMATORS: dict[str, Layout] = {
+    "ScoreColumn": Layout(ScoreColumn, _CLASSIFIER, check.score_column),
+    "TemperatureScaler": Layout(
+        TemperatureScaler,
+        {
+            **_CALIBRATOR,
+            "map": Part("map_", instance(CalibrationMap, SoftmaxMap)),
+            "temperature": Part("temperature_", NUMBER),
+            "intercept": Part("intercept_", either(NUMBER, floats())),
         },
         check.calibrator,
     ),
-    IsotonicGroupCalibrator: Layout(
-        _CALIBRATOR | {"group_sums_": list_of(floats(2))}, check.hierarchy
+    "IsotonicGroupCalibrator": Layout(
+        IsotonicGroupCalibrator,
+        {
+            **_CALIBRATOR,
+            "group_sums": Part("group_sums_", list_of(floats(2))),
+        },
+        check.hierarchy,
     ),
-    MBCTCalibrator: Layout(
-        _CALIBRATOR | {"leaves_": list_of(floats(2)), "feature_importances_": floats()},
+    "MBCTCalibrator": Layout(
+        MBCTCalibrator,
+        {
+            **_CALIBRATOR,
+            "leaves": Part("leaves_", list_of(floats(2))),
+            "feature_importances": Part("feature_importances_", floats()),
+        },
         check.forest,
     ),
-    RefineCalibrator: Layout(
-        _CALIBRATOR
-        | {
-            "state_": instance(StreamState),
-            "_stream_columns_": list_of(COLUMN),
-            "_time_kind_": optional(one_of("rows", "numbers", "dates")),
+    "RefineCalibrator": Layout(
+        RefineCalibrator,
+        {
+            **_CALIBRATOR,
+            "state": Part("state_", instance(StreamState)),
+            "stream_columns": Part("_stream_columns_", list_of(COLUMN)),
+            "time_kind": Part(
+                "_time_kind_", optional(one_of("rows", "numbers", "dates"))
+            ),
         },
         check.stream,
     ),
-    KaplanMeierWinRate: Layout(_PROPENSITY, check.propensity),
-    OutbidRate: Layout(_PROPENSITY | {"unwinnable_share_": NUMBER}, check.propensity),
+    "KaplanMeierWinRate": Layout(KaplanMeierWinRate, _PROPENSITY, check.propensity),
+    "OutbidRate": Layout(
+        OutbidRate,
+        {
+            **_PROPENSITY,
+            "unwinnable_share": Part("unwinnable_share_", NUMBER),
+        },
+        check.propensity,
+    ),
 }
