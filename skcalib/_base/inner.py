@@ -27,6 +27,16 @@ def unfreeze(estimator: Any) -> Any:
     return estimator
 
 
+def last_step(estimator: Any, X: Table) -> tuple[Any, Table]:
+    """Return the model inside frozen estimators, searches and pipelines, and its X."""
+    model = unfreeze(estimator)
+    if hasattr(model, "best_estimator_"):
+        return last_step(model.best_estimator_, X)
+    if isinstance(model, Pipeline):
+        return last_step(model[-1], model[:-1].transform(X) if len(model) > 1 else X)
+    return model, X
+
+
 def is_fixed(estimator: Any) -> bool:
     """Tell whether fitting would leave the estimator's scores as they are."""
     return isinstance(estimator, FrozenEstimator | ScoreColumn)

@@ -154,6 +154,14 @@ def append_columns(X: Table, columns: Mapping[Any, np.ndarray]) -> Table:
     return np.column_stack([X, block])
 
 
+def replace_column(X: Table, key: ColumnKey, values: np.ndarray) -> Table:
+    """Return a table in which one column, still in its place, holds these numbers."""
+    old = resolve_column(X, key)
+    new = old if is_frame(X) else X.shape[1]
+    order = [new if column == old else column for column in column_names(X)]
+    return select_columns(append_columns(X, {new: values}), order)
+
+
 def take_rows(X: Any, rows: np.ndarray) -> Any:
     """Select rows of a table, a series or a sequence by position."""
     if hasattr(X, "iloc"):

@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 
 from skcalib._base.classifier import atomic
-from skcalib._core.steps import StepCurves
-from skcalib._core.win_curves import monotone_rate, product_limit
 from skcalib._frames.auctions import read_bids
 from skcalib._frames.fields import N_BINS
 from skcalib._frames.tables import ColumnKey, Table
+from skcalib.debias._auction.steps import StepCurves
+from skcalib.debias._auction.win_curves import monotone_rate, product_limit
 from skcalib.debias._propensity import GroupedPropensity
 
 
@@ -136,4 +136,5 @@ class KaplanMeierWinRate(GroupedPropensity):
             One column for each of ``classes_``.
         """
         X = self._start_predict(X)
-        return self._evaluate(X, read_bids(X, self.bid_column))
+        bids = read_bids(X, self.bid_column)
+        return self._two_columns(self._evaluate(self.curves_, X, bids))

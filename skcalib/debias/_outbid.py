@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 
 from skcalib._base.classifier import atomic
-from skcalib._core.steps import StepCurves
-from skcalib._core.win_curves import product_limit, share_above
 from skcalib._frames.auctions import read_paid_prices
 from skcalib._frames.fields import N_BINS
 from skcalib._frames.tables import ColumnKey, Table
+from skcalib.debias._auction.steps import StepCurves
+from skcalib.debias._auction.win_curves import product_limit, share_above
 from skcalib.debias._propensity import GroupedPropensity
 
 
@@ -55,6 +55,9 @@ class OutbidRate(GroupedPropensity):
         The levels of each ``group_by`` column.
     curves_ : StepCurves
         The groups and their shares of bids above each price.
+    win_curves_ : StepCurves or None
+        The groups' Kaplan-Meier curves, which tell :class:`IPSWeighter` how dear each
+        price is. A model from a file of version 1 has None.
     unwinnable_share_ : float
         The share of auctions that no bid in their group could have won, by the
         Kaplan-Meier estimate at its highest bid. No weight can stand in for them.
@@ -121,9 +124,10 @@ class OutbidRate(GroupedPropensity):
         self.curves_ = fit((bid, won, weight), share_above, inclusive=not ties_win)
 
         estimate = partial(product_limit, ties_win=ties_win)
-        win_rate = fit((amount, won, weight), estimate, inclusive=ties_win)
+        self.win_curves_ = fit((amount, won, weight), estimate, inclusive=ties_win)
         share = np.bincount(np.max(levels, axis=0), weight) / weight.sum()
-        winnable = win_rate.apply(np.full(len(share), np.inf), np.arange(len(share)))
+        group = np.arange(len(share))
+        winnable = self.win_curves_.apply(np.full(len(share), np.inf), group)
         self.unwinnable_share_ = float(share @ (1 - winnable))
         return self
 
@@ -141,4 +145,8 @@ class OutbidRate(GroupedPropensity):
             One column for each of ``classes_``.
         """
         X = self._start_predict(X)
-        return self._evaluate(X, read_paid_prices(X, self.price_column))
+        price = read_paid_prices(X, self.price_column)
+        return self._two_columns(self._evaluate(self.curves_, X, price))
+
+    def _win_rate(self, X: Table, bids: np.ndarray) -> np.ndarray:
+        return self._evaluate(self.win_curves_, X, bids)

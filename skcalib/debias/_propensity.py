@@ -8,7 +8,6 @@ from sklearn.utils import Tags
 
 from skcalib._base.classifier import BaseClassifier
 from skcalib._base.parameters import check_choice, check_number
-from skcalib._core.steps import Groups, StepCurves
 from skcalib._frames.auctions import (
     check_won_prices,
     read_bids,
@@ -20,9 +19,11 @@ from skcalib._frames.tables import (
     ColumnKey,
     Table,
     as_column_list,
+    replace_column,
     resolve_column,
     take_rows,
 )
+from skcalib.debias._auction.steps import Groups, StepCurves
 
 
 class Auctions(NamedTuple):
@@ -89,6 +90,11 @@ class AuctionPropensity(BasePropensity):
             return Auctions(*parts)
         return Auctions(*(take_rows(part, np.flatnonzero(counted)) for part in parts))
 
+    def _win_rate(self, X: Table, bids: np.ndarray) -> np.ndarray:
+        """Return the chance of winning each row's auction with another bid."""
+        offers = replace_column(X, self.bid_column, bids)
+        return self.predict_proba(offers)[:, self._positive_index()]
+
     def _context_columns(self, X: Table, parameter: str) -> list[ColumnKey]:
         """Return the columns that a parameter lists, which must not be the price."""
         keys = as_column_list(getattr(self, parameter), parameter)
@@ -131,8 +137,7 @@ class GroupedPropensity(AuctionPropensity):
         codes = [code for _, code in fitted]
         return Groups.fit(codes, width, auctions.weight, self.min_group_size)
 
-    def _evaluate(self, X: Table, amount: np.ndarray) -> np.ndarray:
-        """Return both classes' probabilities from each row's curve at its amount."""
+    def _evaluate(self, curves: StepCurves, X: Table, amount: np.ndarray) -> np.ndarray:
+        """Return the value of each row's curve at its amount."""
         codes = [field.read(X) for field in self.fields_]
-        group = self.curves_.groups.find(codes, len(amount))
-        return self._two_columns(self.curves_.apply(amount, group))
+        return curves.apply(amount, curves.groups.find(codes, len(amount)))

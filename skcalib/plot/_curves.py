@@ -4,20 +4,15 @@ from collections.abc import Callable
 from typing import Any
 
 import numpy as np
-from sklearn.pipeline import Pipeline
 
 from skcalib._base.calibrator import BaseCalibrator
-from skcalib._base.inner import unfreeze
+from skcalib._base.inner import last_step
 from skcalib._base.parameters import check_number
 from skcalib._core.link import to_probability
 from skcalib._frames.tables import (
     ColumnKey,
     Table,
-    append_columns,
-    column_names,
-    is_frame,
-    resolve_column,
-    select_columns,
+    replace_column,
     take_rows,
 )
 from skcalib.metrics._curve import RateCurve, rate_curve
@@ -27,16 +22,6 @@ from skcalib.metrics._labels import name_values
 
 #: A curve of what a model would predict averages at most this many rows.
 MAX_AVERAGED = 2000
-
-
-def last_step(estimator: Any, X: Table) -> tuple[Any, Table]:
-    """Return the model inside frozen estimators, searches and pipelines, and its X."""
-    model = unfreeze(estimator)
-    if hasattr(model, "best_estimator_"):
-        return last_step(model.best_estimator_, X)
-    if isinstance(model, Pipeline):
-        return last_step(model[-1], model[:-1].transform(X) if len(model) > 1 else X)
-    return model, X
 
 
 def predict_before_and_after(
@@ -62,13 +47,9 @@ def mean_if_set(
     if len(rows) > MAX_AVERAGED:
         rows = np.random.default_rng(0).choice(rows, MAX_AVERAGED, p=share)
         share = np.full(MAX_AVERAGED, 1 / MAX_AVERAGED)
-    X, old = take_rows(X, rows), resolve_column(X, key)
-    new = old if is_frame(X) else X.shape[1]
-    order = [new if column == old else column for column in column_names(X)]
-    tables = (append_columns(X, {new: np.full(len(rows), value)}) for value in grid)
-    return np.array(
-        [share @ estimator.predict_proba(select_columns(t, order)) for t in tables]
-    )
+    X = take_rows(X, rows)
+    tables = (replace_column(X, key, np.full(len(rows), value)) for value in grid)
+    return np.array([share @ estimator.predict_proba(table) for table in tables])
 
 
 def model_curves(

@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 from matplotlib.ticker import MaxNLocator
 
+from skcalib._base.inner import last_step
 from skcalib._base.wrapper import BaseWrapper
 from skcalib._frames.columns import as_vector
 from skcalib._frames.slots import Slots
@@ -14,7 +15,6 @@ from skcalib.debias import PositionDebiasWrapper
 from skcalib.metrics._curve import rate_curve
 from skcalib.metrics._estimator import click_index, read_clicks
 from skcalib.metrics._inputs import Sample, check_sample
-from skcalib.plot._curves import last_step
 from skcalib.plot._display import Display, draw_band, draw_line, literal
 
 ALPHA = 0.05

@@ -5,6 +5,7 @@ from typing import Any, Self
 import numpy as np
 from matplotlib.ticker import PercentFormatter
 
+from skcalib._base.inner import last_step
 from skcalib._base.parameters import check_number
 from skcalib._core.ranks import quantile_bins
 from skcalib._frames.auctions import check_money, read_bids
@@ -14,7 +15,7 @@ from skcalib.debias import OutbidRate
 from skcalib.metrics._curve import rate_curve
 from skcalib.metrics._estimator import click_index, read_clicks, read_named
 from skcalib.metrics._inputs import Sample, check_sample
-from skcalib.plot._curves import largest_groups, last_step, mean_if_set
+from skcalib.plot._curves import largest_groups, mean_if_set
 from skcalib.plot._display import Display, draw_line
 
 N_BIDS, N_DOTS, ALPHA = 101, 10, 0.05

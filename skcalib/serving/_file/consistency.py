@@ -9,10 +9,10 @@ from skcalib._base.inner import unfreeze
 from skcalib._base.score_column import ScoreColumn
 from skcalib._core.curves import Curves
 from skcalib._core.maps import CalibrationMap, SoftmaxMap
-from skcalib._core.steps import Groups, StepCurves
 from skcalib._core.stream import FIRST_FIELD, StreamState
 from skcalib._core.tables import ROOT, Cells, Table
 from skcalib._frames.fields import Field
+from skcalib.debias._auction.steps import Groups, StepCurves
 
 #: No fit gives a larger correction, and with this one a prediction cannot overflow.
 LARGEST = 1e100
@@ -210,4 +210,5 @@ def propensity(model: Any) -> None:
     _require(named, "bid_column and price_column must each name one column")
     _knows_columns(model, [*amounts, *(f.name for f in model.fields_)])
     width = max((f.size for f in model.fields_), default=1)
-    _require(model.curves_.groups.width == width, "width is not the largest field's")
+    for curves in filter(None, [model.curves_, getattr(model, "win_curves_", None)]):
+        _require(curves.groups.width == width, "width is not the largest field's")

@@ -18,7 +18,6 @@ from sklearn.pipeline import Pipeline
 from skcalib._base.score_column import ScoreColumn
 from skcalib._core.curves import Curves
 from skcalib._core.maps import CalibrationMap, SoftmaxMap
-from skcalib._core.steps import Groups, StepCurves
 from skcalib._core.stream import StreamState
 from skcalib._core.tables import Cells, Table
 from skcalib._frames.fields import Field
@@ -29,6 +28,7 @@ from skcalib.calibration import (
     TemperatureScaler,
 )
 from skcalib.debias import KaplanMeierWinRate, OutbidRate
+from skcalib.debias._auction.steps import Groups, StepCurves
 from skcalib.serving._file import consistency as check
 from skcalib.serving._file.rules import (
     ANYTHING,
@@ -267,6 +267,7 @@ ESTIMATORS: dict[str, Layout] = {
         OutbidRate,
         {
             **_PROPENSITY,
+            "win_curves": Part("win_curves_", optional(instance(StepCurves))),
             "unwinnable_share": Part("unwinnable_share_", NUMBER),
         },
         check.propensity,

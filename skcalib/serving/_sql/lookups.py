@@ -8,7 +8,7 @@ import numpy as np
 from skcalib._core.curves import Curves
 from skcalib._core.link import to_logit
 from skcalib._core.maps import CalibrationMap
-from skcalib._core.steps import Groups, StepCurves
+from skcalib.debias._auction.steps import Groups, StepCurves
 
 #: Stands for infinity, for which SQL has no literal.
 FAR = 1e308

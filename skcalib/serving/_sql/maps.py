@@ -8,7 +8,7 @@ import numpy as np
 from skcalib._core import link
 from skcalib._core.curves import Curves
 from skcalib._core.maps import MARGIN, CalibrationMap, SoftmaxMap
-from skcalib._core.steps import StepCurves
+from skcalib.debias._auction.steps import StepCurves
 from skcalib.serving._sql import lookups
 from skcalib.serving._sql.query import Query
 from skcalib.serving._sql.syntax import Sql, call, case, clip, is_null, literal, total

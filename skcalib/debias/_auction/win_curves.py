@@ -7,7 +7,7 @@ value after each cell.
 import numpy as np
 from scipy.optimize import isotonic_regression
 
-from skcalib._core.steps import Cells
+from skcalib.debias._auction.steps import Cells
 
 
 def product_limit(cells: Cells, *, ties_win: bool) -> tuple[np.ndarray, np.ndarray]:

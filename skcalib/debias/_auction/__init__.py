@@ -1,0 +1,1 @@
+"""The numerics behind auction propensities and inverse propensity weights."""
