@@ -1,27 +1,34 @@
 """Save a fitted model as JSON, and load it without running any code."""
 
 import os
-import re
 import uuid
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
 from sklearn.exceptions import NotFittedError
 
 from skcalib.serving._chain import check_servable
+from skcalib.serving._file.metadata import plain_metadata
 from skcalib.serving._file.objects import decode, encode
+from skcalib.serving._file.rules import check_keys
+from skcalib.serving._file.screen import (
+    FOREIGN,
+    MAX_BYTES,
+    VERSION,
+    check_version,
+    read_screened,
+)
 from skcalib.serving._file.text import parse, write
 from skcalib.serving._file.version_1 import migrate
 
-VERSION = 2
-MAX_BYTES = 8 * 2**30
 
-#: How many bytes at each end of a file are looked at before it is read.
-_PEEK = 4096
-_HEADER = re.compile(rb'\{\s*"format":\s*"skcalib",\s*"version":\s*(\d+),')
-
-
-def save(model: Any, path: str | os.PathLike[str]) -> None:
+def save(
+    model: Any,
+    path: str | os.PathLike[str],
+    *,
+    metadata: Mapping[str, Any] | None = None,
+) -> None:
     """Write a fitted model to a JSON file, from which it predicts bit for bit.
 
     The write is atomic: a reader finds the earlier file or the whole new one.
@@ -36,6 +43,10 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
         a live classifier, pass ``model.detach()``.
     path : str or path-like
         The file to create or replace.
+    metadata : dict, default=None
+        Your own notes, such as the training date, which :func:`load` can return. They
+        are stored as plain JSON: a date becomes ISO 8601 text, and a tuple or an array
+        becomes a list.
 
     Examples
     --------
@@ -48,7 +59,12 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
     array([[0.75, 0.25]])
     """
     check_servable(model)
-    document = {"format": "skcalib", "version": VERSION, "model": encode(model)}
+    document = {
+        "format": "skcalib",
+        "version": VERSION,
+        "metadata": plain_metadata(metadata),
+        "model": encode(model),
+    }
     target = Path(path).resolve()
     if not target.parent.is_dir():
         raise FileNotFoundError(f"There is no folder {target.parent}. Create it first.")
@@ -61,89 +77,70 @@ def save(model: Any, path: str | os.PathLike[str]) -> None:
             file.write("\n")
             file.flush()
             os.fsync(file.fileno())
-        _check_size(draft)
+        with draft.open("rb") as written:
+            read_screened(written, MAX_BYTES)
         draft.replace(target)
     finally:
         draft.unlink(missing_ok=True)
 
 
-def load(path: str | os.PathLike[str]) -> Any:
+def load(
+    path: str | os.PathLike[str],
+    *,
+    return_metadata: bool = False,
+    max_bytes: int = MAX_BYTES,
+) -> Any:
     """Read a model that :func:`save` wrote. Nothing in the file is run or imported.
 
     Parameters
     ----------
     path : str or path-like
         The file.
+    return_metadata : bool, default=False
+        Whether to return the ``metadata`` that :func:`save` was given as well.
+    max_bytes : int, default=8 GiB
+        A larger file is refused unread. Loading needs several times the file's size in
+        memory, so lower this on a small server.
 
     Returns
     -------
-    estimator
+    model : estimator
         The fitted model, with its parameters.
+    metadata : dict
+        Only if ``return_metadata`` is true. It is empty if the file has none.
 
     Raises
     ------
     ValueError
-        If the file is cut short, malformed, inconsistent, of a newer version, larger
-        than 8 GiB or nested more than 100 deep. The message names the cause.
+        If the file is cut short, malformed, inconsistent, of a newer version, or past
+        a :ref:`limit <guide-file-format>`. The message names the cause.
     """
     try:
-        _check_size(Path(path))
-        _check_ends(Path(path))
-        return _read_model(parse(Path(path).read_text(encoding="utf-8")))
+        with Path(path).open("rb") as file:
+            model, metadata = _read_document(parse(read_screened(file, max_bytes)))
     except ValueError as error:
-        raise ValueError(f"Cannot load {os.fspath(path)!r}. {error}") from None
+        problem = str(error)
+    except MemoryError:
+        problem = "The file is too large for the memory that this process may use."
+    else:
+        return (model, metadata) if return_metadata else model
+    # Raised out here, so that no traceback keeps a half-read file in memory.
+    raise ValueError(f"Cannot load {os.fspath(path)!r}. {problem}")
 
 
-def _check_size(path: Path) -> None:
-    if (size := path.stat().st_size) > MAX_BYTES:
-        raise ValueError(
-            f"The file is too large: {size:,} bytes, and the limit is {MAX_BYTES:,}. "
-            "Raise min_group_size or min_leaf_size for a smaller model."
-        )
-
-
-def _check_ends(path: Path) -> None:
-    """Refuse what the first and last bytes give away, however long the file is."""
-    with path.open("rb") as file:
-        head = file.read(_PEEK).lstrip()
-        file.seek(max(0, path.stat().st_size - _PEEK))
-        tail = file.read(_PEEK).rstrip()
-    if not head:
-        raise ValueError("The file is empty. Save the model again.")
-    if not head.startswith(b"{"):
-        raise ValueError(
-            "The file is not a JSON object, so save() did not write it. Read a pickle "
-            "or a skops file with its own library."
-        )
-    if header := _HEADER.match(head):
-        _check_version(int(header[1]))
-    if tail and not tail.endswith(b"}"):
-        raise ValueError(
-            "The JSON does not end with '}': the file is cut short or malformed. Copy "
-            "or save it again."
-        )
-
-
-def _check_version(version: Any) -> None:
-    if type(version) is not int or version < 1:
-        raise ValueError("The file's version must be a positive integer.")
-    if version > VERSION:
-        raise ValueError(
-            f"The file has version {version}, which is newer than version {VERSION} "
-            "that this skcalib reads. Upgrade skcalib."
-        )
-
-
-def _read_model(document: Any) -> Any:
+def _read_document(document: Any) -> tuple[Any, dict[str, Any]]:
     if not isinstance(document, dict) or document.get("format") != "skcalib":
-        raise ValueError("The file's format is not 'skcalib': save() did not write it.")
-    _check_version(document.get("version"))
-    if set(document) != {"format", "version", "model"}:
-        raise ValueError("The file must have the keys format, version and model only.")
-    stored = document["model"]
-    model = decode(migrate(stored) if document["version"] == 1 else stored)
+        raise ValueError(FOREIGN)
+    check_version(document.get("version"))
+    if document["version"] == 1:
+        check_keys(document, ["format", "version", "model"], "The file")
+        document = document | {"metadata": {}, "model": migrate(document["model"])}
+    check_keys(document, ["format", "version", "metadata", "model"], "The file")
+    if not isinstance(document["metadata"], dict):
+        raise ValueError("The file's metadata must be an object.")
+    model = decode(document["model"])
     try:
         check_servable(model)
     except (TypeError, NotFittedError) as error:
         raise ValueError(f"The file holds no model that can predict. {error}") from None
-    return model
+    return model, document["metadata"]

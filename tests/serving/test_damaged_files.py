@@ -1,6 +1,7 @@
 import json
 import pickle
 import random
+import tracemalloc
 from functools import reduce
 from operator import getitem
 from pathlib import Path
@@ -9,7 +10,8 @@ import numpy as np
 import pytest
 
 from skcalib import load, save
-from skcalib.serving._store import MAX_BYTES
+from skcalib.serving import _store
+from skcalib.serving._file import screen
 from tests.serving import cases
 
 FILES = Path(__file__).parent / "version_1"
@@ -59,7 +61,7 @@ def test_a_file_cut_anywhere_is_refused(load_text):
         (pickle.dumps({}), "not a JSON object"),
         ("[]", "not a JSON object"),
         ('{"a": 1}', "format is not 'skcalib'"),
-        (b'{"a": "\xff"}', "utf-8"),
+        (b'{"format": "skcalib", "a": "\xff"}', "utf-8"),
         (TEXT + TEXT, "malformed"),
         (TEXT.replace('"version": 1', '"version": 1, "version": 1'), "repeats a key"),
         (
@@ -67,7 +69,7 @@ def test_a_file_cut_anywhere_is_refused(load_text):
             "version 3.*newer.*Upgrade",
         ),
         ('{"version": 3, "format": "skcalib", "other": {"type": "array"}}', "newer"),
-        ('{"a": ' * 100_000 + "}", "too deeply nested"),
+        ('{"skcalib": ' * 100_000 + "}", "too deeply nested"),
         (edited(TEXT, ["model"], json.loads("[" * 101 + "]" * 101)), "deeply nested"),
     ],
     ids=lambda value: str(value)[:20],
@@ -80,10 +82,40 @@ def test_text_that_is_no_model_is_refused(text, message, load_text):
 def test_an_oversized_file_is_refused_unread(tmp_path):
     path = tmp_path / "sparse.json"
     with path.open("wb") as file:
-        file.truncate(MAX_BYTES + 1)
+        file.truncate(screen.MAX_BYTES + 1)
     with pytest.raises(ValueError, match=r"too large.*limit is 8,589,934,592"):
         load(path)
     path.unlink()
+    with pytest.raises(ValueError, match=r"too large.*limit is 1,000\."):
+        load(FILES / "isotonic.json", max_bytes=1000)
+
+
+@pytest.mark.parametrize("item", ["[],", "{},", '{"\\"":0},'])
+def test_junk_is_refused_before_it_is_parsed(item, load_text, monkeypatch):
+    monkeypatch.setattr(screen, "MAX_STRUCTURES", 10_000)
+    text = '{"format": "skcalib", "version": 2, "model": [' + item * 500_000 + "0]}"
+    tracemalloc.start()
+    with pytest.raises(ValueError, match=r"objects, lists and keys.*limit is 10,000"):
+        load_text(text)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 6 * len(text)
+
+
+def test_brackets_inside_strings_count_for_nothing(tmp_path, monkeypatch):
+    monkeypatch.setattr(screen, "MAX_STRUCTURES", 1000)
+    notes = {"a": "\\", "b": '"' + "[{:" * 1000}
+    save(cases.fitted("temperature"), tmp_path / "m", metadata=notes)
+    assert load(tmp_path / "m", return_metadata=True)[1] == notes
+
+
+def test_running_out_of_memory_names_the_file(monkeypatch):
+    def exhaust(_):
+        raise MemoryError
+
+    monkeypatch.setattr(_store, "parse", exhaust)
+    with pytest.raises(ValueError, match=r"isotonic\.json.*too large for the memory"):
+        load(FILES / "isotonic.json")
 
 
 @pytest.mark.parametrize(
@@ -145,7 +177,7 @@ def test_any_edit_is_refused_or_leaves_a_model_that_predicts(
             continue
         try:
             proba = model.predict_proba(X)
-        except ValueError as error:
+        except (TypeError, ValueError) as error:
             others.append((place, value, str(error)))
         else:
             assert ((proba >= 0) & (proba <= 1)).all(), (place, value)

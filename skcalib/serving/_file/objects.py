@@ -4,7 +4,6 @@ Both directions run the same checks, so that a file that was saved can be loaded
 """
 
 import datetime as dt
-import math
 from collections.abc import Callable
 from inspect import signature
 from typing import Any
@@ -12,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from skcalib._base.mapped import MappedCalibrator
+from skcalib._frames.tables import EXACT_FLOAT_LIMIT
 from skcalib.serving._file.places import Place, at, check_depth, spell
 from skcalib.serving._file.rules import (
     INTEGER,
@@ -39,6 +39,7 @@ def _random_state(value: list[Any]) -> np.random.RandomState:
 WRAPPED: dict[str, tuple[Rule, Callable[[Any], Any]]] = {
     "tuple": (instance(list), tuple),
     "float": (instance(str), float),
+    "integer": (instance(str), int),
     "timedelta": (INTEGER, lambda value: dt.timedelta(microseconds=value)),
     "RandomState": (instance(list), _random_state),
 }
@@ -72,8 +73,10 @@ def _plain(value: Any) -> Any:
         return {"type": "timedelta", "value": length}
     if isinstance(value, np.generic):
         value = value.item()
-    if isinstance(value, float) and not math.isfinite(value):
-        return {"type": "float", "value": str(value)}
+    if isinstance(value, int | float) and not abs(value) < EXACT_FLOAT_LIMIT:
+        # JSON has no NaN or infinity, and other languages respell numbers this large.
+        name = "float" if isinstance(value, float) else "integer"
+        return {"type": name, "value": str(value)}
     if isinstance(value, tuple | range):
         return {"type": "tuple", "value": list(value)}
     if isinstance(value, np.random.RandomState):
@@ -150,6 +153,8 @@ def _build(name: str, parts: dict[str, Any]) -> Any:
         return build(parts["value"])
     if name in ESTIMATORS:
         return _build_estimator(name, parts)
+    if name == "array":
+        raise ValueError("An array must have the keys type, dtype, shape and values.")
     if name not in RECORDS:
         raise ValueError(f"The type {name[:80]!r} is not one that a file may hold.")
     layout = RECORDS[name]

@@ -2,15 +2,22 @@
 
 import json
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Set
 from typing import Any, NoReturn
 
 import numpy as np
 
+from skcalib._frames.tables import EXACT_FLOAT_LIMIT
+
+ARRAY_KEYS = {"type", "dtype", "shape", "values"}
+#: Many JSON readers hold every number in a double, which rounds a 64-bit id. So these
+#: may have their items written as strings of digits. A bigint is a Python integer.
+WIDE_DTYPES = ("int64", "uint64", "bigint")
 #: The Python types that JSON may give for the items of each dtype.
-ITEM_TYPES: dict[str, set[type]] = {
+ITEM_TYPES: dict[str, Set[type]] = {
     "bool": {bool},
-    **{f"{u}int{bits}": {int} for u in ("", "u") for bits in (8, 16, 32, 64)},
+    **{f"{u}int{bits}": {int} for u in ("", "u") for bits in (8, 16, 32)},
+    **dict.fromkeys(WIDE_DTYPES, frozenset([int, str])),
     **{f"float{bits}": {int, float} for bits in (16, 32, 64)},
     "str": {str},
     "object": {int, str},
@@ -44,23 +51,35 @@ def write(value: Any, indent: str = "\n") -> Iterator[str]:
 
 def _write_array(array: np.ndarray) -> Iterator[str]:
     dtype = "str" if array.dtype.kind == "U" else array.dtype.name
+    if quoted := _has_wide_integers(array):
+        dtype = "bigint" if dtype == "object" else dtype
     head = {"type": "array", "dtype": dtype, "shape": array.shape, "values": []}
     yield json.dumps(head).removesuffix("]}")
     for start in range(0, array.size, CHUNK):
         items = array.flat[start : start + CHUNK].tolist()
         _check_items(dtype, items)
+        items = list(map(str, items)) if quoted else items
         text = json.dumps(items, separators=(",", ":"), allow_nan=False)
         yield ("," if start else "") + text[1:-1]
     yield "]}"
 
 
-def parse(text: str) -> Any:
+def _has_wide_integers(array: np.ndarray) -> bool:
+    whole = array.dtype.kind in "iu" or (
+        array.dtype == object and all(type(item) is int for item in array.flat)
+    )
+    if not (whole and array.size):
+        return False
+    return max(int(array.max()), -int(array.min())) >= EXACT_FLOAT_LIMIT
+
+
+def parse(text: bytes) -> Any:
     """Return the document. An array that is malformed is left in it as a ValueError."""
     try:
         return json.loads(text, object_pairs_hook=_read_object, parse_constant=_refuse)
     except RecursionError:
         raise ValueError("The JSON is too deeply nested to be a model.") from None
-    except json.JSONDecodeError as error:
+    except (json.JSONDecodeError, UnicodeDecodeError) as error:
         raise ValueError(
             f"The JSON is cut short or malformed ({error}). Copy or save it again."
         ) from None
@@ -75,7 +94,7 @@ def _read_object(pairs: list[tuple[str, Any]]) -> Any:
     found = dict(pairs)
     if len(found) < len(pairs):
         raise ValueError("The JSON is malformed: an object repeats a key.")
-    if not (isinstance(found.get("type"), str) and found["type"] == "array"):
+    if found.keys() != ARRAY_KEYS or str(found["type"]) != "array":
         return found
     try:
         return _read_array(found)
@@ -84,8 +103,6 @@ def _read_object(pairs: list[tuple[str, Any]]) -> Any:
 
 
 def _read_array(found: dict[str, Any]) -> np.ndarray:
-    if set(found) != {"type", "dtype", "shape", "values"}:
-        raise ValueError("An array must have the keys type, dtype, shape and values.")
     dtype, shape, items = found["dtype"], found["shape"], found["values"]
     _check_items(dtype, items)
     if not (
@@ -99,6 +116,9 @@ def _read_array(found: dict[str, Any]) -> np.ndarray:
     if longest * len(items) > MAX_PADDED_CHARACTERS:
         raise ValueError("The array of dtype str is too large.")
     try:
+        if dtype in WIDE_DTYPES:
+            numpy_dtype = object if dtype == "bigint" else dtype
+            return np.fromiter(map(int, items), numpy_dtype, len(items)).reshape(shape)
         with np.errstate(over="raise"):
             return np.array(items, dtype=dtype).reshape(shape)
     except ArithmeticError:
