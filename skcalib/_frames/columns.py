@@ -22,7 +22,13 @@ from skcalib._frames.tables import (
     select_columns,
 )
 
-Kind = Literal["empty", "boolean", "integer", "float", "string"]
+#: A "time" is a date or a time on the clock, and an "instant" is one with a zone.
+Kind = Literal[
+    "empty", "boolean", "integer", "float", "string", "time", "instant", "duration"
+]
+#: The kinds whose values are microseconds: since 1970, in UTC if they have a zone.
+TEMPORAL = ("time", "instant", "duration")
+EPOCH = dt.datetime(1970, 1, 1)
 
 
 @dataclass(frozen=True)
@@ -30,14 +36,22 @@ class Column:
     """A column as its distinct values, in any order, and an index into them.
 
     ``values`` holds no missing value: such rows have index ``len(values)``.
-    Integers are int64, or Python objects where that cannot hold them. ``index`` may
-    be the user's own array: never write to it.
+    Integers are int64, or Python objects where that cannot hold them. Dates and
+    durations are int64 microseconds. ``index`` may be the user's own array: never
+    write to it.
     """
 
     name: ColumnKey
     kind: Kind
     values: np.ndarray
     index: np.ndarray
+
+    def as_text(self) -> "Column":
+        """Spell dates and durations as text, and leave other columns as they are."""
+        if self.kind not in TEMPORAL:
+            return self
+        texts = [spell_time(self.kind, value) for value in self.values.tolist()]
+        return Column(self.name, "string", np.array(texts, dtype=object), self.index)
 
 
 def get_column(X: Table, key: ColumnKey) -> Any:
@@ -91,6 +105,16 @@ def read_numbers(X: Table, key: ColumnKey) -> np.ndarray:
     return as_numbers(get_column(X, key), key)
 
 
+def read_quantity(X: Table, key: ColumnKey) -> np.ndarray:
+    """Do as :func:`read_numbers` does, with dates and durations as seconds."""
+    values = get_column(X, key)
+    if as_vector(values, key).dtype.kind in "OMm":
+        column = as_column(values, key)
+        if column.kind in TEMPORAL:
+            return np.append(column.values / 1e6, np.nan).take(column.index)
+    return as_numbers(values, key)
+
+
 def read_number_block(X: Table, keys: Sequence[ColumnKey]) -> np.ndarray:
     """Read several columns as one float64 array. Never write to the result."""
     if isinstance(X, np.ndarray) and X.dtype.kind in "biuf":
@@ -110,22 +134,36 @@ def read_column(X: Table, key: ColumnKey) -> Column:
 def as_column(values: Any, name: ColumnKey) -> Column:
     """Read a series, an array or a list by value."""
     distinct, index = _factorize(values, name)
-    if distinct.dtype.kind == "M":
-        distinct = distinct.astype("datetime64[us]")
-    if distinct.dtype.kind not in "biuf":
-        distinct, missing = _from_objects(distinct.tolist(), name)
-    else:
+    kind: Kind | None = None
+    if distinct.dtype.kind in "Mm":
+        missing = np.isnat(distinct)
+        micros = distinct[~missing].astype(f"{distinct.dtype.kind}8[us]")
+        kind = "duration" if distinct.dtype.kind == "m" else "time"
+        kind, distinct = "instant" if _has_zone(values) else kind, micros.view(np.int64)
+    elif distinct.dtype.kind in "biuf":
         missing = distinct != distinct
         distinct = distinct[~missing]
+    else:
+        kind, distinct, missing = _from_objects(distinct.tolist(), name)
     if missing.any():
         moved = np.where(missing, len(distinct), np.cumsum(~missing) - 1)
         index = np.append(moved, len(distinct))[index]
-    kind, distinct = _narrow(distinct, name)
+    if kind is None or not len(distinct):
+        kind, distinct = _narrow(distinct, name)
     return Column(name, kind, distinct, index)
+
+
+def _has_zone(values: Any) -> bool:
+    return nw.dependencies.is_into_series(values) and bool(
+        getattr(nw.from_native(values, series_only=True).dtype, "time_zone", None)
+    )
 
 
 def _factorize(values: Any, name: ColumnKey) -> tuple[np.ndarray, np.ndarray]:
     """Split into distinct values and an index, which is one past them for nulls."""
+    if _has_zone(values):
+        utc = nw.from_native(values, series_only=True).dt.convert_time_zone("UTC")
+        values = utc.dt.replace_time_zone(None).to_native()
     if nw.dependencies.is_pandas_like_series(values):
         if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biu":
             return _factorize_array(values.to_numpy())
@@ -140,6 +178,8 @@ def _factorize(values: Any, name: ColumnKey) -> tuple[np.ndarray, np.ndarray]:
             return _factorize_array(series.to_numpy())
         if nw.dependencies.is_pyarrow_chunked_array(values):
             return _factorize_arrow(values)
+        if series.dtype.is_float() or series.dtype in (nw.Datetime, nw.Duration):
+            return _factorize_array(series.to_numpy())
         if series.dtype in (nw.Categorical, nw.Enum):
             series = series.cast(nw.String)
         unique = series.drop_nulls().unique()
@@ -147,7 +187,7 @@ def _factorize(values: Any, name: ColumnKey) -> tuple[np.ndarray, np.ndarray]:
         index = series.replace_strict(
             items, list(range(size)), default=size, return_dtype=nw.Int64
         )
-        numeric = unique.dtype.is_float() or unique.dtype.is_integer()
+        numeric = unique.dtype.is_integer()
         distinct = unique.to_numpy() if numeric else np.fromiter(items, object, size)
         return distinct, index.to_numpy()
     return _factorize_array(as_vector(values, name))
@@ -172,12 +212,35 @@ def _factorize_array(vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             seen[offset] = True
             index = offset if seen.all() else (np.cumsum(seen) - 1).take(offset)
             return np.flatnonzero(seen) + low, index
-    if vector.dtype.kind in "biufM":
+    if vector.dtype.kind in "biufMm":
         return np.unique(vector, return_inverse=True)
     items = vector.tolist()
     position = {item: i for i, item in enumerate(dict.fromkeys(items))}
     index = np.fromiter(map(position.__getitem__, items), np.intp, len(items))
     return np.fromiter(position, object, len(position)), index
+
+
+def as_time(value: Any) -> tuple[Kind, int] | None:
+    """Return the kind and the microseconds of a date or a duration, or else None."""
+    if isinstance(value, np.datetime64 | np.timedelta64):
+        value = value.astype(f"{value.dtype.kind}8[us]").item()
+    if not isinstance(value, dt.date | dt.timedelta) or is_missing(value):
+        return None
+    if isinstance(value, dt.timedelta):
+        return "duration", value // dt.timedelta.resolution
+    if not isinstance(value, dt.datetime):
+        value = dt.datetime.combine(value, dt.time())
+    since = value - EPOCH.replace(tzinfo=value.tzinfo and dt.UTC)
+    return "instant" if value.tzinfo else "time", since // dt.timedelta.resolution
+
+
+def spell_time(kind: Kind, microseconds: float) -> str:
+    """Write a date in ISO 8601, or a duration as days and a time."""
+    since = dt.timedelta(microseconds=microseconds)
+    if kind == "duration":
+        return str(since)
+    start = EPOCH.replace(tzinfo=dt.UTC if kind == "instant" else None)
+    return str(start + since).removesuffix(" 00:00:00")
 
 
 def plain_value(value: Any, name: ColumnKey) -> bool | int | float | str | None:
@@ -191,6 +254,8 @@ def plain_value(value: Any, name: ColumnKey) -> bool | int | float | str | None:
         return bool(value)
     if is_missing(value):
         return None
+    if time := as_time(value):
+        return spell_time(*time)
     if isinstance(value, Integral):
         return int(value)
     if isinstance(value, Decimal) and value.is_finite() and value == int(value):
@@ -199,11 +264,7 @@ def plain_value(value: Any, name: ColumnKey) -> bool | int | float | str | None:
         number = float(value)
         exact = 2**24 if isinstance(value, np.float32) else EXACT_FLOAT_LIMIT
         return int(number) if number.is_integer() and abs(number) < exact else number
-    if isinstance(value, np.datetime64):
-        value = value.astype("datetime64[us]").item()
-    if isinstance(value, dt.datetime) and value.tzinfo:
-        value = value.astimezone(dt.UTC)
-    if isinstance(value, dt.date | dt.time | bytes | UUID) or _is_pandas_label(value):
+    if isinstance(value, dt.time | bytes | UUID) or _is_pandas_label(value):
         return str(value).removesuffix(" 00:00:00")
     raise TypeError(
         f"Column {name!r} holds {value!r}, but this argument must be a string, a "
@@ -216,10 +277,22 @@ def _is_pandas_label(value: Any) -> bool:
     return pandas is not None and isinstance(value, pandas.Interval | pandas.Period)
 
 
-def _from_objects(items: list[Any], name: ColumnKey) -> tuple[np.ndarray, np.ndarray]:
-    """Return the values that are not missing in one dtype, and a mask of the rest."""
-    if set(map(type, items)) == {str}:
-        return np.array(items, dtype=object), np.zeros(len(items), dtype=bool)
+def _from_objects(
+    items: list[Any], name: ColumnKey
+) -> tuple[Kind | None, np.ndarray, np.ndarray]:
+    """Return the values that are not missing in one dtype, and a mask of the rest.
+
+    The kind comes first, where the dtype does not tell it.
+    """
+    types = set(map(type, items))
+    if types == {str}:
+        return None, np.array(items, dtype=object), np.zeros(len(items), dtype=bool)
+    temporal = dt.date | dt.timedelta | np.datetime64 | np.timedelta64
+    if any(issubclass(each, temporal) for each in types):
+        missing = np.array([is_missing(item) for item in items])
+        times = [time for time in map(as_time, items) if time]
+        if len(times) == (~missing).sum() and len({kind for kind, _ in times}) == 1:
+            return times[0][0], np.array([micros for _, micros in times]), missing
     plain = [plain_value(item, name) for item in items]
     kept = [item for item in plain if item is not None]
     example = {type(item): item for item in kept}
@@ -229,7 +302,7 @@ def _from_objects(items: list[Any], name: ColumnKey) -> tuple[np.ndarray, np.nda
             f"{list(example.values())}. Cast it to one type."
         )
     dtype = float if float in example else bool if set(example) == {bool} else object
-    return np.array(kept, dtype), np.array([item is None for item in plain], bool)
+    return None, np.array(kept, dtype), np.array([v is None for v in plain], bool)
 
 
 def _narrow(values: np.ndarray, name: ColumnKey) -> tuple[Kind, np.ndarray]:

@@ -10,9 +10,9 @@ import numpy as np
 from skcalib._frames.columns import (
     Column,
     as_column,
-    as_numbers,
     as_vector,
     get_column,
+    read_quantity,
 )
 from skcalib._frames.fields import Field
 from skcalib._frames.tables import EXACT_FLOAT_LIMIT, ColumnKey, Table
@@ -22,7 +22,8 @@ from skcalib._frames.tables import EXACT_FLOAT_LIMIT, ColumnKey, Table
 class Features:
     """Columns that are read as numbers, or as codes where they have a field.
 
-    Text and categoricals have one, and so do integers too large for a float.
+    Text and categoricals have one, and so do integers too large for a float. Dates
+    are seconds, since as levels each later one would be unseen.
     """
 
     names: Sequence[ColumnKey]
@@ -31,7 +32,7 @@ class Features:
     @classmethod
     def fit(cls, X: Table, names: Sequence[ColumnKey], weight: np.ndarray) -> Self:
         """Decide how to read each column, and learn the levels of the fields."""
-        columns = (_levels(_column(X, name), name) for name in names)
+        columns = (_levels(get_column(X, name), name) for name in names)
         fields = [Field.fit(c, weight, len(c.values)) if c else None for c in columns]
         return cls(names, fields)
 
@@ -45,21 +46,11 @@ class Features:
         matrix = np.empty((X.shape[0], len(self.names)), order="F")
         for i, (name, field) in enumerate(zip(self.names, self.fields, strict=True)):
             if field is None:
-                matrix[:, i] = as_numbers(_column(X, name), name)
+                matrix[:, i] = read_quantity(X, name)
             else:
                 codes = field.read(X)
                 matrix[:, i] = np.where(codes == field.unseen, np.nan, codes)
         return matrix
-
-
-def _column(X: Table, name: ColumnKey) -> Any:
-    """Return a column, with times as seconds: as levels, each later one is unseen."""
-    values = get_column(X, name)
-    if nw.dependencies.is_into_series(values):
-        series = nw.from_native(values, series_only=True)
-        if series.dtype in (nw.Datetime, nw.Date):
-            return as_numbers(series.dt.timestamp("ms").to_native(), name) / 1000
-    return values
 
 
 def _levels(values: Any, name: ColumnKey) -> Column | None:

@@ -1,6 +1,9 @@
 """Encode a column's values as dense integer codes."""
 
+import datetime as dt
 from bisect import bisect_right
+from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise, repeat
@@ -9,19 +12,34 @@ from typing import Any, Self
 import numpy as np
 
 from skcalib._frames.columns import (
+    TEMPORAL,
     Column,
     Kind,
     as_column,
+    as_time,
     plain_value,
     read_column,
+    spell_time,
     whole_floats_as_ids,
 )
 from skcalib._frames.tables import ColumnKey, Table
 
 #: The code of a missing value, in every field.
 MISSING = 0
-#: How many quantile bins a field of non-whole numbers gets by default.
+#: How many quantile bins a quantity gets where they serve as unordered groups.
 N_BINS = 10
+#: Up to this share of a column's distinct values may be stray fractions among ids.
+STRAY_SHARE = 0.1
+#: Fractions below this size are compared in single precision, so that 9.99 is one
+#: value in float32 and float64. Above it, that would merge prices a cent apart.
+SINGLE_PRECISION_LIMIT = 2.0**16
+#: What a column of each kind holds, in an error. Other kinds hold numbers.
+HOLDS = {
+    "string": "strings",
+    "time": "dates without a time zone",
+    "instant": "dates with a time zone",
+    "duration": "durations",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,38 +49,49 @@ class Field:
     Code 0 is the missing level, the next codes are the known levels in ascending
     order, and the last code, ``size - 1``, is any value that was not seen.
 
-    ``values`` holds the known levels. For ``kind="float"`` it holds the edges
-    between quantile bins instead, and an edge belongs to the bin above it.
+    ``values`` holds the known levels, with dates and durations as microseconds. If
+    the field is ``binned``, it holds the float64 edges between bins instead, and an
+    edge belongs to the bin above it.
     """
 
     name: ColumnKey
     kind: Kind
     values: np.ndarray
+    binned: bool = False
 
     @classmethod
     def fit(
         cls, column: Column, weight: np.ndarray | None = None, n_bins: int = N_BINS
     ) -> Self:
-        """Learn the levels of a column. Rows of weight zero add none."""
-        n_values = len(column.values)
-        total = np.bincount(column.index, weight, n_values + 1)[:n_values]
-        values, total = column.values[total > 0], total[total > 0]
+        """Learn a column's ids, or quantile bins if it holds fractions.
+
+        Rows of weight zero add no level.
+        """
+        values, total = value_totals(column, weight)
+        if is_fractional(values):
+            edges = quantile_edges(values, total, n_bins)
+            return cls(column.name, "float", edges, binned=True)
+        return cls.of_values(column.name, column.kind, values)
+
+    @classmethod
+    def of_values(cls, name: ColumnKey, kind: Kind, values: np.ndarray) -> Self:
+        """Return a field with a level for each of some distinct values."""
+        if kind == "float" and is_whole(values).all():
+            kind, values = "integer", whole_floats_as_ids(values, name)
+        elif kind == "float":
+            values = _float_keys(values[np.isfinite(values)])
         if not len(values):
-            return cls(column.name, "empty", np.empty(0, dtype=np.int64))
-        if column.kind == "float" and not is_whole(values).all():
-            return cls(column.name, "float", quantile_edges(values, total, n_bins))
-        if column.kind == "float":
-            ids = whole_floats_as_ids(values, column.name)
-            return cls(column.name, "integer", np.unique(ids))
+            return cls(name, "empty", np.empty(0, dtype=np.int64))
         if values.dtype == object:
             levels = sorted(dict.fromkeys(values.tolist()))
-            return cls(column.name, column.kind, np.array(levels, dtype=object))
-        return cls(column.name, column.kind, np.sort(values))
+            return cls(name, kind, np.array(levels, dtype=object))
+        ordered = np.sort(values)
+        return cls(name, kind, ordered[np.append(True, ordered[1:] != ordered[:-1])])
 
     @property
     def size(self) -> int:
         """The number of codes, those for missing and unseen values included."""
-        return len(self.values) + 2 + (self.kind == "float")
+        return len(self.values) + 2 + self.binned
 
     @property
     def unseen(self) -> int:
@@ -73,15 +102,18 @@ class Field:
     def _code_of(self) -> dict[Any, int]:
         return dict(zip(self.values.tolist(), range(1, self.size), strict=False))
 
+    @cached_property
+    def _edges(self) -> list[float]:
+        return list(self.values.tolist())
+
     def __getstate__(self) -> dict[str, Any]:
-        return {"name": self.name, "kind": self.kind, "values": self.values}
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     def encode(self, column: Column) -> np.ndarray:
         """Return the int32 code of each row."""
         codes = np.full(len(column.values) + 1, MISSING, dtype=np.int32)
         if len(column.values):
-            self._check_type(column.values[:1].tolist()[0])
-            codes[:-1] = self._encode_distinct(column.values)
+            codes[:-1] = self._encode_distinct(self.comparable(column).values)
         return codes.take(column.index)
 
     def read(self, X: Table, position: int | None = None) -> np.ndarray:
@@ -93,37 +125,77 @@ class Field:
         plain = value if type(value) in (int, str) else plain_value(value, self.name)
         if plain is None:
             return MISSING
-        self._check_type(plain)
+        if self.kind in TEMPORAL:
+            plain = self._microseconds(value)
+        elif self.kind != "empty" and isinstance(plain, str) != (self.kind == "string"):
+            raise self._mistyped(plain)
+        if self.binned:
+            return 1 + bisect_right(self._edges, float(plain))
         if self.kind == "float":
-            return 1 + bisect_right(self.values, plain)
-        if isinstance(plain, float) and plain.is_integer():
+            single = abs(plain) < SINGLE_PRECISION_LIMIT  # type: ignore[arg-type]
+            plain = float(np.float32(plain) if single else plain)
+        elif isinstance(plain, float) and plain.is_integer():
             whole_floats_as_ids(np.array([value]), self.name)
         return self._code_of.get(plain, self.unseen)
+
+    def comparable(self, column: Column) -> Column:
+        """Return a column in terms of this field's values, or refuse its type.
+
+        Dates match their text in ISO 8601, whichever of the two the fit saw.
+        """
+        if "empty" in (self.kind, column.kind):
+            return column
+        if self.kind == "string":
+            column = column.as_text()
+        elif self.kind in TEMPORAL and column.kind == "string":
+            micros = np.array([self._microseconds(text) for text in column.values])
+            return Column(column.name, self.kind, micros, column.index)
+        if HOLDS.get(self.kind) != HOLDS.get(column.kind):
+            first = Column(column.name, column.kind, column.values[:1], column.index)
+            raise self._mistyped(first.as_text().values.tolist()[0])
+        return column
 
     def labels(self) -> np.ndarray:
         """Return what each code stands for: None, a value, or a bin as text."""
         levels: list[Any] = self.values.tolist()
-        if self.kind == "float":
-            edges = [-np.inf, *levels, np.inf]
-            levels = [f"[{low:.5g}, {high:.5g})" for low, high in pairwise(edges)]
+        if self.binned:
+            edges = ["-inf", *_spell_edges(self.kind, levels), "inf"]
+            levels = [f"[{low}, {high})" for low, high in pairwise(edges)]
+        elif self.kind in TEMPORAL:
+            levels = [spell_time(self.kind, level) for level in levels]
+        elif self.kind == "float":
+            levels = [
+                float(str(np.float32(v))) if abs(v) < SINGLE_PRECISION_LIMIT else v
+                for v in levels
+            ]
         elif self.kind == "boolean":
             levels = [bool(level) for level in levels]
         return np.array([None, *levels, "<unseen>"], dtype=object)
 
-    def _check_type(self, value: Any) -> None:
-        if self.kind != "empty" and isinstance(value, str) != (self.kind == "string"):
-            held = "strings" if self.kind == "string" else "numbers"
-            raise TypeError(
-                f"Column {self.name!r} held {held} at fit, but now holds {value!r} "
-                f"({type(value).__name__}). Cast it to the type that it had at fit."
-            )
+    def _microseconds(self, value: Any) -> int:
+        if isinstance(value, str):
+            with suppress(ValueError):
+                value = dt.datetime.fromisoformat(value)
+        time = as_time(value)
+        if time is None or time[0] != self.kind:
+            raise self._mistyped(plain_value(value, self.name))
+        return time[1]
+
+    def _mistyped(self, value: Any) -> TypeError:
+        return TypeError(
+            f"Column {self.name!r} held {HOLDS.get(self.kind, 'numbers')} at fit, but "
+            f"now holds {value!r} ({type(value).__name__}). Cast it to the type that "
+            "it had at fit."
+        )
 
     def _encode_distinct(self, values: np.ndarray) -> np.ndarray | int:
-        if self.kind == "float":
+        if self.binned:
             return 1 + np.searchsorted(self.values, values.astype(float), side="right")
         if not len(self.values):
             return self.unseen
-        if values.dtype.kind == "f":
+        if self.kind == "float":
+            values = _float_keys(values)
+        elif values.dtype.kind == "f":
             whole = is_whole(values)
             codes = np.full(len(values), self.unseen)
             ids = whole_floats_as_ids(values[whole], self.name)
@@ -134,6 +206,43 @@ class Field:
             return np.fromiter(found, np.int32, len(values))
         at = np.searchsorted(self.values, values).clip(max=len(self.values) - 1)
         return np.where(self.values[at] == values, at + 1, self.unseen)
+
+
+def _float_keys(values: np.ndarray) -> np.ndarray:
+    """Return the float64 by which each number is compared with others."""
+    keys = values.astype(np.float64)
+    small = np.abs(keys) < SINGLE_PRECISION_LIMIT
+    keys[small] = keys[small].astype(np.float32)
+    return keys
+
+
+def _spell_edges(kind: Kind, edges: Sequence[float]) -> list[str]:
+    """Write edges with as few digits as tell them apart."""
+    if kind in TEMPORAL:
+        seconds = [spell_time(kind, round(edge, -6)) for edge in edges]
+        distinct = len(set(seconds)) == len(edges)
+        return seconds if distinct else [spell_time(kind, edge) for edge in edges]
+    for digits in range(5, 18):
+        texts = [f"{edge:.{digits}g}" for edge in edges]
+        if len(set(texts)) == len(edges):
+            break
+    return texts
+
+
+def value_totals(
+    column: Column, weight: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the values that have weight, and the weight of each."""
+    n_values = len(column.values)
+    total = np.bincount(column.index, weight, n_values + 1)[:n_values]
+    return column.values[total > 0], total[total > 0]
+
+
+def is_fractional(values: np.ndarray) -> bool:
+    """Tell whether distinct values hold more fractions than a few strays."""
+    if values.dtype.kind != "f":
+        return False
+    return bool((~is_whole(values)).sum() > STRAY_SHARE * len(values))
 
 
 def is_whole(values: np.ndarray) -> np.ndarray:
@@ -150,14 +259,41 @@ def snap_to_grid(values: np.ndarray) -> np.ndarray:
 
 def quantile_edges(values: np.ndarray, weight: np.ndarray, n_bins: int) -> np.ndarray:
     """Return edges between at most ``n_bins`` bins of about equal weight."""
-    grid, index = np.unique(snap_to_grid(values), return_inverse=True)
-    edges = (grid[:-1] + grid[1:]) / 2
-    if len(grid) <= n_bins:
-        return edges
-    total = np.bincount(index, weight)
-    # The offset keeps rounding in the sums from moving a value that sits on a quantile.
-    rank = (np.cumsum(total) - total / 2) / total.sum() * n_bins + 1e-9
-    return edges[np.diff(np.floor(rank)) > 0]
+    return Quantiles.of(values, weight).edges(n_bins)
+
+
+@dataclass(frozen=True)
+class Quantiles:
+    """Distinct numbers in ascending order, and the share of weight below each's middle.
+
+    Edges lie halfway between two values and depend only on their order, so the same
+    rows share a bin at any offset and scale.
+    """
+
+    values: np.ndarray
+    rank: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray, weight: np.ndarray) -> Self:
+        """Take values in any order, perhaps with repeats, and their weights."""
+        largest = np.finfo(np.float64).max
+        numbers = values.astype(np.float64).clip(-largest, largest)
+        numbers, index = np.unique(numbers, return_inverse=True)
+        total = np.bincount(index, weight)
+        return cls(numbers, (np.cumsum(total) - total / 2) / total.sum())
+
+    def edges(self, n_bins: int, *, fine_tails: bool = False) -> np.ndarray:
+        """Return the edges. With ``fine_tails``, bins get lighter towards both ends."""
+        last = np.arange(len(self.values) - 1)
+        if len(self.values) > n_bins:
+            rank = self.rank.clip(0, 1)
+            rank = np.arcsin(np.sqrt(rank)) * 2 / np.pi if fine_tails else rank
+            # The offset keeps rounding from moving a value that sits on a quantile.
+            bins = np.floor(rank * n_bins + 1e-9).clip(max=n_bins - 1)
+            last = last[np.diff(bins) > 0]
+        below, above = self.values[last], self.values[last + 1]
+        middle = below / 2 + above / 2
+        return np.where(middle > below, middle, above)
 
 
 def fit_field(

@@ -50,7 +50,7 @@ class Slots:
                 field, values=_in_page_order(field.values, get_column(X, key))
             )
         positions, listed = field.values, field.values.tolist()
-        if field.kind == "float":
+        if field.binned:
             values = read_numbers(X, key)
             refuse_rows(np.isinf(values), values, key, "Positions must be finite.")
             total, count = (
@@ -60,7 +60,7 @@ class Slots:
             positions = total / count
         if reference_position is None:
             return cls(field, positions, 0)
-        if field.kind == "float" or reference_position in listed:
+        if field.binned or reference_position in listed:
             return cls(field, positions, field.encode_one(reference_position) - 1)
         raise ValueError(
             f"reference_position={reference_position!r} is not in column {key!r}. "

@@ -79,7 +79,7 @@ def check_probabilities(values: Any, name: ColumnKey) -> np.ndarray:
 def encode_labels(y: Any, name: str = "y") -> tuple[np.ndarray, np.ndarray]:
     """Return the sorted classes, and each row's position among them."""
     labels = as_vector(y, name)
-    column = as_column(labels, name)
+    column = as_column(labels, name).as_text()
     missing = column.index == len(column.values)
     refuse_rows(missing, labels, name, "Drop the rows that have no label.")
     if column.kind == "float" and not is_whole(column.values).all():

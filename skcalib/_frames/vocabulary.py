@@ -22,9 +22,8 @@ def grow_field(
 
     That is -1 for a new value. The code for unseen values is left out.
     """
-    if len(column.values):
-        field._check_type(column.values[:1].tolist()[0])
-    if field.kind == "float":
+    column = field.comparable(column)
+    if field.binned:
         return _add_edges(field, column, weight)
     batch = Field.fit(column, weight)
     if batch.kind == "float":
@@ -34,7 +33,7 @@ def grow_field(
                 f"but now holds {column.values[~is_whole(column.values)][0]}. Round "
                 "it, or call fit on rows that have fractions, to cut it at quantiles."
             )
-        uncut = Field(field.name, "float", np.empty(0))
+        uncut = Field(field.name, "float", np.empty(0), binned=True)
         grown, _ = _add_edges(uncut, column, weight)
         return grown, np.append(MISSING, np.full(grown.size - 2, -1))
     known = field.values.astype(np.result_type(field.values, batch.values), copy=False)

@@ -188,7 +188,7 @@ class RefineCalibrator(StreamingCalibrator):
         if is_sweep_due(state, self.max_levels):
             kept = [
                 np.arange(field.size - 1)
-                if field.kind == "float"
+                if field.binned
                 else live_codes(state, i, self.max_levels)
                 for i, field in enumerate(fields)
             ]

@@ -16,7 +16,7 @@ def describe_trees(
     max_leaves: int | None,
 ) -> str:
     """List each split that corrects something, with its most telling leaves."""
-    fields = [*fields, Field("(score)", "float", expit(fitted.score_edges))]
+    fields = [*fields, Field("(score)", "float", expit(fitted.score_edges), True)]
     labels = [field.labels() for field in fields]
     labels[-1] = labels[-1][1:]  # The score's bins have no code for missing.
     unit = "odds" if fitted.scale == "logit" else "probability"
@@ -25,7 +25,7 @@ def describe_trees(
         name, label = fields[field].name, labels[field][code]
         if label is None:
             return f"{name} is missing"
-        binned = fields[field].kind == "float"
+        binned = fields[field].binned
         return f"{name} in {label}" if binned else f"{name} = {label!r}"
 
     lines = []

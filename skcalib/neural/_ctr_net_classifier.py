@@ -192,7 +192,7 @@ class CTRNetClassifier(BaseNetClassifier):
             skip.append(self._slots_.field.name)
         if contrast:
             keys = resolve_columns(X, as_column_list(contrast.similar_by, "similar_by"))
-            ids = [key for key in keys if fit_field(X, key)[0].kind != "float"]
+            ids = [key for key in keys if not fit_field(X, key)[0].binned]
             skip += [key for key in ids if key not in self._field_names(X)]
         self._encoder_ = self._fit_encoder(X, weight, skip)
         columns, candidates = {"target": target}, None

@@ -7,7 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from skcalib._frames.columns import read_numbers
+from skcalib._frames.columns import read_quantity
 from skcalib._frames.fields import Field, fit_field
 from skcalib._frames.tables import ColumnKey, Table, resolve_column
 from skcalib._frames.vectors import refuse_rows
@@ -18,7 +18,7 @@ LARGEST_DEVIATION = 8.0
 
 def _read_finite(X: Table, key: ColumnKey) -> np.ndarray:
     try:
-        values = read_numbers(X, key)
+        values = read_quantity(X, key)
     except TypeError as error:
         raise TypeError(f"{error} To embed it, list it in field_columns.") from None
     refuse_rows(np.isinf(values), values, key, "Cap it, or mark it as missing.")
@@ -81,7 +81,7 @@ class Encoder:
 
         def extend(field: Field) -> Field:
             other, _ = fit_field(X, field.name)
-            if field.kind == "float" or other.kind != field.kind:
+            if field.binned or other.binned or other.kind != field.kind:
                 return field
             return replace(field, values=np.union1d(field.values, other.values))
 

@@ -14,12 +14,13 @@ from skcalib._base.score_column import ScoreColumn
 from skcalib._frames.tables import resolve_column
 
 NUMBERS = (types.NumericType, types.BooleanType)
-#: Dates and times are read as ISO 8601 text.
+#: Dates match their text in ISO 8601.
 TEXTS = (
     types.StringType,
     types.DateType,
     types.TimestampType,
     types.TimestampNTZType,
+    types.DayTimeIntervalType,
 )
 
 

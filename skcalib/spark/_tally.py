@@ -7,50 +7,80 @@ from typing import Self
 import numpy as np
 
 from skcalib._core.cells import PENDING_CELLS
-from skcalib._frames.columns import Column, as_column
-from skcalib._frames.fields import Field, is_whole, snap_to_grid
+from skcalib._frames.columns import TEMPORAL, Column, Kind, as_column
+from skcalib._frames.fields import Field
 from skcalib._frames.tables import ColumnKey
+from skcalib._frames.views import Views, merge_fractions
 from skcalib.spark._blocks import by_shard
 
 
 @dataclass(frozen=True)
 class Tally:
-    """Values that are not missing, perhaps with repeats, and the weight of each."""
+    """Values that are not missing, perhaps with repeats, and the weight of each.
+
+    ``n_rows`` is how many rows held them, and ``dropped_bits`` is as in
+    :func:`merge_fractions`. ``kind`` is needed only to tell dates from integers.
+    """
 
     name: ColumnKey
     values: np.ndarray
     weight: np.ndarray
+    kind: Kind = "empty"
+    n_rows: int = 0
+    dropped_bits: int = 0
 
     @classmethod
-    def of(cls, column: Column, weight: np.ndarray) -> Self:
-        """Tally rows. Numbers that will be cut at quantiles move to the fixed grid."""
+    def of(cls, column: Column, weight: np.ndarray, dropped_bits: int = 0) -> Self:
+        """Tally rows, merging fractions that are too many to hold."""
         values = column.values
         total = np.bincount(column.index, weight, len(values) + 1)[:-1]
+        n_rows = int(np.count_nonzero(column.index < len(values)))
         if column.kind == "boolean":
             values = values.astype(bool)
-        elif column.kind == "float" and not (whole := is_whole(values)).all():
-            # Snapping can make all of them whole, so one stays to show they were not.
-            kept = whole.argmin()
-            values = snap_to_grid(values)
-            values[kept] = column.values[kept]
-            values, index = np.unique(values, return_inverse=True)
-            total = np.bincount(index, total)
-        return cls(column.name, values, total)
+        elif column.kind == "float":
+            values, total, dropped_bits = merge_fractions(values, total, dropped_bits)
+        return cls(column.name, values, total, column.kind, n_rows, dropped_bits)
 
     @classmethod
     def join(cls, parts: Sequence[Self]) -> Self:
         """Add up tallies of one column."""
+        n_rows = sum(part.n_rows for part in parts)
+        dropped_bits = max(part.dropped_bits for part in parts)
         parts = [part for part in parts if len(part.values)] or parts[:1]
         values = np.concatenate([part.values for part in parts])
         weight = np.concatenate([part.weight for part in parts])
-        joined = cls.of(as_column(values, parts[0].name), weight)
+        column = replace(parts[0], values=values).to_column()
+        joined = replace(cls.of(column, weight, dropped_bits), n_rows=n_rows)
         if values.dtype.kind == "i":  # Classes keep the width of their integers.
             return replace(joined, values=joined.values.astype(values.dtype))
         return joined
 
+    def to_column(self) -> Column:
+        """Return a column with one row for each entry."""
+        column = as_column(self.values, self.name)
+        dated = self.kind in TEMPORAL and len(self.values)
+        return replace(column, kind=self.kind) if dated else column
+
     def to_field(self) -> Field:
         """Return the field that the rows themselves would give."""
-        return Field.fit(as_column(self.values, self.name), self.weight)
+        return Field.fit(self.to_column(), self.weight)
+
+    def to_views(self) -> Views:
+        """Return the views that the rows themselves would give."""
+        column, merged = self.to_column(), self.dropped_bits > 0
+        return Views.fit(column, self.weight, n_rows=self.n_rows, merged=merged)
+
+    def split(self, n_shards: int) -> list[Self]:
+        """Divide the values among shards. The first carries the number of rows."""
+        return [
+            replace(
+                self,
+                values=self.values[at],
+                weight=self.weight[at],
+                n_rows=0 if shard else self.n_rows,
+            )
+            for shard, at in enumerate(by_shard(self.values, n_shards))
+        ]
 
 
 class TallyAlgebra:
@@ -68,13 +98,7 @@ class TallyAlgebra:
         return _join(held)
 
     def split(self, total: list[Tally], n_shards: int) -> list[list[Tally]]:
-        columns = [
-            [
-                Tally(t.name, t.values[at], t.weight[at])
-                for at in by_shard(t.values, n_shards)
-            ]
-            for t in total
-        ]
+        columns = [tally.split(n_shards) for tally in total]
         return [list(shard) for shard in zip(*columns, strict=True)]
 
 

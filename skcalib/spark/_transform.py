@@ -10,7 +10,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from skcalib._base.inner import unfreeze
-from skcalib._frames.fields import Field
+from skcalib._frames.fields import HOLDS, Field
 from skcalib._frames.tables import resolve_column
 from skcalib.spark._columns import (
     NUMBERS,
@@ -81,17 +81,18 @@ def transform(model: Any, spark_frame: DataFrame) -> DataFrame:
 
 def _check_type(field: Field, kind: types.DataType) -> None:
     """Refuse now a column in which no level could be found later."""
-    is_text = field.kind == "string"
+    is_text = field.kind in HOLDS
     if field.kind != "empty" and isinstance(kind, NUMBERS if is_text else TEXTS):
         raise TypeError(
-            f"Column {field.name!r} held {'strings' if is_text else 'numbers'} at fit, "
+            f"Column {field.name!r} held {HOLDS.get(field.kind, 'numbers')} at fit, "
             f"but now has the type {kind.simpleString()}. Cast it to the type that it "
             "had at fit."
         )
     is_time = isinstance(kind, types.TimestampType | types.TimestampNTZType)
-    if is_text and is_time and re.search(r"[+-]\d\d:\d\d$", field.values[0]):
+    spelt = field.kind == "string" and re.search(r"[+-]\d\d:\d\d$", field.values[0])
+    if is_time and (spelt or field.kind == "instant"):
         raise TypeError(
             f"Column {field.name!r} held times with a zone at fit, such as "
-            f"{field.values[0]}, but Spark's are read as local times of the session. "
+            f"{field.labels()[1]}, but Spark's are read as local times of the session. "
             "Fit on times without a zone, or on strings."
         )

@@ -31,7 +31,7 @@ COLUMN_TYPES = {
     "all missing at fit": ([None], pa.array(["a", None])),
     "all missing now": (["a", None], pa.array([np.nan, None])),
     "dates": (DAYS[:2], pa.array([*DAYS, None])),
-    "dates as text": (DAYS[:2], pa.array(["2024-03-09", "never"])),
+    "dates as text": (DAYS[:2], pa.array(["2024-03-09", "1999-12-31"])),
     "times": (TIMES, pa.array([*TIMES, dt.datetime(2020, 1, 1)])),
     "zoned times": (
         [time.replace(tzinfo=dt.UTC) for time in TIMES],

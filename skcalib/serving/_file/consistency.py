@@ -11,6 +11,7 @@ from skcalib._core.curves import Curves
 from skcalib._core.maps import CalibrationMap, SoftmaxMap
 from skcalib._core.stream import FIRST_FIELD, StreamState
 from skcalib._core.tables import ROOT, Cells, Table
+from skcalib._frames.columns import TEMPORAL
 from skcalib._frames.fields import Field
 from skcalib.debias._auction.steps import Groups, StepCurves
 
@@ -54,7 +55,10 @@ def _check_pieces(
 def field(part: Field) -> None:
     types = set(map(type, part.values.tolist()))
     expected = set() if part.kind == "empty" else {_LEVEL_TYPES.get(part.kind, int)}
-    one_bin = part.kind == "float" and not types
+    if part.binned:
+        _require(part.kind in ("float", *TEMPORAL), f"{part.kind!r} has no bins")
+        expected = {float}
+    one_bin = part.binned and not types
     _require(types == expected or one_bin, f"the values are not of kind {part.kind!r}")
     _require(_ascends(part.values), "the values repeat or do not ascend")
 

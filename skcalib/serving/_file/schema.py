@@ -9,7 +9,7 @@ stored without being listed here, and needs only its line in ``CHANGES``.
 """
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
 from sklearn import model_selection
 from sklearn.frozen import FrozenEstimator
@@ -20,6 +20,7 @@ from skcalib._core.curves import Curves
 from skcalib._core.maps import CalibrationMap, SoftmaxMap
 from skcalib._core.stream import StreamState
 from skcalib._core.tables import Cells, Table
+from skcalib._frames.columns import Kind
 from skcalib._frames.fields import Field
 from skcalib.calibration import (
     IsotonicGroupCalibrator,
@@ -87,10 +88,9 @@ RECORDS: dict[str, Layout] = {
         Field,
         {
             "name": Part("name", COLUMN),
-            "kind": Part(
-                "kind", one_of("empty", "boolean", "integer", "float", "string")
-            ),
+            "kind": Part("kind", one_of(*get_args(Kind))),
             "values": Part("values", array("levels", ("int64", "float64", "object"))),
+            "binned": Part("binned", instance(bool)),
         },
         check.field,
     ),

@@ -5,8 +5,8 @@ import re
 
 import numpy as np
 
-from skcalib._frames.columns import plain_value
-from skcalib._frames.fields import MISSING, Field
+from skcalib._frames.columns import TEMPORAL, Kind, plain_value
+from skcalib._frames.fields import HOLDS, MISSING, SINGLE_PRECISION_LIMIT, Field
 from skcalib._frames.tables import EXACT_FLOAT_LIMIT
 from skcalib.serving._sql.query import Query
 from skcalib.serving._sql.syntax import (
@@ -61,14 +61,19 @@ def encode(query: Query, field: Field, column: Sql) -> Sql:
     missing = is_null(column) | (has_type(column, "float|double") & spelt_nan)
     if field.kind == "empty":
         return case((missing, MISSING), otherwise=field.unseen)
-    held = "strings" if text else "numbers"
+    held = HOLDS.get(field.kind, "numbers")
     mistyped = query.fail(
         f"Column {field.name!r} held {held} at fit. Cast it to the type that it had."
     )
-    branches = [(missing, MISSING), (numeric if text else ~numeric, mistyped)]
-    number = cast(column, "DOUBLE", or_null=True)
-    if field.kind == "float":
-        return case(*branches, otherwise=count_edges(number, field.values.tolist(), 1))
+    if field.kind in TEMPORAL:
+        number = _microseconds(query, field.kind, column)
+        branches = [(missing, MISSING), (numeric | is_null(number), mistyped)]
+    else:
+        number = cast(column, "DOUBLE", or_null=True)
+        branches = [(missing, MISSING), (numeric if text else ~numeric, mistyped)]
+    if field.binned:
+        bins = count_edges(cast(number, "DOUBLE"), field.values.tolist(), 1)
+        return case(*branches, otherwise=bins)
     if text:
         levels, key = _text_key(query, field, column)
         unreadable = query.fail(
@@ -76,6 +81,12 @@ def encode(query: Query, field: Field, column: Sql) -> Sql:
             "in its own way. Cast it to strings, both here and at fit."
         )
         branches.append((has_type(column, NOT_TEXT), unreadable))
+    elif field.kind in TEMPORAL:
+        levels, key = field.values, number
+    elif field.kind == "float":
+        small = call("ABS", number) < literal(SINGLE_PRECISION_LIMIT)
+        single = cast(cast(number, "FLOAT"), "DOUBLE")
+        levels, key = field.values, case((small, single), otherwise=number)
     else:
         levels, key = _integer_key(field, column)
         key = case(((number % 1).eq(0), key))
@@ -125,10 +136,20 @@ def _text_key(query: Query, field: Field, column: Sql) -> tuple[np.ndarray, Sql]
         return field.values, text
     epoch = dt.datetime(1970, 1, 1, tzinfo=times[0].tzinfo and dt.UTC)
     micros = np.array([(time - epoch) // dt.timedelta.resolution for time in times])
+    return micros, _microseconds(query, "instant" if any(aware) else "time", column)
+
+
+def _microseconds(query: Query, kind: Kind, column: Sql) -> Sql:
+    """Return dates or durations as a field holds them, and NULL for other values."""
+    if kind == "duration":
+        if query.dialect == "duckdb":
+            return call("EPOCH_US", cast(column, "INTERVAL", or_null=True))
+        # Adding to a time reads an interval of any unit.
+        return call("UNIX_MICROS", call("TIMESTAMP_MICROS", 0) + column)
     if query.dialect == "duckdb":
-        to = "TIMESTAMPTZ" if any(aware) else "TIMESTAMP"
-        return micros, call("EPOCH_US", cast(column, to, or_null=True))
-    if not any(aware):
+        to = "TIMESTAMPTZ" if kind == "instant" else "TIMESTAMP"
+        return call("EPOCH_US", cast(column, to, or_null=True))
+    if kind == "time":
         clock = cast(cast(column, "TIMESTAMP", or_null=True), "TEXT")
         column = call("CONCAT", clock, "Z")
-    return micros, call("UNIX_MICROS", cast(column, "TIMESTAMPTZ", or_null=True))
+    return call("UNIX_MICROS", cast(column, "TIMESTAMPTZ", or_null=True))
