@@ -8,7 +8,7 @@ import numpy as np
 
 from skcalib._frames.columns import as_column, get_column, whole_floats_as_ids
 from skcalib._frames.fields import N_BINS, Field, encode_values, is_whole
-from skcalib._frames.tables import as_array, column_names, is_frame
+from skcalib._frames.tables import as_array, column_names, is_frame, unbatch
 from skcalib._frames.vectors import check_length
 
 
@@ -16,7 +16,7 @@ def named_columns(values: Any, name: str) -> dict[str, Any]:
     """Split a frame, a dict, a 2-D array or a lone column into columns by name."""
     if isinstance(values, Mapping):
         columns = {str(key): column for key, column in values.items()}
-    elif is_frame(values):
+    elif is_frame(values := unbatch(values)):
         columns = {str(key): get_column(values, key) for key in column_names(values)}
     elif nw.dependencies.is_into_series(values):
         columns = {str(getattr(values, "name", None) or name): values}
@@ -67,7 +67,7 @@ def encode_ids(groups: Any, n_rows: int) -> list[np.ndarray]:
 
 def library_of(*inputs: Any) -> str | None:
     """Name the library of the first frame or series among the inputs, if any."""
-    for values in inputs:
+    for values in map(unbatch, inputs):
         if is_frame(values) or nw.dependencies.is_into_series(values):
             found = nw.from_native(values, eager_only=True, allow_series=True)
             return str(found.implementation.value)

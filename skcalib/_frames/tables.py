@@ -22,6 +22,13 @@ def is_frame(X: object) -> bool:
     return nw.dependencies.is_into_dataframe(X)
 
 
+def unbatch(values: Any) -> Any:
+    """Return a pyarrow RecordBatch as a Table, uncopied, and anything else as it is."""
+    arrow = nw.dependencies.get_pyarrow()
+    is_batch = arrow is not None and isinstance(values, arrow.RecordBatch)
+    return arrow.table(values) if is_batch else values
+
+
 def as_array(values: Any) -> np.ndarray:
     """Convert to NumPy, keeping objects where a common dtype would alter them."""
     array = np.asarray(values)
@@ -34,12 +41,18 @@ def as_array(values: Any) -> np.ndarray:
 
 
 def as_table(X: Any) -> Table:
-    """Return frames as they are, sparse input as CSR and anything else as an array."""
-    if is_frame(X):
+    """Return frames as they are, sparse input as CSR and anything else as an array.
+
+    Rows of unequal length, such as lists of tokens, give a 1-D array of those rows.
+    """
+    if is_frame(X := unbatch(X)):
         return X
     if sparse.issparse(X):
         return X.tocsr()
-    table = as_array(X)
+    try:
+        table = as_array(X)
+    except ValueError:
+        table = np.fromiter(X, dtype=object, count=len(X))
     if table.ndim == 0:
         raise TypeError(
             "X must be a dataframe, an array or a sparse matrix, not "
@@ -55,7 +68,8 @@ def column_names(X: Table) -> list[Any]:
     if X.ndim != 2:
         raise ValueError(
             f"X must be 2-dimensional to have columns, but its shape is {X.shape}. "
-            "Reshape your data with X.reshape(-1, 1), or pass a dataframe."
+            "Reshape your data with X.reshape(-1, 1), give every row the same length, "
+            "or pass a dataframe."
         )
     return list(range(X.shape[1]))
 

@@ -11,7 +11,7 @@ from skcalib._core.segments import MIN_SAMPLED_ROWS, is_class_weight
 from skcalib._frames.columns import as_numbers
 from skcalib._frames.fields import N_BINS, Field, is_whole
 from skcalib._frames.named import encode_groups, encode_ids, named_columns
-from skcalib._frames.tables import as_array, is_frame
+from skcalib._frames.tables import as_array, is_frame, unbatch
 from skcalib._frames.vectors import (
     check_binary,
     check_length,
@@ -45,7 +45,7 @@ class Sample:
 
     def models(self, y_prob: Any) -> dict[str, np.ndarray]:
         """Read the probabilities of one model, or of several in columns, by name."""
-        named = is_frame(y_prob) or isinstance(y_prob, Mapping)
+        named = is_frame(unbatch(y_prob)) or isinstance(y_prob, Mapping)
         if not named and is_predict_proba(as_array(y_prob)):
             return {"y_prob": self.probabilities(y_prob)}
         columns = named_columns(y_prob, "y_prob")
