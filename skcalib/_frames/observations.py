@@ -1,0 +1,262 @@
+"""Tell how many independent observations stand behind weighted or repeated rows.
+
+A weight of 100 may be 100 impressions, or one that was kept from 100, or a bid. Three
+equal rows may be three impressions, or one that a join copied. Rates are the same
+either way, but the evidence is not. This module is the only place that guesses.
+
+Rows that agree on all that a model reads form a *cell*. The rows of one cell and one
+label are *merged*, and only their total weight ``W`` is looked at, so weight 3 equals
+three copies. A merged row holds
+
+    count = max(1, W / unit)
+
+observations, and ``importance = W / count`` is the weight of each. The unit is found
+in two steps:
+
+1. Counts are whole multiples of a unit, which may differ by label if one label was
+   down-sampled. So the unit starts as the totals' greatest common divisor.
+2. A cell of n observations with click rate p holds both labels with probability
+   ``1 - p**n - (1 - p)**n``. If far fewer cells are *mixed* than that predicts, the
+   unit grows until the numbers agree. With no mixed cell, every count becomes 1.
+
+Merging hides one case. If rows repeat, so that the log was not grouped, and their
+weights could not be counts, then each row before merging is one observation.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.optimize import brentq
+
+#: The reading looks at this many cells, chosen by hash. More would only cost time.
+SAMPLE_CELLS = 2**15
+#: A pattern among fewer values than this may be chance, or a made-up example.
+MIN_REPEATS = 20
+#: A prediction is refuted if what was seen differs from it by more than this factor.
+#: Segments differ in their rates, so true counts miss it by a factor of up to about 2.
+TOLERANCE = 4.0
+#: A common divisor is sought among this many of the lightest totals, and may go this
+#: many times into the lightest.
+N_LIGHTEST, MAX_MULTIPLE = 32, 2**13
+#: Click rates are taken within this many bands of the score.
+N_BANDS = 16
+#: Hashes have this many bits, which leaves room in an int64 for a label.
+HASH_BITS = 62
+#: Rows are hashed this many at a time, so that they stay in the cache.
+HASH_BLOCK = 2**15
+
+
+def hash_rows(columns: Iterable[np.ndarray]) -> np.ndarray:
+    """Return integers that are equal where rows of numbers are, and otherwise random.
+
+    They are the same on every machine, and so can choose a sample of a whole cluster.
+    """
+    vectors = [vector for values in columns for vector in np.atleast_2d(values.T)]
+    hashes = np.zeros(len(vectors[0]), dtype=np.uint64)
+    for start in range(0, len(hashes), HASH_BLOCK):
+        state = hashes[start : start + HASH_BLOCK]
+        for vector in vectors:
+            part = vector[start : start + HASH_BLOCK]
+            if part.dtype.kind == "f":  # Adding 0.0 turns -0.0 into 0.0.
+                part = np.add(part, 0.0, dtype=np.float64).view(np.uint64)
+            np.add(state, part, out=state, dtype=np.uint64, casting="unsafe")
+            state ^= state >> np.uint64(29)
+            state *= np.uint64(0xBF58476D1CE4E5B9)
+        state ^= state >> np.uint64(32)
+        state *= np.uint64(0x94D049BB133111EB)
+        state >>= np.uint64(64 - HASH_BITS)
+    return hashes.view(np.int64)
+
+
+def weight_bins(weight: np.ndarray) -> np.ndarray:
+    """Number weights by their leading bits: 1024 bins to each doubling."""
+    return weight.astype(np.float64, copy=False).view(np.int64) >> 42
+
+
+class Census(NamedTuple):
+    """The sums from which weights are read. Labels are 0 and 1."""
+
+    #: Shape (2, n_cells): each merged row's total weight, and its number of rows.
+    weight: np.ndarray
+    n_rows: np.ndarray
+    #: Each cell's score, or zeros if there is none.
+    score: np.ndarray
+    #: For each label, the weights that single rows have, and how many rows have each.
+    row_weights: list[tuple[np.ndarray, np.ndarray]]
+
+    @classmethod
+    def of(
+        cls,
+        cell: np.ndarray,
+        label: np.ndarray,
+        weight: np.ndarray,
+        score: np.ndarray,
+        n_rows: np.ndarray,
+    ) -> Self:
+        """Add up entries that each stand for ``n_rows`` rows of about equal weight."""
+        cells, index = np.unique(cell, return_inverse=True)
+        kept, size = index < SAMPLE_CELLS, min(len(cells), SAMPLE_CELLS)
+        index, label, weight, n_rows = (a[kept] for a in (index, label, weight, n_rows))
+        merged = label * size + index
+        totals = (np.bincount(merged, a, 2 * size).reshape(2, -1) for a in (weight, n_rows))
+        cell_score = np.zeros(size)
+        cell_score[index] = score[kept]
+        own = [label == 0, label == 1]
+        row_weights = [(weight[at] / n_rows[at], n_rows[at]) for at in own]
+        return cls(next(totals), next(totals), cell_score, row_weights)
+
+
+def sampling_limits(n_rows: int) -> Iterable[int]:
+    """Yield rising limits on the hash. The first with SAMPLE_CELLS below it will do."""
+    share = 1.25 * SAMPLE_CELLS / max(n_rows, 1)
+    while share < 1:
+        yield int(share * 2**HASH_BITS)
+        share *= 8
+    yield 2**HASH_BITS
+
+
+@dataclass(frozen=True)
+class Reading:
+    """How a log's weights turn into observations."""
+
+    #: For each label, the weight of one observation.
+    unit: np.ndarray
+    #: Whether the unit counts rows, whatever their weight.
+    by_row: bool = False
+    #: Whether a merged row may weigh less than the unit, and so is one observation.
+    needs_totals: bool = False
+
+    @classmethod
+    def of(cls, census: Census) -> Self:
+        """Read a log from its census."""
+        weight, n_rows = census.weight, census.n_rows
+        unit, is_count = _common_unit(weight)
+        repeats = (n_rows - 1).clip(0).sum()
+        by_row = repeats >= MIN_REPEATS and not (is_count and _could_be_counts(census, unit))
+        if by_row:
+            weight = n_rows
+            unit, is_count = _common_unit(weight)
+        growth = _growth_of_unit(weight / unit[:, None], census.score, is_count)
+        return cls(unit * growth, by_row, growth > 1)
+
+    def importance(
+        self, cell: np.ndarray, label: np.ndarray, weight: np.ndarray
+    ) -> np.ndarray:
+        """Return the weight of one observation in each row.
+
+        With ``needs_totals``, all the rows of a cell must be given together.
+        """
+        unit = self.unit.take(label)
+        if self.needs_totals:
+            merged = np.unique(2 * cell + label, return_inverse=True)[1]
+            total = np.bincount(merged, None if self.by_row else weight)
+            unit = np.minimum(unit, total.take(merged))
+        return unit * weight if self.by_row else unit
+
+
+def infer_importance(
+    cell: np.ndarray,
+    label: np.ndarray,
+    weight: np.ndarray,
+    score: np.ndarray | None = None,
+) -> np.ndarray:
+    """Read rows of positive weight that are in memory. ``cell`` is their hash."""
+    for limit in sampling_limits(len(cell)):
+        rows = np.flatnonzero(cell < limit)
+        scores = np.zeros(len(rows)) if score is None else score[rows]
+        census = Census.of(cell[rows], label[rows], weight[rows], scores, np.ones(len(rows)))
+        if len(census.score) == SAMPLE_CELLS:
+            break
+    return Reading.of(census).importance(cell, label, weight)
+
+
+def _common_unit(total: np.ndarray) -> tuple[np.ndarray, bool]:
+    """Return each label's unit, and whether the totals are whole multiples of it."""
+    present = total[total > 0]
+    alone = total * (total[::-1] == 0)
+    whole = bool(np.allclose(present, present.round(), rtol=1e-9, atol=0))
+    # Weights of 1 and more are taken at face value, unless a divisor is well attested.
+    shared = _attested(present, alone)
+    own = [_attested(t[t > 0], a) for t, a in zip(total, alone, strict=True)]
+    fallback = shared or (1.0 if whole else min(1.0, _divisor(present) or present.min()))
+    unit = np.array([value or fallback for value in own])
+    return unit, bool(whole or shared or all(own))
+
+
+def _attested(total: np.ndarray, alone: np.ndarray) -> float | None:
+    """Return a divisor of many different totals, or one that many cells weigh."""
+    if len(total) < MIN_REPEATS or (unit := _divisor(total)) is None:
+        return None
+    varied = len(np.unique(np.rint(total / unit))) >= MIN_REPEATS
+    return unit if varied or np.sum(np.rint(alone / unit) == 1) >= MIN_REPEATS else None
+
+
+def _divisor(total: np.ndarray) -> float | None:
+    """Return the greatest common divisor of floats, to single precision."""
+    lightest = total.min()
+    ratios = np.unique((total / lightest).clip(max=1e30).astype(np.float32))[:N_LIGHTEST]
+    multiples = np.arange(1.0, MAX_MULTIPLE + 1)
+    for ratio in ratios[1:].tolist():
+        scaled = multiples * ratio
+        error = np.abs(scaled - np.rint(scaled))
+        multiples = multiples[error < np.minimum(3e-7 * scaled, 3e-3)]
+        if not len(multiples):
+            return None
+    return float(lightest / multiples[0])
+
+
+def _could_be_counts(census: Census, unit: np.ndarray) -> bool:
+    """Tell whether rows may be the counts of cells finer than the model's own.
+
+    In such a log, a row of n non-clicks has a twin row of clicks with probability
+    ``1 - exp(-n * odds)``, and the clicks beyond the first make that twin heavier.
+    """
+    counts = census.weight.sum(axis=1) / unit
+    rare = int(counts.argmin())
+    if all(len(np.unique(weight_bins(w))) <= 1 for w, _ in census.row_weights):
+        return False
+    weight, n_rows = census.row_weights[1 - rare]
+    clicks = weight / unit[1 - rare] * counts[rare] / counts[1 - rare]
+    twins = n_rows @ -np.expm1(-clicks)
+    n_rare = census.n_rows[rare].sum()
+    too_few_twins = _refuted(n_rare, twins)
+    too_light = _refuted(counts[rare] - n_rare, counts[rare] - twins)
+    # Where nearly every row should have a twin, so must those of the busy cells.
+    busy = census.n_rows[:, (census.weight / unit[:, None]).min(axis=0) > 5 * census.n_rows.max(axis=0)]
+    lone = max(1 - twins / n_rows.sum(), 0.03) * busy.max(axis=0).sum()
+    unpaired = _refuted(lone, np.abs(busy[0] - busy[1]).sum())
+    return not (too_few_twins or too_light or unpaired)
+
+
+def _refuted(observed: float, expected: float) -> bool:
+    """Tell whether a count is far too low. The 2 keeps chance from deciding it."""
+    return bool(TOLERANCE * (observed + 2) < expected)
+
+
+def _growth_of_unit(count: np.ndarray, score: np.ndarray, is_count: bool) -> float:
+    """Return the factor on the unit at which the mixed cells are as many as expected.
+
+    Totals that look like counts are left so, unless the mixed cells refute that.
+    """
+    n_mixed = float(count.all(axis=0).sum())
+    edges = np.quantile(score, np.arange(1, N_BANDS) / N_BANDS)
+    band = np.searchsorted(edges, score)
+    # Cells of one observation can never be mixed, and usually they are nearly all.
+    several = np.flatnonzero(count.sum(axis=0) > 1.5)
+    in_band = np.array([np.bincount(band, c) for c in count])[:, band[several]]
+    rate, size = in_band / in_band.sum(axis=0), count[:, several].sum(axis=0)
+
+    def expected(log_growth: float) -> float:
+        n = (size / np.exp(log_growth)).clip(1)
+        return float((1 - (rate**n).sum(axis=0)).sum())
+
+    if is_count and not _refuted(n_mixed, expected(0)):
+        return 1.0
+    if not n_mixed:
+        return np.inf
+    if expected(0) <= n_mixed:
+        return 1.0
+    log_growth = brentq(lambda g: expected(g) - n_mixed, 0, np.log(size.max()))
+    return float(np.exp(log_growth))

@@ -1,0 +1,118 @@
+"""Check weights and clusters, and settle how much evidence each row holds.
+
+Every estimator and metric goes through :class:`Weights`. ``Weights.check`` takes the
+user's arguments, and ``read`` fills in what the user left unsaid.
+"""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from skcalib._frames.columns import as_column, as_numbers
+from skcalib._frames.identity import row_hashes
+from skcalib._frames.observations import hash_rows, infer_importance
+from skcalib._frames.tables import Table
+from skcalib._frames.vectors import check_length, check_weights, refuse_rows
+
+
+@dataclass(frozen=True)
+class Weights:
+    """How much each row matters, and how much it tells. Never write to the arrays.
+
+    A row stands for ``weight / importance`` independent observations. ``importance``
+    is None until it is stated or read. Rows with one ``cluster`` number may move
+    together, and None means that no clusters were named.
+    """
+
+    weight: np.ndarray
+    importance: np.ndarray | None = None
+    cluster: np.ndarray | None = None
+
+    @classmethod
+    def check(
+        cls,
+        n_rows: int,
+        sample_weight: Any = None,
+        importance: Any = None,
+        clusters: Any = None,
+        clusters_name: Any = "clusters",
+    ) -> Self:
+        """Check the arguments of a fit or a metric."""
+        weight = check_weights(sample_weight, n_rows)
+        if importance is not None:
+            if sample_weight is None and np.ptp(as_numbers(np.ravel(importance), "importance")):
+                raise ValueError(
+                    "importance is the factor of sample_weight that is not a count, "
+                    "but there are no weights. Pass them as sample_weight too."
+                )
+            importance = check_weights(importance, n_rows, "importance")
+            remedy = "It is a factor of sample_weight, so both must be zero or neither."
+            refuse_rows((importance == 0) & (weight > 0), importance, "importance", remedy)
+            importance = np.where(importance > 0, importance, 1.0)
+        if clusters is not None:
+            clusters = number_clusters(clusters, clusters_name)
+            check_length(clusters, n_rows, str(clusters_name))
+        return cls(weight, importance, clusters)
+
+    @property
+    def count(self) -> np.ndarray:
+        """The number of independent observations in each row."""
+        return self.weight if self.importance is None else self.weight / self.importance
+
+    @property
+    def stated_importance(self) -> np.ndarray | None:
+        """``importance``, or None if the weights are plain counts."""
+        plain = self.importance is None or (self.importance == 1).all()
+        return None if plain else self.importance
+
+    def read(
+        self, columns: Iterable[np.ndarray], y: np.ndarray, score: np.ndarray | None = None
+    ) -> Self:
+        """Infer ``importance`` unless it is known.
+
+        ``columns`` and ``score`` hold, as numbers, all that the model knows of a row.
+        ``y`` numbers the classes.
+        """
+        if self.importance is not None:
+            return self
+        cell = hash_rows([np.zeros(len(y)) if score is None else score, *columns])
+        rows = slice(None) if self.weight.all() else np.flatnonzero(self.weight)
+        band = None if score is None or score.ndim > 1 else score[rows]
+        importance = np.ones(len(cell))
+        importance[rows] = infer_importance(
+            cell[rows], two_labels(y)[rows], self.weight[rows], band
+        )
+        return replace(self, importance=importance)
+
+    def read_table(self, X: Table, y: np.ndarray) -> Self:
+        """Do as :meth:`read` does, for a model that may use any column of ``X``."""
+        if self.importance is not None:
+            return self
+        return self.read([row_hashes(X, self.weight)], y)
+
+    def undo_sampling(self, clicked: np.ndarray, negative_rate: float) -> Self:
+        """Weight the non-clicks up, if the log kept only this share of them."""
+        if negative_rate == 1:
+            return self
+        factor = np.where(clicked, 1, 1 / negative_rate)
+        importance = factor if self.importance is None else factor * self.importance
+        return replace(self, weight=self.weight * factor, importance=importance)
+
+    def __getitem__(self, rows: slice | np.ndarray) -> Self:
+        importance = None if self.importance is None else self.importance[rows]
+        cluster = None if self.cluster is None else self.cluster[rows]
+        return type(self)(self.weight[rows], importance, cluster)
+
+
+def two_labels(y: np.ndarray) -> np.ndarray:
+    """Pool the classes into odd and even, which is enough to read weights by."""
+    return y.astype(np.intp) & 1
+
+
+def number_clusters(values: Any, name: Any) -> np.ndarray:
+    """Number the distinct values. A row that has none is a cluster of its own."""
+    column = as_column(values, name)
+    missing = column.index == len(column.values)
+    return column.index + np.where(missing, np.cumsum(missing) - 1, 0)
