@@ -1,25 +1,34 @@
 """The base of every calibrator: get honest scores, then learn a map of them."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import clone
+from sklearn.utils.validation import check_is_fitted
 
-from skcalib._base.aggregated import deal_counts, is_aggregated
-from skcalib._base.classifier import atomic
-from skcalib._base.crossfit import make_splits, out_of_fold_logits, take_params
+from skcalib._base.classifier import atomic, class_positions
+from skcalib._base.crossfit import out_of_fold_logits, take_params
+from skcalib._base.folds import make_folds
 from skcalib._base.inner import fit_clone, is_fixed, predict_logits, unfreeze, walk
+from skcalib._base.parameters import check_number
 from skcalib._base.score_column import ScoreColumn
 from skcalib._base.transformer import TransformingWrapper
+from skcalib._core.evidence import discount_clusters
+from skcalib._frames.columns import get_column, read_column
+from skcalib._frames.identity import same_partition
 from skcalib._frames.tables import (
+    ColumnKey,
     Table,
+    as_column_list,
     is_frame,
     resolve_column,
     select_columns,
     take_rows,
 )
-from skcalib._frames.vectors import check_importance, positive_index
+from skcalib._frames.vectors import encode_labels, positive_index
+from skcalib._frames.weights import Weights
 
 
 class BaseCalibrator(TransformingWrapper):
@@ -28,10 +37,15 @@ class BaseCalibrator(TransformingWrapper):
     Subclasses implement ``_check_parameters``, ``_fit_scores`` and ``_calibrate``.
     """
 
-    __metadata_request__fit = {"sample_weight": True, "importance": True}  # noqa: RUF012
+    __metadata_request__fit = {  # noqa: RUF012
+        "sample_weight": True,
+        "importance": True,
+        "groups": True,
+    }
 
     estimator_: Any
     cv: Any
+    negative_rate: float = 1.0
     pos_label: Any
 
     @atomic
@@ -53,24 +67,27 @@ class BaseCalibrator(TransformingWrapper):
         y : array-like of shape (n_samples,)
             Their labels.
         sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row counts: weight 3 equals three rows.
+            How much each row matters, in any unit. Weight 3 equals three copies of
+            the row. See :ref:`guide-weights`.
         importance : array-like of shape (n_samples,), default=None
-            The factor of each ``sample_weight`` that comes from reweighting and not
-            from repeated rows. It adds no evidence. ``IPSWeighter`` passes it.
+            The weight of one independent observation in each row. By default it is
+            inferred from the rows and their weights.
         **params : dict
-            ``groups`` goes to the splitter, and the rest to the estimator's ``fit``.
+            ``groups`` names each row's cluster, and goes to a splitter that takes
+            it. The rest go to the estimator's ``fit``.
 
         Returns
         -------
         self
         """
         self._check_parameters()
+        check_number(self.negative_rate, "negative_rate", 0, 1, above=True)
         self._check_nesting(sample_weight)
-        X, target, weight = self._start_fit(X, y, sample_weight)
-        importance = check_importance(importance, sample_weight, len(target))
+        X, target, _ = self._start_fit(X, y, sample_weight)
         self._check_columns(X)
         self._score_columns_ = self._find_score_columns(X)
         params, groups = self._route(params)
+        weights = self._check_weights(X, sample_weight, importance, groups)
         if is_fixed(self.estimator):
             if params:
                 raise TypeError(
@@ -78,25 +95,54 @@ class BaseCalibrator(TransformingWrapper):
                     "not fitted here, so it takes none."
                 )
             self.estimator_ = self._fixed_estimator()
-            logit, rows, share = self._logits(X), None, np.ones(1)
-            if not weight.all():
-                rows = np.flatnonzero(weight)
-                logit = logit[rows]
+            logit = self._logits(X)
+            if not weights.weight.all():
+                rows = np.flatnonzero(weights.weight)
+                X, logit, target = take_rows(X, rows), logit[rows], target[rows]
+                weights = weights[rows]
         else:
             if sample_weight is not None:
-                params |= {"sample_weight": weight, "importance": importance}
-            logit, rows, share = self._cross_fit(X, target, weight, groups, params)
-        if rows is not None:
-            X, target, weight = take_rows(X, rows), target[rows], weight[rows] * share
-            importance = None if importance is None else importance[rows]
+                params |= {
+                    "sample_weight": weights.weight,
+                    "importance": weights.importance,
+                }
+            weights = weights.read_table(self._columns_read(X), target)
+            logit, rows, share = self._cross_fit(X, target, weights, groups, params)
+            X, target, weights = take_rows(X, rows), target[rows], weights[rows]
+            weights = replace(weights, weight=weights.weight * share)
             if target.min() == target.max():
                 raise ValueError(
                     "The test folds of cv hold one class. Use larger ones."
                 )
         if logit.ndim == 1:
             target = (target == self._positive_index(strict=False)).astype(np.float64)
-        self._fit_scores(X, logit, target, weight, importance)
+        self._fit_scores(X, logit, target, weights)
         return self
+
+    def score(self, X: Table, y: Any, sample_weight: Any = None) -> float:
+        """Return the negative log loss, since accuracy says nothing of rare clicks.
+
+        Parameters
+        ----------
+        X : dataframe, array or sparse matrix of shape (n_samples, n_features)
+            The rows to score. ``negative_rate`` holds for them as for those of ``fit``.
+        y : array-like of shape (n_samples,)
+            Their labels, which may all be of one class.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How much each row matters.
+
+        Returns
+        -------
+        float
+            Higher is better, and 0 is perfect.
+        """
+        if self.negative_rate != 1:
+            check_is_fitted(self)
+            target = class_positions(self.classes_, *encode_labels(y))
+            weights = Weights.check(len(target), sample_weight)
+            clicked = target == self._positive_index()
+            sample_weight = self._undo_sampling(weights, clicked).weight
+        return super().score(X, y, sample_weight)
 
     def predict_proba(self, X: Table) -> np.ndarray:
         """Return calibrated probabilities, strictly inside (0, 1).
@@ -124,23 +170,90 @@ class BaseCalibrator(TransformingWrapper):
         return ()
 
     def _fit_scores(
-        self,
-        X: Table,
-        logit: np.ndarray,
-        y: np.ndarray,
-        weight: np.ndarray,
-        importance: np.ndarray | None,
+        self, X: Table, logit: np.ndarray, y: np.ndarray, weights: Weights
     ) -> None:
         """Learn from rows of positive weight.
 
         With two classes ``logit`` is 1-D and ``y`` is 1.0 for the positive class.
         With more, ``logit`` has a column for each and ``y`` is the column's position.
+        The weights still have to go through :meth:`_read_weights`.
         """
         raise NotImplementedError
 
     def _calibrate(self, X: Table, logit: np.ndarray) -> np.ndarray:
         """Return probabilities in the shape of ``logit``."""
         raise NotImplementedError
+
+    def _check_weights(
+        self, X: Table, sample_weight: Any, importance: Any, groups: Any
+    ) -> Weights:
+        """Check the weights of a fit, and find its clusters."""
+        name: Any = "groups"
+        for name in self._cluster_columns():
+            groups = get_column(X, name)
+        return Weights.check(X.shape[0], sample_weight, importance, groups, name)
+
+    def _cluster_columns(self) -> list[ColumnKey]:
+        """Return ``cluster_column`` as a list, which is empty if there is none."""
+        keys = as_column_list(getattr(self, "cluster_column", None), "cluster_column")
+        if len(keys) > 1:
+            raise TypeError(f"cluster_column={keys!r} must name one column.")
+        return keys
+
+    def _hidden_columns(self) -> list[ColumnKey]:
+        """Hide the clusters too, so that predictions do not need them."""
+        hidden, inner = super()._hidden_columns(), unfreeze(self.estimator)
+        if isinstance(inner, ScoreColumn) or not self._cluster_columns():
+            return hidden
+        known = (
+            getattr(inner, "feature_names_in_", []) if is_fixed(self.estimator) else []
+        )
+        named = getattr(self, "split_by", getattr(self, "group_by", ()))
+        needed = [*hidden, *known, *as_column_list(named, "the fields")]
+        return hidden + [key for key in self._cluster_columns() if key not in needed]
+
+    def _read_weights(
+        self,
+        weights: Weights,
+        codes: Sequence[np.ndarray],
+        logit: np.ndarray,
+        y: np.ndarray,
+    ) -> Weights:
+        """Settle the evidence in each row, given its values in the fields.
+
+        A field that is itself the cluster gives each cluster its own effect, which
+        leaves the rows independent.
+        """
+        cluster = weights.cluster
+        if cluster is not None and any(same_partition(cluster, c) for c in codes):
+            weights = replace(weights, cluster=None)
+        return self._undo_sampling(weights.read(codes, y, logit), y > 0)
+
+    def _independent_rows(
+        self, X: Table, logit: np.ndarray, y: np.ndarray, weights: Weights
+    ) -> Weights:
+        """Read the weights for a fit that cannot tell clusters apart itself."""
+        names = [] if is_frame(X) else list(getattr(self, "feature_names_in_", []))
+        keys = [names.index(k) if k in names else k for k in self._field_columns()]
+        codes = [read_column(X, key).index for key in keys]
+        weights = self._read_weights(weights, codes, logit, y)
+        if weights.cluster is None:
+            return weights
+        importance = discount_clusters(
+            logit, y, weights.weight, weights.per_observation, weights.cluster
+        )
+        return Weights(weights.weight, importance)
+
+    def _undo_sampling(self, weights: Weights, clicked: np.ndarray) -> Weights:
+        check_number(self.negative_rate, "negative_rate", 0, 1, above=True)
+        if self.negative_rate != 1:
+            if len(self.classes_) > 2:
+                raise ValueError(
+                    f"negative_rate={self.negative_rate} needs two classes, but y has "
+                    f"{len(self.classes_)}. Undo the sampling with sample_weight."
+                )
+            self._positive_index()
+        return weights.undo_sampling(clicked, self.negative_rate)
 
     def _check_columns(self, X: Table) -> None:
         """Name a missing column before any time goes into cross-fitting."""
@@ -208,7 +321,7 @@ class BaseCalibrator(TransformingWrapper):
         self,
         X: Table,
         target: np.ndarray,
-        weight: np.ndarray,
+        weights: Weights,
         groups: Any,
         params: dict[str, Any],
     ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -217,22 +330,18 @@ class BaseCalibrator(TransformingWrapper):
         Also returns the row that each belongs to, and its share of that row's weight.
         """
         inner, labels, n_rows = self._inner_input(X), self.classes_[target], len(target)
+        weight = weights.weight
         if not (total := np.bincount(target, weight)).all():
             raise ValueError(
                 f"Class {self.classes_.tolist()[total.argmin()]!r} has no weight, so "
                 "the estimator cannot learn it. Drop its rows."
             )
-        cv, importance = self.cv, params.get("importance")
-        count = weight if importance is None else weight / importance
-        if is_aggregated(cv, groups, inner, target, count):
-            rows, share, splits = deal_counts(count, self.cv)
-            parts = take_params(params, rows, n_rows) | {
-                "sample_weight": weight[rows] * share
-            }
+        rows, share, splits, _ = make_folds(self.cv, inner, target, weights, groups)
+        folded = inner, labels, splits, params
+        if not np.array_equal(rows, np.arange(n_rows)) or (share < 1).any():
+            parts = take_params(params, rows, n_rows)
+            parts["sample_weight"] = weight[rows] * share
             folded = take_rows(inner, rows), labels[rows], splits, parts
-        else:
-            rows, share = np.arange(n_rows), np.ones(n_rows)
-            folded = inner, labels, make_splits(cv, X, target, weight, groups), params
         positive = self._positive_index(strict=False) if len(self.classes_) == 2 else 1
         logit, used = out_of_fold_logits(
             self.estimator,

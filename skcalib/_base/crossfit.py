@@ -1,63 +1,14 @@
-"""Split rows into folds, and predict each row with a model that never saw it."""
+"""Predict each row with a model that never saw it."""
 
 from collections.abc import Callable, Mapping
-from numbers import Integral
-from typing import Any, TypeAlias
+from typing import Any
 
 import numpy as np
-from sklearn.model_selection import StratifiedKFold, check_cv
-from sklearn.utils.metadata_routing import get_routing_for_object
 from sklearn.utils.parallel import Parallel, delayed
 
+from skcalib._base.folds import Splits, takes_groups
 from skcalib._base.inner import fit_clone, is_fixed, predict_logits, take_params
-from skcalib._base.parameters import check_number
 from skcalib._frames.tables import Table, take_rows
-
-#: Pairs of row positions: those to fit on, and those to predict.
-Splits: TypeAlias = list[tuple[np.ndarray, np.ndarray]]
-N_FOLDS = 5
-
-
-def make_splits(
-    cv: Any, X: Table, target: np.ndarray, weight: np.ndarray, groups: Any = None
-) -> Splits:
-    """Return the folds of ``cv``, without the rows of weight zero.
-
-    An integer means stratified folds, shuffled with a fixed seed: in a log sorted by
-    item, consecutive folds would score every item as if it were new.
-    """
-    if cv is not None and not isinstance(cv, Integral):
-        options = {} if groups is None else {"groups": groups}
-        try:
-            folds = list(check_cv(cv).split(X, target, **options))
-        except ValueError as error:
-            if groups is not None or "'groups'" not in str(error):
-                raise
-            raise ValueError(
-                f"cv={cv!r} needs groups: pass them to fit. A search keeps them for "
-                "its own cv, unless you call "
-                "sklearn.set_config(enable_metadata_routing=True)."
-            ) from error
-        rows = np.arange(len(target))
-        pairs = [(rows[train], rows[test]) for train, test in folds]
-        kept = [(a[weight[a] > 0], b[weight[b] > 0]) for a, b in pairs]
-        return [(train, test) for train, test in kept if len(test)]
-    n_folds = N_FOLDS if cv is None else int(cv)
-    check_number(n_folds, "cv", 2, integer=True)
-    if groups is not None:
-        raise ValueError(
-            f"groups was given, but cv={cv!r} would ignore it. Pass cv=GroupKFold()."
-        )
-    rows = np.flatnonzero(weight)
-    counts = np.bincount(target[rows])
-    rarest = int(counts[counts > 0].min())
-    if rarest < 2:
-        raise ValueError(
-            "Cross-fitting needs at least 2 rows of each class, but one class has "
-            "1 sample. Fit on more rows."
-        )
-    splitter = StratifiedKFold(min(n_folds, rarest), shuffle=True, random_state=0)
-    return [(rows[a], rows[b]) for a, b in splitter.split(rows, target[rows])]
 
 
 def cover(splits: Splits, n_rows: int) -> Splits:
@@ -72,8 +23,7 @@ def cover(splits: Splits, n_rows: int) -> Splits:
 
 def splits_by_group(estimator: Any) -> bool:
     """Tell whether an estimator's own ``cv`` needs ``groups``."""
-    cv = None if is_fixed(estimator) else getattr(estimator, "cv", None)
-    return bool(get_routing_for_object(cv).consumes("split", ["groups"]))
+    return not is_fixed(estimator) and takes_groups(getattr(estimator, "cv", None))
 
 
 def restrict_splits(splits: Splits, rows: np.ndarray, target: np.ndarray) -> Splits:

@@ -2,20 +2,20 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 from scipy.special import expit
 
-from skcalib._base.aggregated import deal_counts, is_aggregated
-from skcalib._base.crossfit import Splits, cover, make_splits, out_of_fold, take_params
+from skcalib._base.crossfit import cover, out_of_fold, take_params
+from skcalib._base.folds import Splits, make_folds, shuffled_splits
 from skcalib._base.inner import predict_logits
 from skcalib._base.soft_fit import fit_soft
 from skcalib._core.histogram import score_histogram
 from skcalib._core.log import MemoryLog, Rows
 from skcalib._core.logistic import fit_platt
 from skcalib._frames.tables import Table, take_rows
+from skcalib._frames.weights import Weights
 
 
 @dataclass(frozen=True)
@@ -45,30 +45,36 @@ class FoldedLog:
         n_jobs: int | None,
     ) -> Self:
         """Make the folds. ``params`` hold the checked weights, if there are any."""
-        n_rows = len(strata)
-        weight = params.get("sample_weight", np.ones(n_rows))
-        rows = np.flatnonzero(weight)
-        count = weight / params.get("importance", 1)
-        if aggregated := is_aggregated(cv, groups, X, strata, count):
-            rows, share, splits = deal_counts(count, cv)
-        else:
-            position, share = np.cumsum(weight > 0) - 1, np.ones(len(rows))
-            folds = make_splits(cv, X, strata, weight, groups)
-            splits = [(position[train], position[test]) for train, test in folds]
-            splits = cover(splits, len(rows))
-        weight, params = weight[rows] * share, take_params(params, rows, n_rows)
+        n_rows, params = len(strata), dict(params)
+        stated = params.get("sample_weight"), params.get("importance")
+        weights = Weights.check(n_rows, *stated, groups, "groups").read_table(X, strata)
+        if weights.stated_importance is not None:
+            params |= {
+                "sample_weight": weights.weight,
+                "importance": weights.importance,
+            }
+        folds = make_folds(cv, X, strata, weights, groups)
+        used = weights.weight[folds.rows] > 0
+        position, rows = np.cumsum(used) - 1, folds.rows[used]
+        splits = [(position[train], position[test]) for train, test in folds.splits]
+        weight = weights.weight[rows] * folds.share[used]
+        params = take_params(params, rows, n_rows)
         if "sample_weight" in params:
             params["sample_weight"] = weight
-        shuffled = isinstance(cv, Integral) and not aggregated
-        return cls(rows, weight, splits, params, n_jobs, shuffled)
+        return cls(
+            rows, weight, cover(splits, len(rows)), params, n_jobs, folds.shuffled
+        )
+
+    @property
+    def count(self) -> np.ndarray:
+        """The number of independent observations in each row."""
+        return np.asarray(self.weight / self.params.get("importance", 1))
 
     def repeated(self, strata: np.ndarray, times: int) -> Self:
         """Draw shuffled folds so many times, so that predictions are averages."""
-        splits, rng = list(self.splits), np.random.default_rng(0)
-        for _ in range(times - 1 if self.shuffled else 0):
-            order = rng.permutation(len(strata))
-            folds = make_splits(len(self.splits), order, strata[order], self.weight)
-            splits += [(np.sort(order[a]), np.sort(order[b])) for a, b in folds]
+        splits = list(self.splits)
+        for seed in range(1, times if self.shuffled else 1):
+            splits += shuffled_splits(len(self.splits), strata, self.weight, seed)
         return replace(self, splits=splits)
 
     def take(self, X: Table) -> Table:
@@ -110,7 +116,10 @@ class FoldedLog:
         """Return the slope, above 0, and shift that fit logits to weighted labels."""
         rows, labels = np.nonzero(label_weight)
         weight = label_weight[rows, labels] * self.weight[rows]
-        log = MemoryLog(Rows(logit[rows], labels.astype(np.float64), weight))
+        importance = (self.weight / self.count)[rows]
+        log = MemoryLog(
+            Rows(logit[rows], labels.astype(np.float64), weight, importance)
+        )
         return fit_platt(score_histogram(log))[:2]
 
     def calibrate(self, logit: np.ndarray, label_weight: np.ndarray) -> np.ndarray:

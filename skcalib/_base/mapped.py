@@ -1,7 +1,6 @@
 """The base of the calibrators whose fitted form is a plain map."""
 
 from collections.abc import Mapping
-from dataclasses import replace
 from typing import Any, Self, cast
 
 import numpy as np
@@ -11,10 +10,12 @@ from sklearn.utils.validation import check_is_fitted
 from skcalib._base.calibrator import BaseCalibrator
 from skcalib._base.detach import detach
 from skcalib._base.inner import unfreeze
+from skcalib._core.evidence import weigh_evidence
 from skcalib._core.link import to_logit_one
-from skcalib._core.log import Log, MemoryLog, Rows, sampling_ratio
+from skcalib._core.log import Log, MemoryLog, Rows
 from skcalib._frames.fields import Field, fit_field
 from skcalib._frames.tables import ColumnKey, Table, is_frame, resolve_column
+from skcalib._frames.weights import Weights
 
 
 class MappedCalibrator(BaseCalibrator):
@@ -86,22 +87,25 @@ class MappedCalibrator(BaseCalibrator):
         raise NotImplementedError
 
     def _fit_scores(
-        self,
-        X: Table,
-        logit: np.ndarray,
-        y: np.ndarray,
-        weight: np.ndarray,
-        importance: np.ndarray | None,
+        self, X: Table, logit: np.ndarray, y: np.ndarray, weights: Weights
     ) -> None:
-        counts = None if (weight == 1).all() else weight
+        counts = None if (weights.weight == 1).all() else weights.weight
         names = [resolve_column(X, key) for key in self._field_columns()]
         fitted = [fit_field(X, name, counts) for name in names]
         self.fields_ = [field for field, _ in fitted]
-        rows = Rows(logit, y, counts, importance, [codes for _, codes in fitted])
-        if importance is not None and logit.ndim == 1:
-            sampling = sampling_ratio(y, weight, weight / importance)
-            rows = replace(rows, sampling=sampling)
-        self._fit_log(MemoryLog(rows, self._n_threads()))
+        codes = [column for _, column in fitted]
+        weights = self._read_weights(weights, codes, logit, y)
+        rows = Rows.of(
+            logit, y, weights.weight, weights.importance, codes, weights.cluster
+        )
+        log = MemoryLog(rows, self._n_threads())
+        if logit.ndim == 1:
+            weigh_evidence(
+                log,
+                sampled=rows.importance is not None,
+                clustered=rows.cluster is not None,
+            )
+        self._fit_log(log)
 
     def _calibrate(self, X: Table, logit: np.ndarray) -> np.ndarray:
         return np.asarray(self.map_.apply(logit, self._encode(X)))

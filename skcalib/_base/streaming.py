@@ -24,11 +24,10 @@ from skcalib._frames.tables import (
     take_rows,
 )
 from skcalib._frames.vectors import (
-    check_importance,
     check_length,
-    check_weights,
     encode_labels,
 )
+from skcalib._frames.weights import Weights
 
 
 class StreamingCalibrator(MappedCalibrator):
@@ -100,9 +99,17 @@ class StreamingCalibrator(MappedCalibrator):
     ) -> None:
         raise NotImplementedError
 
-    def _fit_scores(self, X: Table, *columns: Any) -> None:
+    def _fit_scores(
+        self, X: Table, logit: np.ndarray, y: np.ndarray, weights: Weights
+    ) -> None:
         self._start_stream(X)
-        self._learn(X, *columns)
+        self._read_and_learn(X, logit, y, weights)
+
+    def _read_and_learn(
+        self, X: Table, logit: np.ndarray, y: np.ndarray, weights: Weights
+    ) -> None:
+        weights = self._independent_rows(X, logit, y, weights)
+        self._learn(X, logit, y, weights.weight, weights.stated_importance)
 
     def _has_learned(self) -> bool:
         return "state_" in vars(self)
@@ -137,16 +144,13 @@ class StreamingCalibrator(MappedCalibrator):
         check_length(index, n_rows, "y")
         target = class_positions(self.classes_, seen, index)
         clicked = (target == self._positive_index(strict=False)).astype(np.float64)
-        weight = check_weights(sample_weight, n_rows)
-        importance = check_importance(importance, sample_weight, n_rows)
+        weights = Weights.check(n_rows, sample_weight, importance)
         logit = self._logits(X)
-        if not weight.all():
-            rows = np.flatnonzero(weight)
-            X, logit, clicked, weight = (
-                take_rows(part, rows) for part in (X, logit, clicked, weight)
-            )
-            importance = None if importance is None else importance[rows]
-        self._learn(X, logit, clicked, weight, importance)
+        if not weights.weight.all():
+            rows = np.flatnonzero(weights.weight)
+            X, logit, clicked = (take_rows(part, rows) for part in (X, logit, clicked))
+            weights = weights[rows]
+        self._read_and_learn(X, logit, clicked, weights)
 
     def _inner_input(self, X: Table) -> Table:
         if "_inner_columns_" in vars(self):

@@ -9,17 +9,14 @@ from sklearn.base import clone
 from sklearn.utils import Tags, TransformerTags
 from sklearn.utils.validation import check_is_fitted
 
-from skcalib._base.aggregated import deal_cells, is_aggregated
 from skcalib._base.classifier import atomic, class_positions
 from skcalib._base.crossfit import (
-    N_FOLDS,
     cover,
-    make_splits,
     out_of_fold,
     restrict_splits,
-    splits_by_group,
     take_params,
 )
+from skcalib._base.folds import N_FOLDS, make_folds
 from skcalib._base.parameters import check_choice
 from skcalib._base.wrapper import BaseWrapper
 from skcalib._frames.tables import (
@@ -32,7 +29,8 @@ from skcalib._frames.tables import (
     take_rows,
     to_library,
 )
-from skcalib._frames.vectors import check_weights, encode_labels
+from skcalib._frames.vectors import encode_labels
+from skcalib._frames.weights import Weights
 
 PROBA = "proba"
 
@@ -87,13 +85,17 @@ class TransformingWrapper(BaseWrapper):
         self.fit(X, y, sample_weight=sample_weight, **params)
         target = class_positions(self.classes_, *encode_labels(y))
         n_rows, has_cv = len(target), hasattr(self, "cv")
-        weight = check_weights(sample_weight, n_rows)
         groups = params.pop("groups", None) if has_cv else None
-        cv, read = getattr(self, "cv", N_FOLDS), self._columns_read(X)
-        if is_aggregated(cv, groups, read, target, weight):
-            splits = deal_cells(read, cv)
-        else:
-            splits = make_splits(cv, X, target, weight, groups)
+        weights = self._check_weights(
+            X, sample_weight, params.get("importance"), groups
+        )
+        cv, read, weight = (
+            getattr(self, "cv", N_FOLDS),
+            self._columns_read(X),
+            weights.weight,
+        )
+        weights = weights.read_table(read, target)
+        splits = make_folds(cv, read, target, weights, groups, whole_rows=True).splits
         if sample_weight is not None:
             params["sample_weight"] = weight
 
@@ -102,7 +104,7 @@ class TransformingWrapper(BaseWrapper):
             sliced = take_params(params, train, n_rows)
             if not isinstance(cv, Integral):
                 model.set_params(cv=restrict_splits(splits, train, target) or N_FOLDS)
-            if groups is not None and splits_by_group(self.estimator):
+            if groups is not None:
                 sliced["groups"] = take_rows(groups, train)
             model.fit(take_rows(X, train), labels, **sliced)
             return np.asarray(model.predict_proba(take_rows(X, test)))
@@ -159,6 +161,12 @@ class TransformingWrapper(BaseWrapper):
         if transform is not None:
             self._sklearn_output_config = {"transform": transform}
         return self
+
+    def _check_weights(
+        self, X: Table, sample_weight: Any, importance: Any, groups: Any
+    ) -> Weights:
+        """Check the weights of a fit. Rows with equal ``groups`` form a cluster."""
+        return Weights.check(X.shape[0], sample_weight, importance, groups, "groups")
 
     def _columns_read(self, X: Table) -> Table:
         """Return the part of ``X`` on which a prediction can depend."""

@@ -10,7 +10,13 @@ from skcalib._core.cells import Keyed
 from skcalib._core.curves import Curves
 from skcalib._core.log import Log, Rows
 from skcalib._core.maps import CalibrationMap
-from skcalib._core.shrinkage import Estimate, deflate, estimate_cells, row_statistics
+from skcalib._core.shrinkage import (
+    Estimate,
+    RowStatistics,
+    deflate,
+    estimate_cells,
+    row_statistics,
+)
 from skcalib._core.tables import ROOT, Cells, Grid, Table, gather
 
 #: The global curve keeps at least this share of its slope.
@@ -79,7 +85,7 @@ def _start(curves: Curves, rows: Rows) -> Rows:
 def _table_sums(table: int, variance: np.ndarray, rows: Rows) -> list[Keyed]:
     cell = cell_of(rows, table).astype(np.intp)
     others = rows.state["variance"] - gather(variance, cell)
-    return [Keyed(cell, len(variance) + 1, row_statistics(rows, others))]
+    return [RowStatistics(rows, others).by(cell, len(variance) + 1)]
 
 
 def _move(table: int, change: np.ndarray, rows: Rows) -> Rows:

@@ -7,6 +7,7 @@ rows and gets their sums back, so the blocks may be in memory or on a cluster.
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Protocol, Self, TypeAlias, TypeVar
 
 import numpy as np
@@ -26,9 +27,13 @@ class Rows:
 
     ``score`` is the raw logit and ``y`` is 0.0 or 1.0; with more classes, they are a
     column for each and the class's position. ``codes`` has an array for each field.
-    ``weight`` is None where all are 1, and so is ``importance``, the factor of the
-    weight that is not a count. ``sampling`` is the whole log's mean importance of a
-    non-click over that of a click. ``state`` holds what a fit has derived.
+    ``weight`` is None where all are 1, and so is ``importance``, the weight of one
+    observation. ``state`` holds what a fit has derived. ``cluster`` numbers the rows
+    that may move together, and a block holds all the rows of each of its clusters.
+
+    Two numbers describe the whole log. ``sampling`` is the mean importance of a
+    non-click over that of a click, and ``cluster_variance`` is the variance of the
+    clusters' effects on the logit.
     """
 
     score: np.ndarray
@@ -38,6 +43,25 @@ class Rows:
     codes: Sequence[np.ndarray] = ()
     state: dict[str, np.ndarray] = field(default_factory=dict)
     sampling: float = 1.0
+    cluster: np.ndarray | None = None
+    cluster_variance: float = 0.0
+
+    @classmethod
+    def of(
+        cls,
+        score: np.ndarray,
+        y: np.ndarray,
+        weight: np.ndarray,
+        importance: np.ndarray | None,
+        codes: Sequence[np.ndarray] = (),
+        cluster: np.ndarray | None = None,
+    ) -> Self:
+        """Return rows that leave out the weights and importances that are all 1."""
+        plain = importance is None or bool((importance == 1).all())
+        counts = None if plain and (weight == 1).all() else weight
+        return cls(
+            score, y, counts, None if plain else importance, codes, cluster=cluster
+        )
 
     def weighted(self, values: np.ndarray) -> np.ndarray:
         """Multiply by the rows' weights."""
@@ -56,18 +80,13 @@ class Rows:
             [codes[rows] for codes in self.codes],
             {name: values[rows] for name, values in self.state.items()},
             self.sampling,
+            None if self.cluster is None else self.cluster[rows],
+            self.cluster_variance,
         )
 
 
 #: Says, for one block, what to sum by which keys. It must not capture a Log.
 Statistics: TypeAlias = Callable[[Rows], Iterable[Keyed]]
-
-
-def sampling_ratio(y: np.ndarray, weight: np.ndarray, count: np.ndarray) -> float:
-    """Return ``Rows.sampling``, from the labels, weights and counts of a whole log."""
-    label = y.astype(np.intp)
-    mean = np.bincount(label, weight) / np.bincount(label, count)
-    return float(mean[0] / mean[1])
 
 
 class Log(Protocol):
@@ -113,11 +132,24 @@ def block_slices(score: np.ndarray) -> list[slice]:
     return [slice(start, start + size) for start in range(0, len(score), size)]
 
 
+def cut_into_blocks(rows: Rows) -> list[Rows]:
+    """Cut rows into blocks, and keep each cluster in one."""
+    parts = block_slices(rows.score)
+    if rows.cluster is None or len(parts) == 1:
+        return [rows[part] for part in parts]
+    order = np.argsort(rows.cluster, kind="stable")
+    cluster, rows = rows.cluster[order], rows[order]
+    starts = np.unique(
+        np.searchsorted(cluster, [cluster[part.start] for part in parts])
+    )
+    return [rows[start:stop] for start, stop in pairwise([*starts, len(cluster)])]
+
+
 class MemoryLog:
     """A :class:`Log` of rows in memory. Threads do not change the order of a sum."""
 
     def __init__(self, rows: Rows, n_threads: int = 1) -> None:
-        self.blocks = [rows[part] for part in block_slices(rows.score)]
+        self.blocks = cut_into_blocks(rows)
         self.n_threads = n_threads
 
     def sum(self, statistics: Statistics) -> list[Sums]:

@@ -4,6 +4,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from skcalib._core.cells import Keyed
+from skcalib._core.clusters import clustered_importance
+from skcalib._core.evidence import OWN_IMPORTANCE
 from skcalib._core.log import Rows
 from skcalib._core.priors import TINY, shrink_levels, shrink_slopes
 
@@ -29,41 +32,65 @@ class Estimate:
     falls: dict[str, float]
 
 
+class RowStatistics:
+    """What :func:`estimate_cells` needs summed over each cell, for one block of rows.
+
+    These are the weight, clicks, expected clicks and Hessian, then three sums for the
+    slope if that is wanted, then two more if there are importance weights.
+
+    Other tables have already been pulled towards each row's own label, by about their
+    levels' ``variance`` times the residual. Undoing that gives leave-one-out residuals,
+    so that sparse ids neither hide nor fake the evidence for other fields.
+    """
+
+    def __init__(self, rows: Rows, variance: np.ndarray, slopes: bool = True) -> None:
+        y, base, current = rows.y, rows.state["base"], rows.state["logit"]
+        if rows.importance is not None:
+            # Down-sampled non-clicks are counted as drawn, at odds that are higher to
+            # match. Otherwise a cell that lost them all would pass for a sure click.
+            drawn = np.where(y, 1, 1 / rows.sampling)
+            importance = rows.state.get(OWN_IMPORTANCE, rows.importance) * drawn
+            rows = replace(rows, weight=rows.weighted(drawn), importance=importance)
+            current = current + np.log(rows.sampling)
+            variance = variance * importance
+        p = _sigmoid(current)
+        if variance.any():
+            p = _sigmoid(current - variance * (y - p))
+        expected, observed = rows.weighted(p), rows.weighted(y)
+        hessian, residual = expected * (1 - p), observed - expected
+        self.rows, self.p = rows, p
+        self.statistics = [rows.weight, observed, expected, hessian]
+        if slopes:
+            moment = hessian * base
+            self.statistics += [moment, moment * base, residual * base]
+        if rows.importance is not None:
+            noise = hessian + residual * (y - p)
+            self.statistics += [noise, noise * rows.importance]
+
+    def by(self, cell: np.ndarray, size: int) -> Keyed:
+        """Return the statistics, to be summed by cell numbers below ``size``."""
+        rows = self.rows
+        if rows.cluster is None:
+            return Keyed(cell, size, self.statistics)
+        assert rows.weight is not None
+        assert rows.importance is not None
+        importance = clustered_importance(
+            self.p * (1 - self.p),
+            rows.weight,
+            rows.importance,
+            rows.cluster_variance,
+            rows.cluster,
+            cell,
+        )
+        *others, noise, _ = self.statistics
+        return Keyed(cell, size, [*others, noise, noise * importance])
+
+
 def row_statistics(
     rows: Rows, variance: np.ndarray, slopes: bool = True
 ) -> list[np.ndarray | None]:
-    """Return what :func:`estimate_cells` needs summed over each cell.
-
-    These are the weight, clicks, expected clicks and curvature, then three sums for
-    the slope if that is wanted, then two more if there are importance weights.
-
-    Other tables have already been pulled towards each row's own label, by about their
-    levels' ``variance`` times the residual. Undoing that pull gives leave-one-out
-    residuals, so that sparse ids neither hide nor fake the evidence for other fields.
-    """
-    y, base, current = rows.y, rows.state["base"], rows.state["logit"]
-    if rows.importance is not None:
-        # Down-sampled non-clicks are counted as drawn, at odds that are higher to
-        # match. Otherwise a cell that lost them all would pass for a sure click.
-        drawn = np.where(y, 1, 1 / rows.sampling)
-        rows = replace(
-            rows, weight=rows.weighted(drawn), importance=rows.importance * drawn
-        )
-        current = current + np.log(rows.sampling)
-        variance = variance * rows.importance
-    p = _sigmoid(current)
-    if variance.any():
-        p = _sigmoid(current - variance * (y - p))
-    expected, observed = rows.weighted(p), rows.weighted(y)
-    curvature, residual = expected * (1 - p), observed - expected
-    statistics = [rows.weight, observed, expected, curvature]
-    if slopes:
-        moment = curvature * base
-        statistics += [moment, moment * base, residual * base]
-    if rows.importance is not None:
-        noise = curvature + residual * (y - p)
-        statistics += [noise, noise * rows.importance]
-    return statistics
+    """Return the statistics for sums in which clusters can be ignored."""
+    return RowStatistics(rows, variance, slopes).statistics
 
 
 def _sigmoid(z: np.ndarray) -> np.ndarray:
@@ -74,13 +101,13 @@ def _sigmoid(z: np.ndarray) -> np.ndarray:
 
 
 def deflate(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
-    """Scale the sums of :func:`row_statistics` to the evidence that they hold.
+    """Scale the sums of :class:`RowStatistics` to the evidence that they hold.
 
     Also returns the divisor: each cell's mean importance weight, where there are any.
     """
     if len(sums) in (4, 7):
         return sums, 1.0
-    inflation = (sums[-1] + TINY) / (sums[-2] + TINY)
+    inflation = (sums[-1] + 1e-300) / (sums[-2] + 1e-300)
     return sums[:-2] / inflation, inflation
 
 

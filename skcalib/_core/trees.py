@@ -20,7 +20,7 @@ from skcalib._core.log import Log, Rows, in_threads
 from skcalib._core.maps import CalibrationMap
 from skcalib._core.priors import PULL_NOISE
 from skcalib._core.sampled import SampledViews
-from skcalib._core.shrinkage import Estimate, estimate_cells, row_statistics
+from skcalib._core.shrinkage import Estimate, RowStatistics, estimate_cells
 from skcalib._core.tables import ROOT, Cells, Grid, gather
 
 #: The raw score is one more field, cut once into this many quantile bins.
@@ -84,9 +84,9 @@ def bin_scores(edges: np.ndarray, rows: Rows) -> Rows:
 
 def _split_sums(splits: Sequence[Split], rows: Rows) -> Iterator[Keyed]:
     # Below the root, where the candidates are many, their levels alone rank them.
-    statistics = row_statistics(rows, rows.state["variance"], splits[0][0] == ROOT)
+    statistics = RowStatistics(rows, rows.state["variance"], splits[0][0] == ROOT)
     for split in splits:
-        yield Keyed(number_rows(split, rows), split[2].size + 1, statistics)
+        yield statistics.by(number_rows(split, rows), split[2].size + 1)
 
 
 def _residuals(

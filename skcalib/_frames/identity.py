@@ -34,9 +34,9 @@ def weight_columns(X: Table, weight: np.ndarray) -> list[Any]:
         with suppress(TypeError, ValueError):
             low, high = read_numbers(two_rows, name)
             unit = high / weight[ends[1]]
-            if unit > 0 and np.isclose(low, unit * weight[ends[0]], atol=0):
-                if np.allclose(read_numbers(X, name), unit * weight, atol=0):
-                    found.append(name)
+            likely = unit > 0 and np.isclose(low, unit * weight[ends[0]], atol=0)
+            if likely and np.allclose(read_numbers(X, name), unit * weight, atol=0):
+                found.append(name)
     return found
 
 
@@ -62,7 +62,7 @@ def row_hashes(X: Table, weight: np.ndarray | None = None) -> np.ndarray:
 
 
 def _value_numbers(X: Table, name: Any) -> tuple[np.ndarray, int]:
-    """Return numbers that are equal where a column is, and how many differ, if known."""
+    """Return numbers that are equal where a column is, and how many, if known."""
     values = get_column(X, name)
     if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
         return values, 0
@@ -71,3 +71,21 @@ def _value_numbers(X: Table, name: Any) -> tuple[np.ndarray, int]:
     except TypeError:  # Only the user's estimator has to understand lists or objects.
         column = as_column([repr(item) for item in as_array(values).tolist()], name)
     return column.index, len(column.values)
+
+
+def same_partition(first: np.ndarray, second: np.ndarray) -> bool:
+    """Tell whether two numberings put the rows in the same groups.
+
+    One group of the second may be split, since a field gives all missing values one
+    code and clusters do not.
+    """
+
+    def n_mixed(group: np.ndarray, value: np.ndarray) -> int:
+        example = np.empty(group.max() + 1, dtype=value.dtype)
+        example[group] = value
+        mixed = np.bincount(group, example.take(group) != value)
+        return int(np.count_nonzero(mixed))
+
+    return not n_mixed(first, second) and n_mixed(second, first) <= int(
+        second.max() > 10
+    )

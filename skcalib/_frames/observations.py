@@ -100,7 +100,9 @@ class Census(NamedTuple):
         kept, size = index < SAMPLE_CELLS, min(len(cells), SAMPLE_CELLS)
         index, label, weight, n_rows = (a[kept] for a in (index, label, weight, n_rows))
         merged = label * size + index
-        totals = (np.bincount(merged, a, 2 * size).reshape(2, -1) for a in (weight, n_rows))
+        totals = (
+            np.bincount(merged, a, 2 * size).reshape(2, -1) for a in (weight, n_rows)
+        )
         cell_score = np.zeros(size)
         cell_score[index] = score[kept]
         own = [label == 0, label == 1]
@@ -134,7 +136,9 @@ class Reading:
         weight, n_rows = census.weight, census.n_rows
         unit, is_count = _common_unit(weight)
         repeats = (n_rows - 1).clip(0).sum()
-        by_row = repeats >= MIN_REPEATS and not (is_count and _could_be_counts(census, unit))
+        by_row = repeats >= MIN_REPEATS and not (
+            is_count and _could_be_counts(census, unit)
+        )
         if by_row:
             weight = n_rows
             unit, is_count = _common_unit(weight)
@@ -166,7 +170,9 @@ def infer_importance(
     for limit in sampling_limits(len(cell)):
         rows = np.flatnonzero(cell < limit)
         scores = np.zeros(len(rows)) if score is None else score[rows]
-        census = Census.of(cell[rows], label[rows], weight[rows], scores, np.ones(len(rows)))
+        census = Census.of(
+            cell[rows], label[rows], weight[rows], scores, np.ones(len(rows))
+        )
         if len(census.score) == SAMPLE_CELLS:
             break
     return Reading.of(census).importance(cell, label, weight)
@@ -180,7 +186,9 @@ def _common_unit(total: np.ndarray) -> tuple[np.ndarray, bool]:
     # Weights of 1 and more are taken at face value, unless a divisor is well attested.
     shared = _attested(present, alone)
     own = [_attested(t[t > 0], a) for t, a in zip(total, alone, strict=True)]
-    fallback = shared or (1.0 if whole else min(1.0, _divisor(present) or present.min()))
+    fallback = shared or (
+        1.0 if whole else min(1.0, _divisor(present) or present.min())
+    )
     unit = np.array([value or fallback for value in own])
     return unit, bool(whole or shared or all(own))
 
@@ -196,7 +204,9 @@ def _attested(total: np.ndarray, alone: np.ndarray) -> float | None:
 def _divisor(total: np.ndarray) -> float | None:
     """Return the greatest common divisor of floats, to single precision."""
     lightest = total.min()
-    ratios = np.unique((total / lightest).clip(max=1e30).astype(np.float32))[:N_LIGHTEST]
+    ratios = np.unique((total / lightest).clip(max=1e30).astype(np.float32))[
+        :N_LIGHTEST
+    ]
     multiples = np.arange(1.0, MAX_MULTIPLE + 1)
     for ratio in ratios[1:].tolist():
         scaled = multiples * ratio
@@ -224,7 +234,9 @@ def _could_be_counts(census: Census, unit: np.ndarray) -> bool:
     too_few_twins = _refuted(n_rare, twins)
     too_light = _refuted(counts[rare] - n_rare, counts[rare] - twins)
     # Where nearly every row should have a twin, so must those of the busy cells.
-    busy = census.n_rows[:, (census.weight / unit[:, None]).min(axis=0) > 5 * census.n_rows.max(axis=0)]
+    busy = census.n_rows[
+        :, (census.weight / unit[:, None]).min(axis=0) > 5 * census.n_rows.max(axis=0)
+    ]
     lone = max(1 - twins / n_rows.sum(), 0.03) * busy.max(axis=0).sum()
     unpaired = _refuted(lone, np.abs(busy[0] - busy[1]).sum())
     return not (too_few_twins or too_light or unpaired)

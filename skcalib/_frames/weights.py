@@ -42,14 +42,18 @@ class Weights:
         """Check the arguments of a fit or a metric."""
         weight = check_weights(sample_weight, n_rows)
         if importance is not None:
-            if sample_weight is None and np.ptp(as_numbers(np.ravel(importance), "importance")):
+            if sample_weight is None and np.ptp(
+                as_numbers(np.ravel(importance), "importance")
+            ):
                 raise ValueError(
                     "importance is the factor of sample_weight that is not a count, "
                     "but there are no weights. Pass them as sample_weight too."
                 )
             importance = check_weights(importance, n_rows, "importance")
             remedy = "It is a factor of sample_weight, so both must be zero or neither."
-            refuse_rows((importance == 0) & (weight > 0), importance, "importance", remedy)
+            refuse_rows(
+                (importance == 0) & (weight > 0), importance, "importance", remedy
+            )
             importance = np.where(importance > 0, importance, 1.0)
         if clusters is not None:
             clusters = number_clusters(clusters, clusters_name)
@@ -62,13 +66,21 @@ class Weights:
         return self.weight if self.importance is None else self.weight / self.importance
 
     @property
+    def per_observation(self) -> np.ndarray:
+        """``importance``, or ones."""
+        return np.ones(len(self.weight)) if self.importance is None else self.importance
+
+    @property
     def stated_importance(self) -> np.ndarray | None:
         """``importance``, or None if the weights are plain counts."""
         plain = self.importance is None or (self.importance == 1).all()
         return None if plain else self.importance
 
     def read(
-        self, columns: Iterable[np.ndarray], y: np.ndarray, score: np.ndarray | None = None
+        self,
+        columns: Iterable[np.ndarray],
+        y: np.ndarray,
+        score: np.ndarray | None = None,
     ) -> Self:
         """Infer ``importance`` unless it is known.
 

@@ -11,6 +11,7 @@ from skcalib._core.histogram import score_histogram
 from skcalib._core.link import to_probability
 from skcalib._core.log import MemoryLog, Rows
 from skcalib._frames.tables import ColumnKey, Table, as_column_list
+from skcalib._frames.weights import Weights
 from skcalib.neural._base import NetworkMixin
 from skcalib.neural._calibration_network import CalibrationNetwork, Start
 from skcalib.neural._encoder import Encoder
@@ -131,9 +132,10 @@ class NeuralCalibrator(NetworkMixin, BaseCalibrator):
         X: Table,
         logit: np.ndarray,
         y: np.ndarray,
-        weight: np.ndarray,
-        importance: np.ndarray | None,
+        weights: Weights,
     ) -> None:
+        weights = self._independent_rows(X, logit, y, weights)
+        weight, importance = weights.weight, weights.per_observation
         log = MemoryLog(Rows(logit, y, weight, importance))
         start = Start.fit(score_histogram(log))
         self._encoder_ = encoder = Encoder.fit(X, self._field_names(X), [], weight)

@@ -8,8 +8,8 @@ from joblib import effective_n_jobs
 from sklearn.utils import Tags, check_random_state
 
 from skcalib._base.classifier import BaseClassifier, atomic
+from skcalib._base.folds import make_folds
 from skcalib._base.parameters import check_choice, check_number
-from skcalib._base.session_folds import make_session_splits
 from skcalib._core.boosted_logit import add_parameters
 from skcalib._core.curves import interpolate
 from skcalib._core.link import to_probability
@@ -24,7 +24,8 @@ from skcalib._frames.tables import (
     column_names,
     resolve_column,
 )
-from skcalib._frames.vectors import check_length, check_weights
+from skcalib._frames.vectors import check_length
+from skcalib._frames.weights import Weights
 from skcalib.objectives._ecpm_training import SessionLog, Trainer
 
 
@@ -203,16 +204,19 @@ class ECPMPairwiseClassifier(BaseClassifier):
         cost = click * np.nan_to_num(bid) if cost is None else as_numbers(cost, "cost")
         check_length(cost, len(click), "cost")
         check_money(cost, "cost", "A row that earned nothing costs 0.", counted)
-        importance = check_weights(importance, len(click), "importance")
         self._features_ = Features.fit(X, self._feature_columns(X), weight)
         matrix = self._features_.read(X)
-        log = SessionLog(matrix, click, weight, importance, session, bid, cost)
+        weights = Weights.check(len(click), sample_weight, importance, session)
+        weights = weights.read_table(X, target)
+        log = SessionLog(
+            matrix, click, weight, weights.per_observation, session, bid, cost
+        )
 
         trainer = self._trainer()
         self._trees_, self.n_pairs_ = trainer.boost(log)
         self._curve_ = None
         if self.calibrate:
-            splits = make_session_splits(self.cv, X, target, weight, session)
+            splits = make_folds(self.cv, X, target, weights, whole_rows=True).splits
             self._curve_ = trainer.recalibrate(self._trees_, log, splits)
         self.feature_importances_ = self._importances(column_names(X))
         return self

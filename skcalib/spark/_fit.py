@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any, Self
 
@@ -14,7 +14,8 @@ from sklearn.pipeline import Pipeline
 
 from skcalib._base.classifier import class_positions
 from skcalib._base.mapped import MappedCalibrator
-from skcalib._core.log import Rows, sampling_ratio
+from skcalib._core.evidence import weigh_evidence
+from skcalib._core.log import Rows
 from skcalib._frames.columns import read_column, read_numbers
 from skcalib._frames.tables import resolve_column
 from skcalib._frames.vectors import check_weights, encode_labels
@@ -84,18 +85,14 @@ def fit(
             raise ValueError(
                 f"spark_frame has no rows. {type(model).__name__} needs some."
             )
-        labels, counts, *fields = blocks.reduce(
-            partial(_survey, layout), TallyAlgebra()
-        )
+        labels, _, *fields = blocks.reduce(partial(_survey, layout), TallyAlgebra())
         _start_fit(model, layout, labels)
         model.fields_ = [tally.to_field() for tally in fields]
-        sampling = 1.0
-        if layout.importance is not None and len(model.classes_) == 2:
-            y = _positions(model, labels.values) == model._positive_index(strict=False)
-            sampling = sampling_ratio(y, labels.weight, counts.weight)
-        encoded = blocks.map(partial(_encode, model, layout, sampling))
+        log = SparkLog(blocks.map(partial(_encode, model, layout)))
         blocks.release()
-        model._fit_log(SparkLog(encoded))
+        if len(model.classes_) == 2:
+            weigh_evidence(log, sampled=layout.importance is not None, clustered=False)
+        model._fit_log(log)
     return model
 
 
@@ -226,9 +223,7 @@ def _positions(model: MappedCalibrator, labels: Any) -> np.ndarray:
     return class_positions(model.classes_, *encode_labels(labels))
 
 
-def _encode(
-    model: MappedCalibrator, layout: _Layout, sampling: float, block: pa.Table
-) -> Rows:
+def _encode(model: MappedCalibrator, layout: _Layout, block: pa.Table) -> Rows:
     X, (weight, factor) = block.select(layout.inputs), layout.weights(block)
     logit, kept = model._logits(X), weight > 0
     y = _positions(model, block[layout.label])
@@ -236,5 +231,4 @@ def _encode(
         y = (y == model._positive_index(strict=False)).astype(np.float64)
     counts = None if layout.weight is None else weight[kept]
     importance = None if layout.importance is None else factor[kept]
-    rows = Rows(logit[kept], y[kept], counts, importance, model._encode(X.filter(kept)))
-    return replace(rows, sampling=sampling)
+    return Rows(logit[kept], y[kept], counts, importance, model._encode(X.filter(kept)))

@@ -10,7 +10,8 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, TimeSeriesSplit
 
 from skcalib import ECPMPairwiseClassifier, IPSWeighter, ScoreColumn
-from skcalib._base.session_folds import make_session_splits
+from skcalib._base.folds import make_folds
+from skcalib._frames.weights import Weights
 from skcalib.datasets import make_ctr_log
 from skcalib.metrics import ecpm_group_auc
 
@@ -215,7 +216,9 @@ def test_keeps_its_bid_inside_an_ips_weighter(log):
 def test_folds_keep_sessions_whole(log, cv):
     X, y = log
     session = X["session"].to_numpy()
-    for train, test in make_session_splits(cv, X, y, np.ones(len(y)), session):
+    for train, test in make_folds(
+        cv, X, y, Weights(np.ones(len(y)), cluster=session)
+    ).splits:
         assert not set(session[train]) & set(session[test])
 
 
