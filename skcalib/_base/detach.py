@@ -8,7 +8,9 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
+from skcalib._base.external_score import ExternalScore
 from skcalib._base.inner import unfreeze
+from skcalib._base.inner.scores import reads_margins
 from skcalib._base.score_column import ScoreColumn
 from skcalib._frames.tables import ColumnKey, as_column_list
 
@@ -84,14 +86,14 @@ def _score_keys(model: Any, column: Any) -> list[ColumnKey]:
 
 def _score_column(model: Any, keys: list[ColumnKey]) -> ScoreColumn:
     inner = unfreeze(model.estimator_)
-    kind = "probability" if hasattr(inner, "predict_proba") else "logit"
-    if isinstance(inner, ScoreColumn):
+    kind = "logit" if reads_margins(inner, any_scale=True) else "probability"
+    if isinstance(inner, ExternalScore):
         kind = inner.kind
     if len(keys) > 1:
         return ScoreColumn(keys, kind=kind)
     # A decision function scores the second class, and a logged score keeps its own.
     scored = 1 if kind == "logit" else model._positive_index(strict=False)
-    if isinstance(inner, ScoreColumn):
+    if isinstance(inner, ExternalScore):
         scored = inner._positive_index(strict=False)
     label = model.classes_.tolist()[scored]
     plain = scored == 1 and model.pos_label is None and not isinstance(label, str)

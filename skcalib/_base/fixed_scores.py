@@ -6,6 +6,7 @@ import numpy as np
 
 from skcalib._base.inner import fitted_names, predict_logits, unfreeze
 from skcalib._base.score_column import ScoreColumn
+from skcalib._base.score_function import ScoreFunction
 from skcalib._frames.tables import (
     Table,
     column_names,
@@ -16,7 +17,7 @@ from skcalib._frames.tables import (
 
 
 def fixed_logits(model: Any, X: Table, visible: Table) -> np.ndarray:
-    """Return the logits that a ``ScoreColumn`` holds, or a model's for its last class.
+    """Return the logits of an external score, or a model's for its last class.
 
     One that knows its columns by name takes them from ``X``. Any other is given
     ``visible``, the part of ``X`` that is not hidden.
@@ -24,6 +25,8 @@ def fixed_logits(model: Any, X: Table, visible: Table) -> np.ndarray:
     score = unfreeze(model)
     if isinstance(score, ScoreColumn):
         return predict_logits(ScoreColumn(score.column, kind=score.kind), X)
+    if isinstance(score, ScoreFunction):
+        model = ScoreFunction(score.function, kind=score.kind)
     if is_frame(X) and (keys := fitted_names(score, column_names(X))):
         visible = select_columns(X, [resolve_column(X, key) for key in keys])
     return predict_logits(model, visible)

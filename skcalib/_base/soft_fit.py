@@ -1,16 +1,26 @@
 """Fit any classifier to rows that hold both labels, each with a weight."""
 
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from sklearn.base import clone
-from sklearn.pipeline import Pipeline
 
-from skcalib._base.crossfit import take_params
-from skcalib._base.inner import accepts_weights, fit_clone, is_fixed, walk
+from skcalib._base.inner import fit_clone, is_fixed, walk
+from skcalib._base.inner.fit_params import (
+    declines,
+    replace_validation,
+    validation_tables,
+)
+from skcalib._base.inner.nesting import end_step
+from skcalib._base.inner.rows import TrainingRows
 from skcalib._base.wrapper import BaseWrapper
-from skcalib._core.resample import weighted_resample
-from skcalib._frames.tables import Table, as_table, take_rows
+from skcalib._core.resample import draw_labels
+from skcalib._frames.tables import Table
+
+#: One row in this many is held out for early stopping. More would judge the stop
+#: better, and leave fewer rows to learn from.
+HOLD_OUT_EVERY = 5
 
 
 def fit_soft(
@@ -20,55 +30,64 @@ def fit_soft(
     label_weight: np.ndarray,
     sample_weight: np.ndarray | None = None,
     importance: np.ndarray | None = None,
+    *,
+    keep_validation: bool = False,
     **params: Any,
 ) -> Any:
     """Fit a clone, giving row ``i`` label ``c`` with weight ``label_weight[i, c]``.
 
-    A row is entered once for each label of positive weight. That happens after a
-    Pipeline's transformers, which see each row once, with its observed label ``y``:
-    a target encoder would learn nothing from rows that have both labels.
+    Target encoders see each row once, with its observed label ``y``. A validation set
+    among ``params`` has the user's labels, which are seldom this fit's target. So
+    held-out rows take its place, unless ``keep_validation`` says that they are.
     """
-    if isinstance(estimator, Pipeline):
-        name, last = estimator.steps[-1]
-        step = _LastStep(last, label_weight, importance)
-        pipeline = clone(estimator).set_params(**{name: step})
-        model = fit_clone(pipeline, X, y, sample_weight, **params)
-        return model.set_params(**{name: model[-1].estimator_})
-    rows, labels = np.nonzero(label_weight)
-    factor = label_weight[rows, labels]
-    weights = {}
-    if sample_weight is not None or (factor != 1).any():
-        weight = factor if sample_weight is None else factor * sample_weight[rows]
-        if accepts_weights(estimator):
-            share = factor if importance is None else factor * importance[rows]
-            weights = {"sample_weight": weight, "importance": share}
-        else:
-            drawn = weighted_resample(weight)
-            rows, labels = rows[drawn], labels[drawn]
-    if not np.array_equal(rows, np.arange(len(y))):
-        X, params = take_rows(X, rows), take_params(params, rows, len(y))
-    return fit_clone(_for_indices(estimator), X, labels, **weights, **params)
+    factor = label_weight.sum(axis=1)
+    target = np.divide(
+        label_weight[:, 1], factor, out=np.zeros(len(y)), where=factor > 0
+    )
+    labels = draw_labels(target)
+    if not np.allclose(factor, 1, rtol=0, atol=1e-12):
+        _check_takes_correction(estimator)
+        sample_weight = factor if sample_weight is None else factor * sample_weight
+    if sample_weight is not None:
+        importance = factor if importance is None else factor * importance
+    rows = TrainingRows(X, labels, params, sample_weight, importance)
+    if (labels != target).any():
+        rows = replace(rows, soft_target=target)
+    if (labels != y).any():
+        rows = replace(rows, observed_label=y)
+    if not factor.all():
+        rows = rows.take(np.flatnonzero(factor))
+    if validation_tables(params) and not keep_validation:
+        rows = _hold_out(rows)
+    model = _for_indices(estimator)
+    return fit_clone(model, rows.X, rows.y, **rows.per_row(), **rows.params)
+
+
+def _hold_out(rows: TrainingRows) -> TrainingRows:
+    """Move a stratified share of the rows into the validation set."""
+    order = np.random.default_rng(0).permutation(len(rows.y))
+    order = order[np.argsort(rows.y[order], kind="stable")]
+    held = np.zeros(len(order), dtype=bool)
+    held[order[HOLD_OUT_EVERY // 2 :: HOLD_OUT_EVERY]] = True
+    # Each library has its own name for a validation set's weights. Drawing the rows by
+    # weight suits them all.
+    validation = rows.take(np.flatnonzero(held)).resampled()
+    params = replace_validation(rows.params, validation.X, validation.y)
+    return replace(rows, params=params).take(np.flatnonzero(~held))
+
+
+def _check_takes_correction(estimator: Any) -> None:
+    if declines(model := end_step(estimator, -1), "sample_weight"):
+        raise ValueError(
+            f"This method works through sample weights, but {model!r} declines them. "
+            "Remove its set_fit_request(sample_weight=...)."
+        )
 
 
 def _for_indices(estimator: Any) -> Any:
     """Clear each ``pos_label``, which names one of the user's labels, not 0 or 1."""
     keys = [key for key in estimator.get_params() if key.split("__")[-1] == "pos_label"]
     return clone(estimator).set_params(**dict.fromkeys(keys)) if keys else estimator
-
-
-class _LastStep(BaseWrapper):
-    """Stands at a Pipeline's end for as long as it takes to fit it."""
-
-    def __init__(self, estimator: Any, label_weight: Any, importance: Any) -> None:
-        self.estimator = estimator
-        self.label_weight = label_weight
-        self.importance = importance
-
-    def fit(self, X: Table, y: Any, sample_weight: Any = None, **params: Any) -> Self:
-        weights = self.label_weight, sample_weight, self.importance
-        params, _ = self._route(params)
-        self.estimator_ = fit_soft(self.estimator, as_table(X), y, *weights, **params)
-        return self
 
 
 def check_trainable(estimator: Any, purpose: str) -> None:

@@ -1,10 +1,10 @@
 """The base of every classifier that wraps a classifier."""
 
+import warnings
 from inspect import isclass
 from typing import Any
 
 import numpy as np
-from sklearn import get_config
 from sklearn.base import MetaEstimatorMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
@@ -17,12 +17,22 @@ from sklearn.utils.metadata_routing import (
 
 from skcalib._base.classifier import BaseClassifier
 from skcalib._base.crossfit import splits_by_group
+from skcalib._base.external_score import ExternalScore
 from skcalib._base.inner import check_scorer, fitted_names, unfreeze
+from skcalib._base.inner.fit_params import (
+    UNROUTED,
+    base_name,
+    map_validation,
+    uses_routing,
+)
+from skcalib._base.inner.nesting import was_trained
 from skcalib._base.score_column import ScoreColumn
+from skcalib._base.score_function import ScoreFunction
 from skcalib._frames.tables import (
     ColumnKey,
     Table,
     as_column_list,
+    as_table,
     column_names,
     is_frame,
     resolve_column,
@@ -37,6 +47,8 @@ class BaseWrapper(MetaEstimatorMixin, BaseClassifier):
     _reweights_rows = False
     #: Whether it takes more than two classes, where its estimator does.
     _multiclass = False
+    #: Whether it fits its estimator to the labels as given, be they soft ones.
+    _hands_down_soft_target = False
 
     estimator: Any
     hide_columns: Any
@@ -47,17 +59,24 @@ class BaseWrapper(MetaEstimatorMixin, BaseClassifier):
 
     def _known_classes(self, seen: np.ndarray) -> np.ndarray:
         inner = unfreeze(self.estimator)
-        if isinstance(inner, ScoreColumn):
+        if isinstance(inner, ExternalScore):
             return inner._known_classes(seen)
         if isinstance(self.estimator, FrozenEstimator):
             self.estimator.fit(None, None)  # Raises if what it holds is not fitted.
-            return np.asarray(getattr(inner, "classes_", seen))
+            return np.sort(getattr(inner, "classes_", seen))
         return seen
 
     def _start_fit(
         self, X: Any, y: Any, sample_weight: Any, *, min_classes: int = 2
     ) -> tuple[Table, np.ndarray, np.ndarray]:
         check_scorer(self.estimator)
+        if was_trained(self.estimator):
+            warnings.warn(
+                f"{type(self).__name__} got a fitted {type(self.estimator).__name__}, "
+                "and will fit a clone of it from scratch. To use it as it is, wrap it "
+                "in sklearn.frozen.FrozenEstimator. To refit it, pass its clone().",
+                stacklevel=4,
+            )
         X, target, weight = super()._start_fit(
             X, y, sample_weight, min_classes=min_classes
         )
@@ -70,10 +89,20 @@ class BaseWrapper(MetaEstimatorMixin, BaseClassifier):
 
     def _choose_inner_columns(self, visible: list[Any]) -> list[Any]:
         """Give a frozen model the columns that it was fitted on, in its own order."""
+        inner = unfreeze(self.estimator)
         if not isinstance(self.estimator, FrozenEstimator):
             return visible
-        wanted = fitted_names(self.estimator, visible)
-        return wanted if wanted and set(wanted) <= set(visible) else visible
+        wanted = fitted_names(inner, visible)
+        missing = [name for name in wanted if name not in visible]
+        if len(missing) == len(wanted):
+            return visible
+        if missing and not reads_by_name(inner):
+            raise ValueError(
+                f"The model inside {type(self).__name__} was fitted on the columns "
+                f"{missing}, which X lacks or which are hidden from it. Add them, or "
+                "take them off hide_columns."
+            )
+        return visible if missing else wanted
 
     def _inner_input(self, X: Table) -> Table:
         """Return the columns that the inner estimator saw at fit, in that order."""
@@ -88,21 +117,33 @@ class BaseWrapper(MetaEstimatorMixin, BaseClassifier):
         by_position = isinstance(inner, ScoreColumn) and any(
             key not in wanted for key in inner._columns()
         )
-        if isinstance(inner, BaseClassifier | Pipeline) and not by_position:
-            # These read columns by name, and know which ones they can do without.
+        if reads_by_name(inner) and not by_position:
             present = set(column_names(X))
             return select_columns(X, [name for name in wanted if name in present])
         return select_columns(X, [resolve_column(X, name) for name in wanted])
 
     def _route(self, params: dict[str, Any]) -> tuple[dict[str, Any], Any]:
         """Split fit parameters into the inner estimator's and the splitter's groups."""
-        params = dict(params)
+        params = map_validation(params, self._validation_input)
         groups = params.pop("groups", None) if hasattr(self, "cv") else None
-        if params and get_config()["enable_metadata_routing"]:
-            params = dict(process_routing(self, "fit", **params).estimator.fit)
+        routed = {k: v for k, v in params.items() if base_name(k) not in UNROUTED}
+        if routed and uses_routing(self.estimator):
+            # This refuses what nothing requested. Delivery is up to fit_clone.
+            process_routing(self, "fit", **routed)
         if groups is not None and splits_by_group(self.estimator):
             params["groups"] = groups
         return params, groups
+
+    def _validation_input(self, X: Table) -> Table:
+        """Hide columns from a validation set, unless it is without them already."""
+        wanted = self._inner_columns_
+        if wanted is None or len(getattr(X, "shape", ())) != 2:
+            return X
+        if is_frame(X):
+            has_all = set(wanted) <= set(column_names(X))
+        else:
+            has_all = X.shape[1] == self.n_features_in_
+        return self._inner_input(as_table(X)) if has_all else X
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Describe where metadata goes: to the inner estimator and the splitter.
@@ -130,3 +171,9 @@ class BaseWrapper(MetaEstimatorMixin, BaseClassifier):
             if inner.classifier_tags and not inner.classifier_tags.multi_class:
                 tags.classifier_tags.multi_class = False
         return tags
+
+
+def reads_by_name(model: Any) -> bool:
+    """Tell whether a model finds its columns by name, and knows which it can spare."""
+    ours = isinstance(model, BaseClassifier) and not isinstance(model, ScoreFunction)
+    return ours or isinstance(model, Pipeline)

@@ -1,0 +1,93 @@
+"""The base of the classifiers that stand for a model which lives elsewhere."""
+
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import expit, softmax
+from sklearn.base import clone
+from sklearn.utils import Tags
+
+from skcalib._base.classifier import BaseClassifier
+from skcalib._core.link import to_log, to_logit
+from skcalib._frames.tables import ColumnKey, Table
+from skcalib._frames.vectors import check_probabilities, refuse_rows
+
+#: Larger logits, the infinite ones apart, are cut to this size.
+LARGEST_LOGIT = 1e30
+
+
+class ExternalScore(BaseClassifier):
+    """A score that needs no training. Subclasses implement ``_read``."""
+
+    kind: str
+    pos_label: Any
+
+    def predict_proba(self, X: Table) -> np.ndarray:
+        """Return the score as probabilities.
+
+        Parameters
+        ----------
+        X : dataframe, array or sparse matrix of shape (n_samples, n_features)
+            The rows to score.
+
+        Returns
+        -------
+        ndarray of shape (n_samples, n_classes)
+            One column for each of ``classes_``.
+        """
+        score = self._read(self._start_predict(X))
+        if score.shape[1] > 1 and self.kind == "logit":
+            return softmax(score, axis=1)
+        if score.shape[1] > 1:
+            return score / score.sum(axis=1, keepdims=True)
+        return self._two_columns(expit(score) if self.kind == "logit" else score)
+
+    def _logits(self, X: Table) -> np.ndarray:
+        """Return finite logits, with one column for each column of the score."""
+        score = self._read(X)
+        if self.kind == "logit":
+            return score
+        return to_logit(score) if score.shape[1] == 1 else to_log(score)
+
+    def _read(self, X: Table) -> np.ndarray:
+        """Return the checked score: one column, or one for each class."""
+        raise NotImplementedError
+
+    def _for_labels(self, classes: np.ndarray, pos_label: Any) -> Self:
+        """Return a copy that has a wrapper's classes and, by default, its click."""
+        score: Self = clone(self)
+        score.classes_ = classes
+        if score.pos_label is None and len(classes) == 2:
+            score.pos_label = pos_label
+        return score
+
+    def _check(self, score: np.ndarray, columns: list[ColumnKey]) -> np.ndarray:
+        if not score.size:
+            return score
+        low, high = (-LARGEST_LOGIT, LARGEST_LOGIT) if self.kind == "logit" else (0, 1)
+        if not (score.min() >= low and score.max() <= high):
+            for name, values in zip(columns, score.T, strict=True):
+                remedy = "Drop or fill the rows that have no score."
+                refuse_rows(np.isnan(values), values, name, remedy)
+                if self.kind == "probability":
+                    check_probabilities(values, name)
+            # An infinite logit lies as far beyond its row's others as 0 or 1 would.
+            finite = np.where(np.isinf(score), 0, score.clip(low, high))
+            ends = finite.max(axis=1, initial=0), finite.min(axis=1, initial=0)
+            beyond = np.where(score.T > 0, *ends).T + to_logit(score > 0)
+            score = np.where(np.isinf(score), beyond, finite)
+        if self.kind == "probability" and len(columns) > 1:
+            total = score.sum(axis=1)
+            remedy = "Some class must have a probability above zero."
+            refuse_rows(total == 0, total, f"The sum of {columns}", remedy)
+        return score
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return True
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.requires_fit = False
+        tags.input_tags.sparse = True
+        tags.classifier_tags.poor_score = True
+        return tags

@@ -1,0 +1,148 @@
+"""A function that scores rows, presented as a classifier."""
+
+from collections.abc import Callable
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.utils import Tags
+
+from skcalib._base.classifier import atomic
+from skcalib._base.external_score import ExternalScore
+from skcalib._base.inner.nesting import check_input_is_safe, comes_from, fitted_names
+from skcalib._base.parameters import check_choice
+from skcalib._frames.tables import (
+    Table,
+    column_names,
+    is_frame,
+    resolve_column,
+    select_columns,
+)
+
+
+class ScoreFunction(ExternalScore):
+    """Score rows with a function, such as the ``predict`` of a native Booster.
+
+    It learns nothing, so a wrapper uses it as it is, with no cross-fitting. The model
+    behind it should not have been trained on the rows that the wrapper is fitted on.
+
+    Read more in the :ref:`guide <guide-classifiers>`.
+
+    Parameters
+    ----------
+    function : callable
+        Takes ``X`` and returns the positive class's score for each row, or one column
+        for each class in the sorted order of the labels. A method of a model that
+        knows its columns by name gets just those. The ``predict`` of an XGBoost
+        Booster gets them as a ``DMatrix``. Clones share the function.
+    kind : {"probability", "logit"}, default="probability"
+        The scale of the score. A row's multiclass probabilities are normalised.
+    pos_label : label, default=None
+        The class that a single column scores: the greater label by default. String
+        labels need it, here or on the wrapper.
+
+    Attributes
+    ----------
+    classes_ : ndarray of shape (n_classes,)
+        The labels. Before ``fit`` they are taken to be 0 and 1.
+
+    Examples
+    --------
+    >>> import pandas as pd
+    >>> from skcalib import ScoreFunction
+    >>> score = ScoreFunction(lambda X: X["clicks"] / X["views"])
+    >>> score.predict_proba(pd.DataFrame({"clicks": [1, 5], "views": [10, 20]}))
+    array([[0.9 , 0.1 ],
+           [0.75, 0.25]])
+    """
+
+    def __init__(
+        self,
+        function: Callable[[Table], ArrayLike],
+        *,
+        kind: str = "probability",
+        pos_label: Any = None,
+    ) -> None:
+        self.function = function
+        self.kind = kind
+        self.pos_label = pos_label
+
+    @atomic
+    def fit(self, X: Table, y: Any, sample_weight: Any = None) -> Self:
+        """Check the scores and record the classes.
+
+        Parameters
+        ----------
+        X : dataframe, array or sparse matrix of shape (n_samples, n_features)
+            Rows that the function can score.
+        y : array-like of shape (n_samples,)
+            Their labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Checked, and otherwise unused.
+
+        Returns
+        -------
+        self
+        """
+        X, _, _ = self._start_fit(X, y, sample_weight, min_classes=1)
+        if self._read(X).shape[1] == 1:
+            self._positive_index()
+        return self
+
+    def _read(self, X: Table) -> np.ndarray:
+        check_choice(self.kind, "kind", ["probability", "logit"])
+        if not callable(self.function):
+            raise TypeError(
+                f"function must be callable, got {self.function!r}. For a Booster, "
+                "pass booster.predict."
+            )
+        n_rows, n_classes = X.shape[0], len(self.classes_)
+        score = np.asarray(self.function(self._argument(X)), dtype=np.float64)
+        score = score[:, None] if score.ndim == 1 else score
+        widths = (1, 2) if n_classes == 2 else (n_classes,)
+        if score.shape not in [(n_rows, width) for width in widths]:
+            raise ValueError(
+                f"function returned shape {score.shape} for {n_rows} rows and "
+                f"{n_classes} classes. It must return one column for each class, or "
+                "for two classes just the positive one's."
+            )
+        columns = range(score.shape[1])
+        return self._check(score, [f"The function's score {i}" for i in columns])
+
+    def _argument(self, X: Table) -> Any:
+        """Return ``X`` as the model behind a bound method needs it."""
+        model = getattr(self.function, "__self__", None)
+        if is_frame(X):
+            # A Booster reads columns by position, so another order would go unnoticed.
+            available = column_names(X)
+            if set(names := fitted_names(model, available)) & set(available):
+                X = select_columns(X, [resolve_column(X, name) for name in names])
+        check_input_is_safe(model, X)
+        is_booster = comes_from(model, "xgboost") and not hasattr(model, "fit")
+        if is_booster and self.function.__name__ == "predict":
+            import xgboost
+
+            return xgboost.DMatrix(X, enable_categorical=True)
+        return X
+
+    def _known_classes(self, seen: np.ndarray) -> np.ndarray:
+        if len(seen) == 1 and seen.tolist()[0] in (0, 1):
+            return np.arange(2).astype(seen.dtype)
+        return seen
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "classes_":
+            return np.arange(2)
+        raise AttributeError(
+            f"{type(self).__name__!r} object has no attribute {name!r}"
+        )
+
+    def __sklearn_clone__(self) -> Self:
+        # The default would copy the whole model behind a bound method.
+        return type(self)(**self.get_params(deep=False))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = True
+        tags.input_tags.allow_nan = True
+        return tags
