@@ -2,6 +2,7 @@
 
 from skcalib import datasets, metrics
 from skcalib._base.score_column import ScoreColumn
+from skcalib._base.score_function import ScoreFunction
 from skcalib.calibration import (
     IsotonicGroupCalibrator,
     MBCTCalibrator,
@@ -55,6 +56,7 @@ __all__ = [
     "PrivilegedDistiller",
     "RefineCalibrator",
     "ScoreColumn",
+    "ScoreFunction",
     "SurvivalWinRate",
     "TemperatureScaler",
     "allocate_slots",

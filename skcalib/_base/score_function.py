@@ -5,7 +5,6 @@ from typing import Any, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.utils import Tags
 
 from skcalib._base.classifier import atomic
 from skcalib._base.external_score import ExternalScore
@@ -99,6 +98,11 @@ class ScoreFunction(ExternalScore):
         n_rows, n_classes = X.shape[0], len(self.classes_)
         score = np.asarray(self.function(self._argument(X)), dtype=np.float64)
         score = score[:, None] if score.ndim == 1 else score
+        if n_classes > 2 and score.shape == (n_rows, 1):
+            raise ValueError(
+                "Only binary classification is supported by a function that gives one "
+                f"score, but y has {n_classes} classes. Return a column for each."
+            )
         widths = (1, 2) if n_classes == 2 else (n_classes,)
         if score.shape not in [(n_rows, width) for width in widths]:
             raise ValueError(
@@ -130,6 +134,10 @@ class ScoreFunction(ExternalScore):
             return np.arange(2).astype(seen.dtype)
         return seen
 
+    def _is_multiclass(self) -> bool:
+        # The tags cannot promise this, since it shows only when the function is called.
+        return True
+
     def __getattr__(self, name: str) -> Any:
         if name == "classes_":
             return np.arange(2)
@@ -140,9 +148,3 @@ class ScoreFunction(ExternalScore):
     def __sklearn_clone__(self) -> Self:
         # The default would copy the whole model behind a bound method.
         return type(self)(**self.get_params(deep=False))
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = True
-        tags.input_tags.allow_nan = True
-        return tags

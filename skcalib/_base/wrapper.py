@@ -168,7 +168,8 @@ class BaseWrapper(MetaEstimatorMixin, BaseClassifier):
             inner = get_tags(self.estimator)
             tags.input_tags.sparse = inner.input_tags.sparse
             tags.input_tags.allow_nan = inner.input_tags.allow_nan
-            if inner.classifier_tags and not inner.classifier_tags.multi_class:
+            binary = inner.classifier_tags and not inner.classifier_tags.multi_class
+            if binary and not isinstance(unfreeze(self.estimator), ScoreFunction):
                 tags.classifier_tags.multi_class = False
         return tags
 

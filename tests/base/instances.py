@@ -1,10 +1,18 @@
-from skcalib import ScoreColumn
+import numpy as np
+from sklearn.utils import check_array
 
-INSTANCES = [ScoreColumn(0, kind="logit")]
+from skcalib import ScoreColumn, ScoreFunction
+
+
+def sum_of_columns(X):
+    return np.ravel(check_array(X, accept_sparse=True).sum(axis=1))
+
+
+INSTANCES = [ScoreColumn(0, kind="logit"), ScoreFunction(sum_of_columns, kind="logit")]
 
 
 def expected_failures(estimator):
-    return {
-        "check_estimators_nan_inf": "An infinite logit is a valid score.",
-        "check_classifiers_classes": "String labels need pos_label.",
-    }
+    failures = {"check_classifiers_classes": "String labels need pos_label."}
+    if isinstance(estimator, ScoreColumn):
+        failures["check_estimators_nan_inf"] = "An infinite logit is a valid score."
+    return failures

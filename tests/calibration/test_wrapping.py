@@ -188,4 +188,5 @@ def test_reports_need_to_know_the_click(log):
         _ = model.fit(X, y).groups_
     clicks = model.set_params(pos_label="click").fit(X, y).groups_["clicks"]
     assert clicks.sum() == log.target.sum()
-    assert TemperatureScaler(model, cv=2).fit(X, y).transform(X)["proba"].mean() < 0.3
+    outer = TemperatureScaler(clone(model), cv=2).fit(X, y)
+    assert outer.transform(X)["proba"].mean() < 0.3
