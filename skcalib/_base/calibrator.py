@@ -5,11 +5,11 @@ from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import clone
 from sklearn.utils.validation import check_is_fitted
 
 from skcalib._base.classifier import atomic, class_positions
 from skcalib._base.crossfit import out_of_fold_logits, take_params
+from skcalib._base.external_score import ExternalScore
 from skcalib._base.folds import make_folds
 from skcalib._base.inner import fit_clone, is_fixed, predict_logits, unfreeze, walk
 from skcalib._base.parameters import check_number
@@ -42,6 +42,8 @@ class BaseCalibrator(TransformingWrapper):
         "importance": True,
         "groups": True,
     }
+
+    _hands_down_soft_target = True
 
     estimator_: Any
     cv: Any
@@ -297,7 +299,8 @@ class BaseCalibrator(TransformingWrapper):
 
     def _logits(self, X: Table) -> np.ndarray:
         positive = self._positive_index(strict=False) if len(self.classes_) == 2 else 1
-        return predict_logits(self.estimator_, self._inner_input(X), positive)
+        inner = self._inner_input(X)
+        return predict_logits(self.estimator_, inner, positive, any_scale=True)
 
     def _positive_index(self, *, strict: bool = True) -> int:
         for part in walk(self):
@@ -306,16 +309,13 @@ class BaseCalibrator(TransformingWrapper):
         return super()._positive_index(strict=strict)
 
     def _fixed_estimator(self) -> Any:
-        """Return a frozen model as it is, and a ``ScoreColumn`` with our classes."""
-        if not isinstance(unfreeze(self.estimator), ScoreColumn):
+        """Return a frozen model as it is, and an external score with our classes."""
+        score = unfreeze(self.estimator)
+        if not isinstance(score, ExternalScore):
             return self.estimator
-        column = clone(unfreeze(self.estimator))
-        column.classes_ = self.classes_
-        if len(column._columns()) == 1:
-            self._positive_index()
-            if column.pos_label is None:
-                column.pos_label = self.pos_label
-        return column
+        if len(self.classes_) == 2 and np.size(getattr(score, "column", 0)) == 1:
+            self._positive_index()  # Raises if it is unclear which class is scored.
+        return score._for_labels(self.classes_, self.pos_label)
 
     def _cross_fit(
         self,

@@ -85,6 +85,6 @@ def out_of_fold_logits(
     def fit_predict(train: np.ndarray, test: np.ndarray) -> np.ndarray:
         sliced = take_params(params, train, len(y))
         model = fit_clone(estimator, take_rows(X, train), y[train], **sliced)
-        return predict_logits(model, take_rows(X, test), positive)
+        return predict_logits(model, take_rows(X, test), positive, any_scale=True)
 
     return out_of_fold(fit_predict, splits, len(y), n_jobs)

@@ -21,6 +21,16 @@ SAFE_PARAMETERS = {
     "deterministic": True,
     "verbosity": -1,
 }
+#: LightGBM reads these only for its own objectives, text files or validation sets.
+WITHOUT_EFFECT = frozenset(
+    """alpha boost_from_average fair_c is_unbalance label_gain lambdarank_norm
+    lambdarank_position_bias_regularization lambdarank_truncation_level num_class
+    neg_bagging_fraction objective_seed poisson_max_delta_step pos_bagging_fraction
+    reg_sqrt scale_pos_weight sigmoid tweedie_variance_power data group_column header
+    ignore_column label_column parser_config_file precise_float_parser two_round valid
+    weight_column auc_mu_weights early_stopping_min_delta early_stopping_round eval_at
+    first_metric_only metric multi_error_top_k bagging_by_query""".split()  # noqa: SIM905
+)
 
 
 class Loss(Protocol):
@@ -114,6 +124,12 @@ def add_parameters(
             raise ValueError(
                 f"lightgbm_params holds {name!r}, which the estimator sets itself. "
                 "Remove it, and use the estimator's own parameters."
+            )
+        if name in WITHOUT_EFFECT:
+            raise ValueError(
+                f"lightgbm_params holds {name!r}, which has no effect here: LightGBM "
+                "reads it only for its own objectives, files or validation sets. Use "
+                "sample_weight to weight a class, and hide_columns to drop a column."
             )
         if name not in known:
             raise ValueError(

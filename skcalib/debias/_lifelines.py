@@ -34,7 +34,8 @@ def new_fitter(fitter: Any) -> Any:
     return deepcopy(fitter)
 
 
-def _table(design: np.ndarray, **others: np.ndarray) -> Any:
+def design_table(design: np.ndarray, **others: np.ndarray) -> Any:
+    """Return the design as the frame that lifelines reads."""
     return to_pandas({f"x{i}": values for i, values in enumerate(design.T)} | others)
 
 
@@ -48,7 +49,7 @@ def fit_prices(
     """Fit, without lifelines' needless advice or its changes to NumPy's state."""
     from lifelines import AalenAdditiveFitter
 
-    table = _table(design, price=price, won=won, n=weight)
+    table = design_table(design, price=price, won=won, n=weight)
     if isinstance(fitter, AalenAdditiveFitter):
         # It drops a lost auction from the risk set only at a price that some win has.
         prices = np.unique(table["price"][table["won"]])
@@ -65,7 +66,7 @@ def survival(fitter: Any, design: np.ndarray, price: np.ndarray) -> np.ndarray:
     steps, index = np.unique(np.append(step, step + 1), return_inverse=True)
     grid = np.exp2(steps / GRID_DENSITY)
     with np.errstate(all="ignore"):
-        curves = fitter.predict_survival_function(_table(design), times=grid)
+        curves = fitter.predict_survival_function(design_table(design), times=grid)
     # Some fitters ignore ``times``, and answer on the prices that they were fitted on.
     curves = curves.reindex(grid, method="ffill", fill_value=1.0).to_numpy()
     below, above = curves[index.reshape(2, -1), np.arange(len(price))]

@@ -1,7 +1,7 @@
 """A win rate that depends on features, by survival regression of the market price."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Self, SupportsIndex
 
 import numpy as np
 from sklearn.dummy import DummyClassifier
@@ -14,6 +14,7 @@ from skcalib._frames.features import Features
 from skcalib._frames.tables import ColumnKey, Table
 from skcalib._frames.vectors import refuse_rows
 from skcalib.debias._lifelines import fit_prices, new_fitter, survival
+from skcalib.debias._price_curves import read_curves
 from skcalib.debias._propensity import AuctionPropensity
 
 #: Rows for each call to lifelines, which returns every row's curve at every price.
@@ -58,7 +59,8 @@ class SurvivalWinRate(AuctionPropensity):
     classes_ : ndarray of shape (2,)
         The labels of lost and won auctions.
     fitter_ : lifelines regression fitter
-        The model of the prices above zero, on the standardised features.
+        The model of the prices above zero, on the standardised features. skops
+        stores the log-normal, Weibull, log-logistic and Cox models without it.
     zero_price_model_ : classifier
         The model of whether the price is zero.
     tick_ : float
@@ -146,6 +148,7 @@ class SurvivalWinRate(AuctionPropensity):
         self.fitter_ = fit_prices(
             fitter, *(a[rows] for a in (design, price, won, weight))
         )
+        self._curves_ = read_curves(self.fitter_, design.shape[1])
         return self
 
     def predict_proba(self, X: Table) -> np.ndarray:
@@ -170,8 +173,13 @@ class SurvivalWinRate(AuctionPropensity):
         for start in range(0, len(rows), BATCH_SIZE):
             batch = rows[start : start + BATCH_SIZE]
             costs = self.zero_price_model_.predict_proba(design[batch])[:, -1]
-            lose[batch] = costs * survival(self.fitter_, design[batch], limit[batch])
+            lose[batch] = costs * self._survival(design[batch], limit[batch])
         return self._two_columns(1 - lose)
+
+    def _survival(self, design: np.ndarray, price: np.ndarray) -> np.ndarray:
+        if self._curves_ is None:
+            return survival(self.fitter_, design, price)
+        return self._curves_.survival(design, price)
 
     def _read_features(self, X: Table) -> np.ndarray:
         matrix = self._features_.read(X)
@@ -185,3 +193,14 @@ class SurvivalWinRate(AuctionPropensity):
         if self.ties == "win":
             return (np.floor(ticks + slack) + 0.5) * self.tick_
         return (np.ceil(ticks - slack) - 0.5) * self.tick_
+
+    def __getstate__(self) -> dict[str, Any]:
+        """Leave out the lifelines model, which skops cannot store, if it is unused."""
+        state = dict(super().__getstate__())
+        if state.get("_curves_") is not None:
+            state.pop("fitter_", None)
+        return state
+
+    def __reduce_ex__(self, protocol: SupportsIndex) -> tuple[Any, ...]:
+        """Keep it for pickle and copy, which look here first."""
+        return object.__new__, (type(self),), super().__getstate__()

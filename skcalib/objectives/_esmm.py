@@ -134,6 +134,8 @@ class ESMMClassifier(TransformingWrapper):
             Required: 1 or True for a click, and 0 or False otherwise.
         **params : dict
             ``groups`` goes to the splitter, and the rest to the estimators' ``fit``.
+            A validation set only turns on early stopping: since the two models have
+            other targets than ``y``, each holds out a fifth of its own rows instead.
 
         Returns
         -------

@@ -1,22 +1,35 @@
 """Learn from columns that are known only after an impression is shown."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
 from sklearn.utils import Tags
 
-from skcalib._base.classifier import atomic
+from skcalib._base.classifier import atomic, class_positions
+from skcalib._base.external_score import ExternalScore
 from skcalib._base.fixed_scores import fixed_logits
 from skcalib._base.folded_log import FoldedLog
 from skcalib._base.inner import check_scorer, is_fixed, predict_logits, unfreeze
+from skcalib._base.inner.fit_params import VALIDATION, base_name, map_validation
 from skcalib._base.parameters import check_number
-from skcalib._base.score_column import ScoreColumn
 from skcalib._base.soft_fit import check_keeps_weights, check_trainable
 from skcalib._base.transformer import TransformingWrapper
 from skcalib._core.label_weights import soft_labels
 from skcalib._core.link import to_probability
-from skcalib._frames.tables import ColumnKey, Table, as_column_list, drop_columns
+from skcalib._frames.tables import (
+    ColumnKey,
+    Table,
+    as_column_list,
+    as_table,
+    column_names,
+    drop_columns,
+    has_column,
+    is_frame,
+    select_columns,
+)
+from skcalib._frames.vectors import encode_labels
 
 
 class PrivilegedDistiller(TransformingWrapper):
@@ -109,6 +122,7 @@ class PrivilegedDistiller(TransformingWrapper):
             How many times each row counts.
         **params : dict
             ``groups`` goes to the splitter, and the rest to both models' ``fit``.
+            A validation set has the columns of ``X``, and each model gets its own.
 
         Returns
         -------
@@ -128,14 +142,17 @@ class PrivilegedDistiller(TransformingWrapper):
                 f"X has n_features={X.shape[1]}, and none is left for the student once "
                 "privileged_columns and hide_columns are set aside. Add features."
             )
-        params, groups = self._route(params)
+        given, (params, groups) = params, self._route(params)
+        # Both models predict the user's label, so the user's validation set suits them.
+        params = map_validation(params, on_labels=self._positions)
+        params["keep_validation"] = True
         if sample_weight is not None:
             params["sample_weight"] = weight
         seen = drop_columns(X, super()._hidden_columns())
         folds = FoldedLog.split(self.cv, seen, target, params, groups, self.n_jobs)
         soft = target = target[folds.rows]
         if self.alpha:
-            taught = self._teach(folds.take(X), folds.take(seen), target, folds)
+            taught = self._teach(folds.take(X), folds.take(seen), target, folds, given)
             soft = (1 - self.alpha) * target + self.alpha * taught
         inner = folds.take(self._inner_input(X))
         self.estimator_ = folds.fit(self.estimator, inner, target, soft_labels(soft))
@@ -162,8 +179,41 @@ class PrivilegedDistiller(TransformingWrapper):
         privileged = as_column_list(self.privileged_columns, "privileged_columns")
         return [*super()._hidden_columns(), *privileged]
 
+    def _positions(self, y: Any) -> np.ndarray:
+        return class_positions(self.classes_, *encode_labels(y))
+
+    def _for_teacher(self, params: dict[str, Any]) -> dict[str, Any]:
+        """Return the validation sets with the privileged columns left in."""
+        hidden = super()._hidden_columns()
+        privileged = as_column_list(self.privileged_columns, "privileged_columns")
+
+        def visible(X: Table) -> Table:
+            X = as_table(X)
+            if is_frame(X):
+                is_whole = all(has_column(X, key) for key in privileged)
+                names = getattr(self, "feature_names_in_", column_names(X))
+                X = select_columns(X, [name for name in names if has_column(X, name)])
+            else:
+                is_whole = X.shape[1] == self.n_features_in_
+            if not is_whole:
+                raise ValueError(
+                    "The validation set lacks columns that the teacher reads. Give it "
+                    f"all the columns of X, with privileged_columns={privileged}."
+                )
+            return drop_columns(X, hidden)
+
+        sets = {
+            key: value for key, value in params.items() if base_name(key) in VALIDATION
+        }
+        return map_validation(sets, visible, self._positions)
+
     def _teach(
-        self, X: Table, seen: Table, y: np.ndarray, folds: FoldedLog
+        self,
+        X: Table,
+        seen: Table,
+        y: np.ndarray,
+        folds: FoldedLog,
+        params: dict[str, Any],
     ) -> np.ndarray:
         """Return the teacher's calibrated prediction."""
         teacher = self.estimator if self.teacher is None else self.teacher
@@ -171,8 +221,9 @@ class PrivilegedDistiller(TransformingWrapper):
         if is_fixed(teacher):
             logit = fixed_logits(teacher, X, seen)
         else:
+            folds = replace(folds, params=folds.params | self._for_teacher(params))
             logit = folds.out_of_fold(teacher, seen, y, soft_labels(y))
-        if isinstance(unfreeze(teacher), ScoreColumn) and not self._positive_index():
+        if isinstance(unfreeze(teacher), ExternalScore) and not self._positive_index():
             logit = -logit
         return folds.calibrate(logit, soft_labels(y))
 
