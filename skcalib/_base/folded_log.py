@@ -11,9 +11,11 @@ from skcalib._base.crossfit import cover, out_of_fold, take_params
 from skcalib._base.folds import Splits, make_folds, shuffled_splits
 from skcalib._base.inner import predict_logits
 from skcalib._base.soft_fit import fit_soft
-from skcalib._core.histogram import score_histogram
+from skcalib._core.curves import Knots, interpolate, straight_line
+from skcalib._core.histogram import Histogram, score_histogram
 from skcalib._core.log import MemoryLog, Rows
 from skcalib._core.logistic import fit_platt
+from skcalib._core.stand_ins import find_stand_ins
 from skcalib._frames.tables import Table, take_rows
 from skcalib._frames.weights import Weights
 
@@ -114,18 +116,24 @@ class FoldedLog:
 
     def platt(self, logit: np.ndarray, label_weight: np.ndarray) -> tuple[float, float]:
         """Return the slope, above 0, and shift that fit logits to weighted labels."""
-        rows, labels = np.nonzero(label_weight)
-        weight = label_weight[rows, labels] * self.weight[rows]
-        importance = (self.weight / self.count)[rows]
-        log = MemoryLog(
-            Rows(logit[rows], labels.astype(np.float64), weight, importance)
-        )
-        return fit_platt(score_histogram(log))[:2]
+        return fit_platt(self._histogram(logit, label_weight))[:2]
+
+    def platt_curve(self, logit: np.ndarray, label_weight: np.ndarray) -> Knots:
+        """Return Platt's line for the real scores, levelled off at any stand-ins."""
+        stand_ins = find_stand_ins(self._histogram(logit, label_weight))
+        return stand_ins.level_off(straight_line(*fit_platt(stand_ins.real)[:2]))
 
     def calibrate(self, logit: np.ndarray, label_weight: np.ndarray) -> np.ndarray:
-        """Return the logits as probabilities, through the map of :meth:`platt`."""
-        slope, shift = self.platt(logit, label_weight)
-        return expit(slope * logit + shift)
+        """Return the logits as probabilities, through :meth:`platt_curve`."""
+        return expit(interpolate(self.platt_curve(logit, label_weight), logit))
+
+    def _histogram(self, logit: np.ndarray, label_weight: np.ndarray) -> Histogram:
+        rows, labels = np.nonzero(label_weight)
+        weight = label_weight[rows, labels] * self.weight[rows]
+        # The size of a row's label weights, such as an inverse propensity, is no count.
+        importance = (label_weight.sum(axis=1) * self.weight / self.count)[rows]
+        cases = Rows(logit[rows], labels.astype(np.float64), weight, importance)
+        return score_histogram(MemoryLog(cases))
 
 
 def _take(X: Table, rows: np.ndarray) -> Table:

@@ -1,4 +1,4 @@
-"""Increasing piecewise-linear curves, stored side by side in flat arrays."""
+"""Piecewise-linear curves, stored side by side in flat arrays."""
 
 from bisect import bisect_right
 from collections.abc import Sequence
@@ -14,6 +14,27 @@ Knots: TypeAlias = tuple[np.ndarray, np.ndarray]
 def interpolate(knots: Knots, at: np.ndarray) -> np.ndarray:
     """Evaluate one curve. Its first and last segments go on for ever."""
     return Curves.pack([knots]).apply(at)
+
+
+def straight_line(slope: float, shift: float) -> Knots:
+    """Return the knots of ``slope * x + shift``, for a positive slope."""
+    return np.array([0, 1 / slope]), np.array([shift, shift + 1.0])
+
+
+def invert(knots: Knots) -> Knots:
+    """Return the inverse of a strictly increasing curve."""
+    return knots[1], knots[0]
+
+
+def compose(outer: Knots, inner: Knots | None) -> Knots:
+    """Return ``outer(inner(x))``. ``inner`` strictly increases, or is None for x."""
+    if inner is None:
+        return outer
+    bends = interpolate(invert(inner), outer[0])
+    # A knot within rounding of another would give its segment an arbitrary slope.
+    distinct = ~np.isclose(bends[:, None], inner[0], rtol=1e-10, atol=1e-13).any(axis=1)
+    x = np.union1d(inner[0], bends[distinct])
+    return x, interpolate(outer, interpolate(inner, x))
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,7 +58,7 @@ class Curves:
     @classmethod
     def line(cls, slope: float = 1.0, shift: float = 0.0) -> Self:
         """Return a single straight line."""
-        return cls.pack([(np.array([0, 1 / slope]), np.array([shift, shift + 1]))])
+        return cls.pack([straight_line(slope, shift)])
 
     def __len__(self) -> int:
         return len(self.offsets) - 1

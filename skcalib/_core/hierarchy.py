@@ -13,13 +13,14 @@ from scipy.special import chdtrc, expit
 
 from skcalib._core.backfit import MAX_SWEEPS, MIN_TILT, Backfit, count_cells, locate
 from skcalib._core.cells import Keyed, Sums, sum_by
-from skcalib._core.curves import Curves, Knots, interpolate
-from skcalib._core.global_curve import fit_global_curve
+from skcalib._core.curves import Curves, Knots, compose, interpolate
+from skcalib._core.global_curve import fit_smooth_curve
 from skcalib._core.histogram import REACH, Axis, score_histogram
 from skcalib._core.log import Log, Rows
 from skcalib._core.maps import CalibrationMap
 from skcalib._core.shrinkage import deflate, row_statistics
 from skcalib._core.sir import blended_sir, plain_sir
+from skcalib._core.stand_ins import StandIns, find_stand_ins
 from skcalib._core.tables import Cells, Grid, Table
 
 #: A group may get its own shape from this many rows of its rarer label.
@@ -32,11 +33,36 @@ SHAPE_TILT = 0.2
 
 def fit_hierarchy(log: Log, sizes: Sequence[int], min_size: float) -> CalibrationMap:
     """Give each group a shrunken level and slope, and large ones a shape."""
-    histogram = score_histogram(log)
-    curve = fit_global_curve(histogram)
+    stand_ins = find_stand_ins(score_histogram(log))
+    histogram = stand_ins.real
+    curve = fit_smooth_curve(histogram)
     curve = blended_sir(curve, *histogram.pooled(SHAPE_BINS)) or curve
-    if not sizes:
-        return CalibrationMap(Curves.pack([curve]))
+    fitted = CalibrationMap(Curves.pack([curve]))
+    if sizes:
+        # Stand-in rows tell of their groups like any other, at the score of their rate.
+        log.advance(partial(_impute_scores, stand_ins, curve))
+        fitted = _fit_groups(log, curve, sizes, min_size, histogram.edges(SHAPE_BINS))
+        log.advance(_restore_scores)
+    ordered = stand_ins.ordered_scores(curve)
+    curves = [
+        compose(fitted.curves.knots(c), ordered) for c in range(len(fitted.curves))
+    ]
+    return replace(fitted, curves=Curves.pack(curves))
+
+
+def _impute_scores(stand_ins: StandIns, curve: Knots, rows: Rows) -> Rows:
+    imputed = stand_ins.impute(curve, rows.score)
+    return replace(rows.with_state(logged_score=rows.score), score=imputed)
+
+
+def _restore_scores(rows: Rows) -> Rows:
+    return replace(rows, score=rows.state["logged_score"])
+
+
+def _fit_groups(
+    log: Log, curve: Knots, sizes: Sequence[int], min_size: float, edges: np.ndarray
+) -> CalibrationMap:
+    """Fit the groups on top of the global ``curve``, with shapes on these bins."""
     fit = _NestedBackfit(log, Curves.pack([curve]))
     tables = [fit.add(cells) for cells in _nest(log, sizes, min_size)]
     for sweep in range(1, MAX_SWEEPS + 1):
@@ -44,7 +70,7 @@ def fit_hierarchy(log: Log, sizes: Sequence[int], min_size: float) -> Calibratio
         if (not fit.sweep(tables) and sweep > 1) or sweep == MAX_SWEEPS:
             break
         fit.refit_line()
-    fitted, edges = fit.to_map(), histogram.edges(SHAPE_BINS)
+    fitted = fit.to_map()
     for table in tables:
         fitted = _add_shapes(log, fitted, table, fit.events[table], edges)
     return fitted

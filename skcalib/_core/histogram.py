@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -43,7 +44,8 @@ class Histogram:
     """The occupied bins in ascending order, with the mean logit and weights of each.
 
     Where the rows carry importance weights, ``weight`` and ``clicks`` are scaled to
-    the effective sample size.
+    the effective sample size. ``count`` is each bin's own effective number of
+    observations, which is 1 for a single row of any importance.
     """
 
     axis: Axis
@@ -51,6 +53,11 @@ class Histogram:
     score: np.ndarray
     weight: np.ndarray
     clicks: np.ndarray
+    count: np.ndarray
+
+    def __getitem__(self, kept: np.ndarray) -> Self:
+        columns = self.bins, self.score, self.weight, self.clicks, self.count
+        return type(self)(self.axis, *(column[kept] for column in columns))
 
     def quantiles(self, levels: np.ndarray) -> np.ndarray:
         """Return the distinct logits at these quantile levels."""
@@ -100,4 +107,7 @@ def score_histogram(log: Log) -> Histogram:
         share = min(weight.sum() / squares[0].sum(), clicks.sum() / squares[1].sum())
     # Weights that were normalised still hold one row of each label.
     share = max(share, 1 / max(min(clicks.sum(), (weight - clicks).sum()), 1e-250))
-    return Histogram(axis, sums.keys, moment / weight, weight * share, clicks * share)
+    count = weight * (weight / squares[0] if squares else share)
+    return Histogram(
+        axis, sums.keys, moment / weight, weight * share, clicks * share, count
+    )

@@ -118,12 +118,22 @@ class CalibrationMap:
 
 @dataclass(frozen=True, eq=False)
 class SoftmaxMap:
-    """Turns a row of logits into ``softmax(slope * logits + shift)``."""
+    """Turns a row of logits into ``softmax(slope * logits + shift)``.
+
+    A positive ``smoothing`` is first added to the probabilities that the logits give.
+    """
 
     slope: float
     shift: np.ndarray
+    smoothing: float = 0.0
 
     def apply(self, score: np.ndarray, codes: Sequence[np.ndarray] = ()) -> np.ndarray:
         """Return each row's probabilities, strictly inside (0, 1)."""
-        proba = softmax(self.slope * score + self.shift, axis=1)
+        logits = smooth_logits(score, self.smoothing)
+        proba = softmax(self.slope * logits + self.shift, axis=1)
         return np.clip(proba, np.finfo(np.float64).tiny, 1 - MARGIN)
+
+
+def smooth_logits(logits: np.ndarray, smoothing: float) -> np.ndarray:
+    """Return ``log(softmax(logits) + smoothing)``, or with 0 the logits themselves."""
+    return np.log(softmax(logits, axis=1) + smoothing) if smoothing else logits

@@ -2,19 +2,20 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
 from skcalib._base.mapped import MappedCalibrator
-from skcalib._base.parameters import check_flag
-from skcalib._core.curves import Curves
+from skcalib._base.parameters import check_choice
+from skcalib._core.curves import Curves, straight_line
 from skcalib._core.histogram import score_histogram
 from skcalib._core.log import Log
-from skcalib._core.logistic import fit_platt
+from skcalib._core.logistic import fit_platt, needs_intercept
 from skcalib._core.maps import CalibrationMap
 from skcalib._core.softmax import fit_softmax
+from skcalib._core.stand_ins import find_stand_ins
 from skcalib._frames.tables import ColumnKey
 
 
@@ -25,14 +26,18 @@ class TemperatureScaler(MappedCalibrator):
     more classes, fitted by maximum likelihood (Guo et al., 2017). It keeps the order
     of the scores, and cannot repair an error that differs by segment.
 
+    Scores of exactly 0 or 1, and :ref:`stand-ins <stand-ins>` for a missing score, do
+    not move ``T`` or ``b``. The map levels off towards their own click rate.
+
     Parameters
     ----------
     estimator : classifier
         Any classifier with ``predict_proba`` or ``decision_function``. It is
         cross-fitted, unless it is a ``FrozenEstimator`` or a :class:`ScoreColumn`.
-    fit_intercept : bool, default=False
+    fit_intercept : bool or "auto", default="auto"
         Whether to fit ``b``, one for each class. That is Platt scaling on the logit,
-        which also undoes negative down-sampling. Without it, 0.5 stays 0.5.
+        which also undoes negative down-sampling. Without it, 0.5 stays 0.5. "auto"
+        fits it where a temperature alone leaves the level clearly wrong.
     cv : int or splitter, default=5
         The folds of the cross-fitting. An integer gives shuffled, stratified folds.
     n_jobs : int, default=None
@@ -48,7 +53,7 @@ class TemperatureScaler(MappedCalibrator):
     temperature_ : float
         Above 1 where the scores were too confident.
     intercept_ : float or ndarray of shape (n_classes,)
-        ``b``: zero without ``fit_intercept``.
+        ``b``: zero where none was fitted.
     estimator_ : classifier
         The fitted estimator whose scores are calibrated.
     classes_ : ndarray of shape (n_classes,)
@@ -57,7 +62,8 @@ class TemperatureScaler(MappedCalibrator):
     Examples
     --------
     >>> from skcalib import ScoreColumn, TemperatureScaler
-    >>> model = TemperatureScaler(ScoreColumn(0)).fit([[0.1]] * 4, [1, 0, 0, 0])
+    >>> X, y = [[0.1]] * 4 + [[0.9]] * 4, [1, 0, 0, 0, 1, 1, 1, 0]
+    >>> model = TemperatureScaler(ScoreColumn(0)).fit(X, y)
     >>> round(model.temperature_, 6)
     2.0
     >>> model.predict_proba([[0.1]])
@@ -70,7 +76,7 @@ class TemperatureScaler(MappedCalibrator):
         self,
         estimator: Any,
         *,
-        fit_intercept: bool = False,
+        fit_intercept: bool | Literal["auto"] = "auto",
         cv: Any = 5,
         n_jobs: int | None = None,
         hide_columns: Sequence[ColumnKey] = (),
@@ -84,20 +90,16 @@ class TemperatureScaler(MappedCalibrator):
         self.pos_label = pos_label
 
     def _check_parameters(self) -> None:
-        check_flag(self.fit_intercept, "fit_intercept")
+        if not isinstance(self.fit_intercept, bool | np.bool_):
+            check_choice(self.fit_intercept, "fit_intercept", ["auto", True, False])
 
     def _fit_log(self, log: Log) -> None:
         self.intercept_: float | np.ndarray
+        intercept = None if self.fit_intercept == "auto" else bool(self.fit_intercept)
         if len(self.classes_) == 2:
-            histogram = score_histogram(log)
-            slope, shift, bounded = fit_platt(histogram, intercept=self.fit_intercept)
-            self.map_, self.intercept_ = (
-                CalibrationMap(Curves.line(slope, shift)),
-                shift,
-            )
+            self.map_, slope, self.intercept_, bounded = _fit_binary(log, intercept)
         else:
-            n_classes = len(self.classes_)
-            self.map_, bounded = fit_softmax(log, n_classes, bool(self.fit_intercept))
+            self.map_, bounded = fit_softmax(log, len(self.classes_), intercept)
             slope, self.intercept_ = self.map_.slope, self.map_.shift
         self.temperature_ = 1 / slope
         if bounded:
@@ -109,3 +111,18 @@ class TemperatureScaler(MappedCalibrator):
                 ConvergenceWarning,
                 stacklevel=2,
             )
+
+
+def _fit_binary(
+    log: Log, intercept: bool | None
+) -> tuple[CalibrationMap, float, float, bool]:
+    """Return the map, its slope and shift, and whether the scores run backwards."""
+    histogram = score_histogram(log)
+    stand_ins = find_stand_ins(histogram)
+    if intercept is None:
+        intercept = needs_intercept(stand_ins.real)
+    slope, shift, bounded = fit_platt(stand_ins.real, intercept=intercept)
+    # A score whose order lies all in its zeros and ones is not reversed.
+    bounded = bounded and fit_platt(histogram, intercept=intercept)[2]
+    curve = stand_ins.level_off(straight_line(slope, shift))
+    return CalibrationMap(Curves.pack([curve])), slope, shift, bounded

@@ -13,7 +13,7 @@ from scipy.special import expit
 from torch import Tensor, nn
 
 from skcalib._core.curves import Knots, interpolate
-from skcalib._core.global_curve import fit_global_curve
+from skcalib._core.global_curve import fit_smooth_curve
 from skcalib._core.histogram import Histogram
 from skcalib._core.logistic import fit_platt
 from skcalib._core.spreads import dispersions, fit_spreads
@@ -44,7 +44,7 @@ class Start:
     def fit(cls, histogram: Histogram) -> Self:
         """Fit both to a log's scores and labels."""
         slope, shift, _ = fit_platt(histogram)
-        return cls(slope, shift, fit_global_curve(histogram))
+        return cls(slope, shift, fit_smooth_curve(histogram))
 
 
 class MonotoneCurve(nn.Module):

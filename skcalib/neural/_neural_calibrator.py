@@ -7,9 +7,11 @@ import numpy as np
 import torch
 
 from skcalib._base.calibrator import BaseCalibrator
+from skcalib._core.curves import interpolate
 from skcalib._core.histogram import score_histogram
 from skcalib._core.link import to_probability
 from skcalib._core.log import MemoryLog, Rows
+from skcalib._core.stand_ins import find_stand_ins
 from skcalib._frames.tables import ColumnKey, Table, as_column_list
 from skcalib._frames.weights import Weights
 from skcalib.neural._base import NetworkMixin
@@ -137,7 +139,10 @@ class NeuralCalibrator(NetworkMixin, BaseCalibrator):
         weights = self._independent_rows(X, logit, y, weights)
         weight, importance = weights.weight, weights.per_observation
         log = MemoryLog(Rows(logit, y, weight, importance))
-        start = Start.fit(score_histogram(log))
+        stand_ins = find_stand_ins(score_histogram(log))
+        start = Start.fit(stand_ins.real)
+        self._ordered_scores_ = stand_ins.ordered_scores(start.curve)
+        logit = stand_ins.impute(start.curve, logit)
         self._encoder_ = encoder = Encoder.fit(X, self._field_names(X), [], weight)
 
         def build(rows: TrainingRows, generator: torch.Generator) -> CalibrationNetwork:
@@ -151,5 +156,7 @@ class NeuralCalibrator(NetworkMixin, BaseCalibrator):
         self._train(build, encoder.read(X) | columns, weight, importance)
 
     def _calibrate(self, X: Table, logit: np.ndarray) -> np.ndarray:
+        if self._ordered_scores_ is not None:
+            logit = interpolate(self._ordered_scores_, logit)
         columns = self._encoder_.read(X) | {"score": logit}
         return to_probability(evaluate(self.network_, columns)[:, 0])

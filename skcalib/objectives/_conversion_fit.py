@@ -7,6 +7,7 @@ from scipy.special import expit
 
 from skcalib._base.folded_log import FoldedLog
 from skcalib._base.inner import predict_logits
+from skcalib._core.curves import Knots, interpolate
 from skcalib._core.label_weights import product_labels, soft_labels
 from skcalib._frames.tables import Table
 
@@ -21,8 +22,8 @@ def fit_conversion(
     folds: FoldedLog,
     method: str,
     max_weight: float,
-) -> tuple[Any, tuple[float, float]]:
-    """Return the fitted model, and the slope and shift of its Platt map.
+) -> tuple[Any, Knots]:
+    """Return the fitted model, and the knots of its Platt map.
 
     Every method's label weights sum to about the number of clicks, so that the
     estimator's regularisation means what it would on the clicks alone.
@@ -41,7 +42,9 @@ def fit_conversion(
         return _fit_doubly_robust(
             estimator, imputer, X, converted, observed, logit, rate, folds
         )
-    return folds.fit(estimator, X, converted, observed), folds.platt(logit, observed)
+    return folds.fit(estimator, X, converted, observed), folds.platt_curve(
+        logit, observed
+    )
 
 
 def _fit_doubly_robust(
@@ -53,7 +56,7 @@ def _fit_doubly_robust(
     logit: np.ndarray,
     rate: float,
     folds: FoldedLog,
-) -> tuple[Any, tuple[float, float]]:
+) -> tuple[Any, Knots]:
     """Correct the ``logit`` of the weighted clicks by its error on imputed labels.
 
     The textbook adds three losses, one with negative weights, which classifiers do
@@ -62,8 +65,7 @@ def _fit_doubly_robust(
     """
 
     def scaled(logit: np.ndarray, labels: np.ndarray) -> np.ndarray:
-        slope, shift = folds.platt(logit, labels)
-        return slope * logit + shift
+        return interpolate(folds.platt_curve(logit, labels), logit)
 
     def cross_fit(model: Any, labels: np.ndarray) -> np.ndarray:
         return scaled(folds.out_of_fold(model, X, converted, labels), labels)
@@ -75,4 +77,4 @@ def _fit_doubly_robust(
     labels = soft_labels(expit(logit + on_all - on_clicks), rate)
     model = folds.fit(estimator, X, converted, labels)
     # These labels are out-of-fold predictions already, so the map needs no folds.
-    return model, folds.platt(predict_logits(model, X), labels)
+    return model, folds.platt_curve(predict_logits(model, X), labels)

@@ -10,7 +10,7 @@ from skcalib._base.crossfit import Splits, out_of_fold
 from skcalib._core.boosted_logit import BoostedLogit, level_shift
 from skcalib._core.curves import Knots, interpolate
 from skcalib._core.ecpm import ECPMObjective, cost_pairs
-from skcalib._core.global_curve import fit_global_curve
+from skcalib._core.global_curve import fit_smooth_curve
 from skcalib._core.histogram import score_histogram
 from skcalib._core.log import MemoryLog, Rows
 
@@ -79,7 +79,7 @@ class Trainer:
 
         logit, used = out_of_fold(fit_predict, splits, len(log.click))
         rows = Rows(logit, log.click, log.weight, log.importance)[used]
-        x, y = fit_global_curve(score_histogram(MemoryLog(rows)))
+        x, y = fit_smooth_curve(score_histogram(MemoryLog(rows)))
         # The folds' trees differ from the final ones, so the level is set on those.
         log = log.counted()
         logit = interpolate((x, y), trees.predict(log.matrix, n_threads))

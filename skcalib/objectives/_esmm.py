@@ -12,6 +12,7 @@ from skcalib._base.inner import check_scorer, is_fixed, predict_logits
 from skcalib._base.parameters import check_choice, check_number
 from skcalib._base.soft_fit import check_keeps_weights, check_trainable
 from skcalib._base.transformer import TransformingWrapper
+from skcalib._core.curves import interpolate
 from skcalib._core.label_weights import soft_labels
 from skcalib._core.link import to_probability
 from skcalib._frames.funnel import check_clicked
@@ -218,17 +219,15 @@ class ESMMClassifier(TransformingWrapper):
         ndarray of shape (n_samples,)
         """
         inner = self._inner_input(self._start_predict(X))
-        slope, shift = self._platt_
-        return to_probability(
-            slope * predict_logits(self.cvr_estimator_, inner) + shift
-        )
+        logit = predict_logits(self.cvr_estimator_, inner)
+        return to_probability(interpolate(self._platt_, logit))
 
     def _ctr(self, X: Table) -> np.ndarray:
         model, inner = self.ctr_estimator_, self._inner_input(X)
         if is_fixed(model):
             return to_probability(fixed_logits(model, X, inner))
-        slope, shift = self._ctr_platt_
-        return to_probability(slope * predict_logits(model, inner) + shift)
+        logit = predict_logits(model, inner)
+        return to_probability(interpolate(self._ctr_platt_, logit))
 
     def _fit_ctr(self, X: Table, click: np.ndarray, folds: FoldedLog) -> np.ndarray:
         """Fit the click model, and return its CTR for rows that it has not seen."""
@@ -245,5 +244,5 @@ class ESMMClassifier(TransformingWrapper):
         task = model, self._inner_input(X), click, soft_labels(click)
         self.ctr_estimator_ = folds.fit(*task)
         logit = folds.out_of_fold(*task)
-        slope, shift = self._ctr_platt_ = folds.platt(logit, soft_labels(click))
-        return to_probability(slope * logit + shift)
+        self._ctr_platt_ = folds.platt_curve(logit, soft_labels(click))
+        return to_probability(interpolate(self._ctr_platt_, logit))

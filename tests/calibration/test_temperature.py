@@ -20,7 +20,7 @@ def test_binary_fit_is_a_logistic_regression(intercept):
     y = rng.random(5000) < expit(z[:, 0] / 2 - 0.5)
     ours = TemperatureScaler(ScoreColumn(0, kind="logit"), fit_intercept=intercept)
     peer = LogisticRegression(C=1e12, fit_intercept=intercept, tol=1e-10)
-    ours.fit(z, y, weight), peer.fit(z, y, weight)
+    ours.fit(z, y, weight, importance=weight), peer.fit(z, y, weight)
     assert_allclose(ours.predict_proba(z), peer.predict_proba(z), atol=1e-5)
     assert 1 / ours.temperature_ == pytest.approx(peer.coef_.item(), rel=1e-4)
 
@@ -76,3 +76,27 @@ def test_reversed_scores_keep_their_order_and_warn(columns, p, y):
         model = TemperatureScaler(ScoreColumn(columns)).fit(p, y)
     assert model.temperature_ > 0
     assert_array_equal(model.predict(p), np.arange(len(y)))
+
+
+@pytest.mark.parametrize("n_classes", [2, 5])
+@pytest.mark.parametrize("offset", [0, 1.5])
+def test_auto_fits_an_intercept_only_where_the_level_is_wrong(n_classes, offset):
+    rng = np.random.default_rng(0)
+    z = rng.normal(0, 2, (5000, n_classes))
+    y = draw(rng, z / 2 - offset * (np.arange(n_classes) == 1))
+    p, score = softmax(z, axis=1), ScoreColumn(list(range(n_classes)))
+    auto = TemperatureScaler(score).fit(p, y)
+    told = TemperatureScaler(score, fit_intercept=offset > 0).fit(p, y)
+    assert_array_equal(auto.predict_proba(p), told.predict_proba(p))
+    assert np.any(auto.intercept_) == (offset > 0)
+
+
+@pytest.mark.parametrize("floor", [0, 1e-15])
+def test_classes_without_votes_get_the_smoothing_of_their_prior(floor):
+    # Under a Dirichlet prior, the posterior mean adds its parameter to each count.
+    rng = np.random.default_rng(0)
+    truth = rng.dirichlet(np.full(6, 0.5), 10_000)
+    votes, y = rng.multinomial(10, truth), draw(rng, np.log(truth))
+    p = (votes / 10).clip(floor)
+    model = TemperatureScaler(ScoreColumn(list(range(6)))).fit(p, y)
+    assert_allclose(model.predict_proba(p), (votes + 0.5) / 13, rtol=0.12)

@@ -95,6 +95,10 @@ def calibration_map(part: CalibrationMap) -> None:
         _require(known, f"table {i} names a curve that does not exist")
 
 
+def softmax_map(part: SoftmaxMap) -> None:
+    _require(0 <= part.smoothing <= 1, "the smoothing is outside [0, 1]")
+
+
 def groups(part: Groups) -> None:
     _require(part.width > 0 and _ascends(part.keys), "the keys do not ascend")
     parent = part.keys // part.width

@@ -138,7 +138,9 @@ RECORDS: dict[str, Layout] = {
         {
             "slope": Part("slope", NUMBER),
             "shift": Part("shift", floats()),
+            "smoothing": Part("smoothing", NUMBER),
         },
+        check.softmax_map,
     ),
     "Groups": Layout(
         Groups,

@@ -24,6 +24,7 @@ _EVERY_CALIBRATOR: dict[str, Any] = {}
 #: attribute that is not listed here is null. A new parameter must be listed.
 CHANGES: dict[str, dict[str, Any]] = {
     "Field": {"binned": lambda old: old["kind"] == "float"},
+    "SoftmaxMap": {"smoothing": 0.0},
     "ScoreColumn": {},
     "TemperatureScaler": {
         **_EVERY_CALIBRATOR,

@@ -63,13 +63,21 @@ def apply_map(
 
 def apply_softmax(query: Query, fitted: SoftmaxMap, logits: Sequence[Sql]) -> list[Sql]:
     """Return each class's probability."""
+    if fitted.smoothing:
+        weights, whole = _exponentiate(query, logits)
+        logits = [call("LN", w / whole + literal(fitted.smoothing)) for w in weights]
     pairs = zip(logits, fitted.shift.tolist(), strict=True)
     zs = query.let(*(literal(fitted.slope) * z + literal(shift) for z, shift in pairs))
-    (largest,) = query.let(call("GREATEST", *zs))
-    weights = query.let(*(call("EXP", z - largest) for z in zs))
-    (whole,) = query.let(total(weights))
+    weights, whole = _exponentiate(query, zs)
     tiny = float(np.finfo(np.float64).tiny)
     return [case((~is_null(whole), clip(w / whole, tiny, 1 - MARGIN))) for w in weights]
+
+
+def _exponentiate(query: Query, logits: Sequence[Sql]) -> tuple[Sequence[Sql], Sql]:
+    """Return the numerators of a softmax, and their sum."""
+    (largest,) = query.let(call("GREATEST", *logits))
+    weights = query.let(*(call("EXP", z - largest) for z in logits))
+    return weights, query.let(total(weights))[0]
 
 
 def apply_steps(query: Query, curves: StepCurves, at: Sql, codes: Sequence[Sql]) -> Sql:
