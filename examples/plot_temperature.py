@@ -3,8 +3,8 @@ Temperature and Platt scaling
 =============================
 
 A model that was trained on a tenth of the non-clicks predicts far too many clicks.
-:class:`~skcalib.TemperatureScaler` repairs that only with ``fit_intercept=True``: a
-temperature alone cannot move a score of 0.5.
+:class:`~skcalib.TemperatureScaler` sees that and fits an intercept, which is Platt
+scaling. A temperature alone, with ``fit_intercept=False``, cannot move a score of 0.5.
 """
 
 # %%
@@ -27,13 +27,13 @@ classifier = LogisticRegression().fit(X.iloc[sampled], y[sampled])
 # The classifier is frozen, and calibrated on rows that were not down-sampled.
 
 scores = {"down-sampled": classifier.predict_proba(X.iloc[test])[:, 1]}
-for name, intercept in {"temperature": False, "Platt": True}.items():
+for name, intercept in {"temperature alone": False, "default": "auto"}.items():
     model = TemperatureScaler(FrozenEstimator(classifier), fit_intercept=intercept)
     model.fit(X.iloc[held_out], y[held_out])
     scores[name] = model.predict_proba(X.iloc[test])[:, 1]
     print(f"{name}: T = {model.temperature_:.2f}, intercept = {model.intercept_:.2f}")
 
 # %%
-# Platt's intercept is close to log(0.1) = -2.30, the sampling rate.
+# The intercept is close to log(0.1) = -2.30, the sampling rate.
 
 display = ReliabilityDisplay.from_predictions(y[test], scores)

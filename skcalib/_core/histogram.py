@@ -1,4 +1,9 @@
-"""A fine fixed histogram of the logit, which stands in for the rows' scores."""
+"""A fine fixed histogram of the logit, which replaces the rows in the global fits.
+
+Its bins do not depend on the data, so blocks of rows can be summed in any order. With
+importance weights ``w``, the sums are scaled to Kish's effective sample size,
+``sum(w)**2 / sum(w**2)`` (Kish, "Survey Sampling", 1965).
+"""
 
 from dataclasses import dataclass
 from functools import partial
@@ -44,8 +49,8 @@ class Histogram:
     """The occupied bins in ascending order, with the mean logit and weights of each.
 
     Where the rows carry importance weights, ``weight`` and ``clicks`` are scaled to
-    the effective sample size. ``count`` is each bin's own effective number of
-    observations, which is 1 for a single row of any importance.
+    the effective sample size. ``count`` is ``weight``, capped at the bin's own
+    effective size, so that one row of great importance is one observation.
     """
 
     axis: Axis
@@ -107,7 +112,7 @@ def score_histogram(log: Log) -> Histogram:
         share = min(weight.sum() / squares[0].sum(), clicks.sum() / squares[1].sum())
     # Weights that were normalised still hold one row of each label.
     share = max(share, 1 / max(min(clicks.sum(), (weight - clicks).sum()), 1e-250))
-    count = weight * (weight / squares[0] if squares else share)
+    count = weight * (np.minimum(weight / squares[0], share) if squares else share)
     return Histogram(
         axis, sums.keys, moment / weight, weight * share, clicks * share, count
     )

@@ -1,4 +1,10 @@
-"""Smoothed isotonic regression: bin, merge the bins that fall, and join the rest."""
+"""Smoothed isotonic regression: bin, merge the bins that fall, and join the rest.
+
+``plain_sir`` follows Deng et al., "Calibrating User Response Predictions in Online
+Advertising" (2020). ``blended_sir`` departs from it: it chooses the number of bins,
+works on the logit, and returns ``parent + share * (own - parent)``. With ``k`` merged
+bins that lower the deviance by ``gain``, ``share = 1 - k / gain`` (James-Stein).
+"""
 
 import numpy as np
 from scipy.optimize import isotonic_regression
@@ -50,9 +56,9 @@ def blended_sir(
     each merged bin. The blend with the parent is James and Stein's.
     """
     before, y = interpolate(parent, score), clicks / weight
-    loss, _, curvature = logistic_terms(before, y, weight)
+    loss, _, hessian = logistic_terms(before, y, weight)
     expected = weight * expit(before)
-    mass = (weight / weight.sum() + curvature / max(curvature.sum(), 1e-300)) / 2
+    mass = (weight / weight.sum() + hessian / max(hessian.sum(), 1e-300)) / 2
     rank = np.cumsum(mass) - mass / 2 + 1e-9
     events = min(clicks.sum(), (weight - clicks).sum())
     best: tuple[float, float, Knots] | None = None

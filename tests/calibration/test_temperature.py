@@ -20,7 +20,7 @@ def test_binary_fit_is_a_logistic_regression(intercept):
     y = rng.random(5000) < expit(z[:, 0] / 2 - 0.5)
     ours = TemperatureScaler(ScoreColumn(0, kind="logit"), fit_intercept=intercept)
     peer = LogisticRegression(C=1e12, fit_intercept=intercept, tol=1e-10)
-    ours.fit(z, y, weight, importance=weight), peer.fit(z, y, weight)
+    ours.fit(z, y, weight), peer.fit(z, y, weight)
     assert_allclose(ours.predict_proba(z), peer.predict_proba(z), atol=1e-5)
     assert 1 / ours.temperature_ == pytest.approx(peer.coef_.item(), rel=1e-4)
 

@@ -20,9 +20,12 @@ from sklearn.preprocessing import StandardScaler
 
 from skcalib import (
     IsotonicGroupCalibrator,
+    MBCTCalibrator,
     RefineCalibrator,
     ScoreColumn,
     TemperatureScaler,
+    load,
+    save,
     sql_lookup_tables,
     to_sql,
 )
@@ -139,6 +142,34 @@ def test_a_stream_before_its_data_is_the_identity(engine):
     model = RefineCalibrator(ScoreColumn("pctr"), group_by=["id"])
     engine.add("log", rows_of([1, None], pctr=0.3))
     assert_allclose(engine.run(to_sql(model, "log"))["proba"], [0.3, 0.3])
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        TemperatureScaler(ScoreColumn("a")),
+        TemperatureScaler(ScoreColumn(["a", "b", "c"])),
+        IsotonicGroupCalibrator(ScoreColumn("a"), group_by=["g"]),
+        MBCTCalibrator(ScoreColumn("a"), split_by=["g"]),
+    ],
+)
+def test_stand_in_scores_are_served_as_in_memory(engine, model, tmp_path):
+    rng = np.random.default_rng(0)
+    truth = rng.dirichlet([1, 4, 4], 5000)
+    y = (np.log(truth) + rng.gumbel(size=truth.shape)).argmax(axis=1)
+    X = pd.DataFrame(truth.round(2), columns=list("abc")).assign(g=np.arange(5000) % 3)
+    X.loc[:999, ["a", "b", "c"]] = [
+        [0, 0.5, 0.5],
+        [0.5, 0.5, 0],
+        [1, 0, 0],
+        [0, 1, 0],
+    ] * 250
+    is_binary = model.estimator.column == "a"
+    save(model.fit(X, y == 0 if is_binary else y), tmp_path / "model.json")
+    engine.add("requests", X[800:1200])
+    result = engine.run(to_sql(load(tmp_path / "model.json"), "requests")).to_pandas()
+    expected = model.predict_proba(result[list(X)])[:, int(is_binary) :]
+    assert_allclose(result.filter(like="proba"), expected, rtol=1e-9)
 
 
 def test_infinite_multiclass_logits_are_read_as_in_memory(engine):
