@@ -1,6 +1,6 @@
 """The base of the calibrators whose fitted form is a plain map."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, Self, cast
 
 import numpy as np
@@ -13,8 +13,11 @@ from skcalib._base.inner import unfreeze
 from skcalib._core.evidence import weigh_evidence
 from skcalib._core.link import to_logit_one
 from skcalib._core.log import Log, MemoryLog, Rows
-from skcalib._frames.fields import Field, fit_field
+from skcalib._core.ordered import ColumnFields
+from skcalib._frames.columns import Column, read_column
+from skcalib._frames.fields import Field
 from skcalib._frames.tables import ColumnKey, Table, is_frame, resolve_column
+from skcalib._frames.views import Views, column_names_of, encode_fields
 from skcalib._frames.weights import Weights
 
 
@@ -90,11 +93,17 @@ class MappedCalibrator(BaseCalibrator):
         self, X: Table, logit: np.ndarray, y: np.ndarray, weights: Weights
     ) -> None:
         counts = None if (weights.weight == 1).all() else weights.weight
-        names = [resolve_column(X, key) for key in self._field_columns()]
-        fitted = [fit_field(X, name, counts) for name in names]
-        self.fields_ = [field for field, _ in fitted]
-        codes = [column for _, column in fitted]
-        weights = self._read_weights(weights, codes, logit, y)
+        found, encoded = [], {}
+        for column, views in self._read_views(X, counts):
+            found.append(views)
+            for field in views.fields:
+                # The narrowest type keeps a log of many fields small.
+                narrow = np.min_scalar_type(field.size)
+                encoded[field] = field.encode(column).astype(narrow)
+        keys = [encoded[f] for views in found for f in self._select_fields(views)[:2]]
+        weights = self._read_weights(weights, keys, logit, y)
+        self._set_fields(found, weights.count.sum())
+        codes = [encoded[field] for field in self.fields_]
         rows = Rows.of(
             logit, y, weights.weight, weights.importance, codes, weights.cluster
         )
@@ -107,6 +116,36 @@ class MappedCalibrator(BaseCalibrator):
             )
         self._fit_log(log)
 
+    def _read_views(
+        self, X: Table, weight: np.ndarray | None
+    ) -> Iterator[tuple[Column, Views]]:
+        """Read the columns one at a time, so that only their codes stay in memory."""
+        for name in self._candidate_columns(X):
+            column = read_column(X, name)
+            yield column, Views.fit(column, weight)
+
+    def _candidate_columns(self, X: Table) -> list[ColumnKey]:
+        """Return the columns from which a fit makes its fields."""
+        return [resolve_column(X, key) for key in self._field_columns()]
+
+    def _select_fields(self, views: Views) -> list[Field]:
+        """Choose among a column's fields, in the order of :class:`ColumnFields`."""
+        return [views.groups]
+
+    def _set_fields(self, found: Sequence[Views], n_observations: float) -> None:
+        """Put each column's first field first, and its other views after them all."""
+        chosen = [self._select_fields(views.among(n_observations)) for views in found]
+        others = [field for fields in chosen for field in fields[1:]]
+        self.fields_ = [fields[0] for fields in chosen if fields] + others
+
+    def _column_fields(self) -> list[ColumnFields]:
+        """Say which of the fields that :meth:`_set_fields` set read each column."""
+        columns = []
+        for name in column_names_of(self.fields_):
+            first, *others = (i for i, f in enumerate(self.fields_) if f.name == name)
+            columns.append(ColumnFields(first, not self.fields_[first].binned, *others))
+        return columns
+
     def _calibrate(self, X: Table, logit: np.ndarray) -> np.ndarray:
         return np.asarray(self.map_.apply(logit, self._encode(X)))
 
@@ -117,7 +156,7 @@ class MappedCalibrator(BaseCalibrator):
         """Return the rows' codes in each field."""
         names = [] if is_frame(X) else getattr(self, "feature_names_in_", [])
         at = {name: position for position, name in enumerate(names)}
-        return [field.read(X, at.get(field.name)) for field in self.fields_]
+        return encode_fields(self.fields_, X, at)
 
     def _logit_one(self, row: Mapping[ColumnKey, Any]) -> float:
         inner = unfreeze(self.estimator_)

@@ -17,6 +17,7 @@ from skcalib._core.shrinkage import (
     estimate_cells,
     row_statistics,
 )
+from skcalib._core.smooth import SmoothPrior
 from skcalib._core.tables import ROOT, Cells, Grid, Table, gather
 
 #: The global curve keeps at least this share of its slope.
@@ -74,7 +75,14 @@ def locate(table: int, cells: Cells, rows: Rows) -> Rows:
     """Record each row's cell in a new table."""
     parent = None if cells.parent == ROOT else cell_of(rows, cells.parent)
     found = cells.find(parent, rows.codes[cells.field])
+    # The narrowest type keeps the state of a log with many fields small.
+    found = found.astype(np.min_scalar_type(len(cells)))
     return rows.with_state(**{f"cell {table}": found})
+
+
+def _forget(table: int, rows: Rows) -> Rows:
+    state = {name: v for name, v in rows.state.items() if name != f"cell {table}"}
+    return replace(rows, state=state)
 
 
 def _start(curves: Curves, rows: Rows) -> Rows:
@@ -117,16 +125,23 @@ class Backfit:
         self.shift, self.tilt = 0.0, 1.0
         self.tables: list[Table] = []
         self.variances: list[np.ndarray] = []
+        self.smooth: list[SmoothPrior | None] = []
         self.estimates: dict[int, Estimate] = {}
         self.events: dict[int, np.ndarray] = {}
         log.advance(partial(_start, curves))
 
-    def add(self, cells: Cells) -> int:
+    def add(self, cells: Cells, smooth: SmoothPrior | None = None) -> int:
         """Append a table that corrects nothing yet, and return its number."""
         self.log.advance(partial(locate, len(self.tables), cells))
         self.tables.append(Table.neutral(cells))
         self.variances.append(np.zeros(len(cells)))
+        self.smooth.append(smooth)
         return len(self.tables) - 1
+
+    def drop_last(self) -> None:
+        """Take back the last table, which must not have been updated."""
+        del self.tables[-1], self.variances[-1], self.smooth[-1]
+        self.log.advance(partial(_forget, len(self.tables)))
 
     def lowest_slope(self, table: int) -> np.ndarray | float:
         """Return the bound on the slopes of a table's cells: none, here."""
@@ -138,7 +153,7 @@ class Backfit:
         (sums,) = self.log.sum(partial(_table_sums, table, self.variances[table]))
         values = sums.dense(len(old.cells))
         estimate = estimate_cells(
-            values, old.shift, old.slope, self.lowest_slope(table)
+            values, old.shift, old.slope, self.lowest_slope(table), self.smooth[table]
         )
         return estimate, deflate(values)[0]
 

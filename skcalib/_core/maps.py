@@ -2,9 +2,9 @@
 
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal
+from typing import Any, Literal, Self
 
 import numpy as np
 from scipy.special import expit, log_expit, softmax
@@ -102,6 +102,18 @@ class CalibrationMap:
         cells = self.tables[table].cells
         above = [] if cells.parent == ROOT else self.path(cells.parent)
         return [(f, c[cells.parents]) for f, c in above] + [(cells.field, cells.codes)]
+
+    def without_unused_fields(
+        self, n_fields: int, keep: Sequence[int] = ()
+    ) -> tuple[Self, list[int]]:
+        """Return a map of only the fields in use or in ``keep``, and their numbers."""
+        kept = sorted({*keep, *(t.cells.field for t in self.tables)} - {n_fields})
+        number = {field: i for i, field in enumerate([*kept, n_fields])}
+        tables = [
+            replace(table, cells=replace(table.cells, field=number[table.cells.field]))
+            for table in self.tables
+        ]
+        return replace(self, tables=tables), kept
 
     def _to_scale(self, score: np.ndarray) -> np.ndarray:
         if self.scale == "logit":

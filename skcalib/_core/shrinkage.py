@@ -9,6 +9,7 @@ from skcalib._core.clusters import clustered_importance
 from skcalib._core.evidence import OWN_IMPORTANCE
 from skcalib._core.log import Rows
 from skcalib._core.priors import TINY, shrink_levels, shrink_slopes
+from skcalib._core.smooth import SmoothPrior
 
 #: One update moves a level and a slope no further, since it rests on a local model.
 MAX_LEVEL_STEP, MAX_SLOPE_STEP = 4.0, 1.0
@@ -116,14 +117,19 @@ def estimate_cells(
     shift: np.ndarray | float = 0.0,
     slope: np.ndarray | float = 0.0,
     lowest_slope: np.ndarray | float = -np.inf,
+    smooth: SmoothPrior | None = None,
 ) -> Estimate:
-    """Estimate corrections from sums taken with ``shift`` and ``slope`` in place."""
+    """Estimate corrections from sums taken with ``shift`` and ``slope`` in place.
+
+    The cells are independent, unless they are ordered bins with a ``smooth`` prior.
+    """
     sums, inflation = deflate(sums)
     count, observed, expected, curvature, *for_slope = sums
     curvature = curvature + TINY * count
     centre = for_slope[0] / curvature if for_slope else np.zeros(len(count))
     old_level = shift + slope * centre
-    level, variance, evidence = shrink_levels(sums[:4], old_level)
+    levels = smooth.shrink_levels if smooth else shrink_levels
+    level, variance, evidence = levels(sums[:4], old_level)
     step = (level - old_level).clip(-MAX_LEVEL_STEP, MAX_LEVEL_STEP)
     level = old_level + step
     fall = curvature * level**2
@@ -134,7 +140,8 @@ def estimate_cells(
         # A level that must still move far makes the slope's curvature look too small.
         spread = (square - moment * centre).clip(0) * (1 + np.abs(step))
         pull = tilt - centre * (observed - expected) + spread * slope
-        new_slope, tilted = shrink_slopes(pull, spread)
+        slopes = smooth.shrink_slopes if smooth else shrink_slopes
+        new_slope, tilted = slopes(pull, spread)
         new_slope = slope + (new_slope - slope).clip(-MAX_SLOPE_STEP, MAX_SLOPE_STEP)
         new_slope = np.maximum(new_slope, lowest_slope)
         fall += spread * new_slope**2

@@ -79,7 +79,7 @@ class Field:
         if kind == "float" and is_whole(values).all():
             kind, values = "integer", whole_floats_as_ids(values, name)
         elif kind == "float":
-            values = _float_keys(values[np.isfinite(values)])
+            return cls.of_floats(name, values)
         if not len(values):
             return cls(name, "empty", np.empty(0, dtype=np.int64))
         if values.dtype == object:
@@ -87,6 +87,16 @@ class Field:
             return cls(name, kind, np.array(levels, dtype=object))
         ordered = np.sort(values)
         return cls(name, kind, ordered[np.append(True, ordered[1:] != ordered[:-1])])
+
+    @classmethod
+    def of_floats(cls, name: ColumnKey, values: np.ndarray) -> Self:
+        """Return a field with a level for each finite number, whole or not."""
+        keys = np.unique(_float_keys(values[np.isfinite(values)]))
+        return (
+            cls(name, "float", keys)
+            if len(keys)
+            else cls.of_values(name, "empty", keys)
+        )
 
     @property
     def size(self) -> int:

@@ -11,14 +11,14 @@ Each is an ordinary :class:`Field`, so whatever serves a model only looks codes 
 """
 
 from collections.abc import Iterable, Sequence
-from itertools import groupby
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, cast
 
 import numpy as np
 
-from skcalib._frames.columns import Column, read_column
+from skcalib._frames.columns import TEMPORAL, Column, Kind, read_column
 from skcalib._frames.fields import (
     N_BINS,
+    STRAY_SHARE,
     Field,
     Quantiles,
     is_fractional,
@@ -32,17 +32,24 @@ FINE_BINS = 64
 #: A column with more distinct values than this share of its rows has no ids: a row
 #: number, free text or a measurement says nothing of any other row by being equal.
 UNIQUE_SHARE = 0.9
+#: Unique whole numbers that lie closer than this, on average, are row numbers. A log
+#: may be sorted by anything, its label included, so their order predicts nothing.
+ROW_NUMBER_GAP = 10
 #: Beyond this many distinct fractions, neighbours are merged and none is an id. That
 #: bounds what a fit on a cluster sends to its driver.
 MAX_FRACTIONS = 2**17
 
 
 class Views(NamedTuple):
-    """The fields of one column. At least one of ``ids`` and ``coarse`` is present."""
+    """The fields of one column. At least one of ``ids`` and ``coarse`` is present.
+
+    ``names_rows`` marks free text, unique keys and row numbers.
+    """
 
     ids: Field | None
     fine: Field | None = None
     coarse: Field | None = None
+    names_rows: bool = False
 
     @classmethod
     def fit(
@@ -53,40 +60,54 @@ class Views(NamedTuple):
         n_bins: int = N_BINS,
         n_rows: float | None = None,
         merged: bool = False,
+        strict: bool = True,
     ) -> Self:
         """Learn the views from the rows of positive weight.
 
         If the column is a tally, ``n_rows`` is how many rows held its values, and
-        ``merged`` says whether :func:`merge_fractions` has changed them.
+        ``merged`` says whether :func:`merge_fractions` has changed them. ``strict``
+        refuses ids that have lost digits by being stored as floats.
         """
         name, kind = column.name, column.kind
         values, total = value_totals(column, weight)
-        if kind in ("string", "boolean") or len(values) <= 2:
-            return cls(Field.of_values(name, kind, values))
         if n_rows is None:
             present = column.index < len(column.values)
             n_rows = np.count_nonzero(present if weight is None else present * weight)
-        has_ids = not (merged or rarely_repeats(len(values), n_rows, total.sum()))
+        # A heavy row may stand for several that were grouped into a count.
+        unique = _rarely_repeats(len(values), max(n_rows, total.sum()))
+        if kind in ("string", "boolean") or len(values) <= 2:
+            return cls(_ids(name, kind, values, strict), names_rows=unique)
+        names_rows = kind not in TEMPORAL and _counts_rows(values, n_rows)
         if kind == "float":
             values, total, dropped_bits = merge_fractions(values, total)
-            has_ids &= not dropped_bits
-        ids = Field.of_values(name, kind, values) if has_ids else None
+            merged |= dropped_bits > 0
+        ids = None if unique or merged else _ids(name, kind, values, strict)
         quantiles = Quantiles.of(values, total)
         kind = "float" if kind == "integer" else kind
         fine = Field(name, kind, quantiles.edges(FINE_BINS, fine_tails=True), True)
         if ids and len(values) <= n_bins:
             return cls(ids, fine)
-        return cls(ids, fine, Field(name, kind, quantiles.edges(n_bins), True))
+        coarse = Field(name, kind, quantiles.edges(n_bins), True)
+        return cls(ids, fine, coarse, names_rows)
 
-    @property
-    def fields(self) -> list[Field]:
-        """The views that are present."""
-        return [field for field in self if field]
+    def among(self, n_observations: float) -> Self:
+        """Drop ids that repeat only through copied rows, or the unit of the weights."""
+        if not (self.ids and _rarely_repeats(len(self.ids.values), n_observations)):
+            return self
+        return (
+            self._replace(ids=None) if self.coarse else self._replace(names_rows=True)
+        )
 
     @property
     def finest_groups(self) -> Field:
         """The ids, or the deciles of a column that has none."""
-        return self.ids or self.fields[-1]
+        return cast(Field, self.ids or self.coarse)
+
+    @property
+    def fields(self) -> list[Field]:
+        """The finest groups, then the fine bins, then the deciles if they are more."""
+        fields = self.finest_groups, self.fine, self.ids and self.coarse
+        return [field for field in fields if field]
 
     @property
     def groups(self) -> Field:
@@ -96,9 +117,28 @@ class Views(NamedTuple):
         return self.finest_groups
 
 
-def rarely_repeats(n_values: int, n_rows: float, weight: float) -> bool:
-    """Tell whether most values occur once. A heavy row may stand for several."""
-    return bool(n_values > max(FINE_BINS, UNIQUE_SHARE * max(n_rows, weight)))
+def _rarely_repeats(n_values: int, n_rows: float) -> bool:
+    return bool(n_values > max(FINE_BINS, UNIQUE_SHARE * n_rows))
+
+
+def _ids(name: ColumnKey, kind: Kind, values: np.ndarray, strict: bool) -> Field:
+    """Return a level for each value. A few huge amounts do not make inexact ids."""
+    if kind == "float":
+        limit = 2.0 ** (np.finfo(values.dtype).nmant + 1)
+        inexact = np.isfinite(values) & (np.abs(values) >= limit)
+        if inexact.any() and not (strict and inexact.mean() > STRAY_SHARE):
+            return Field.of_floats(name, values)
+    return Field.of_values(name, kind, values)
+
+
+def _counts_rows(values: np.ndarray, n_rows: float) -> bool:
+    """Tell whether distinct numbers look like the row numbers of a log or a sample."""
+    if len(values) < max(n_rows, FINE_BINS):
+        return False
+    if values.dtype.kind == "f" and not is_whole(values).all():
+        return False
+    span = float(values.max()) - float(values.min())
+    return span < ROW_NUMBER_GAP * len(values)
 
 
 def merge_fractions(
@@ -146,8 +186,8 @@ def encode_fields(
 
     ``positions`` says where the named columns of a fit are in an array.
     """
-    codes = []
-    for name, views in groupby(fields, lambda field: field.name):
+    codes: dict[Field, np.ndarray] = {}
+    for name in column_names_of(fields):
         column = read_column(X, (positions or {}).get(name, name))
-        codes += [field.encode(column) for field in views]
-    return codes
+        codes |= {field: field.encode(column) for field in fields if field.name == name}
+    return [codes[field] for field in fields]

@@ -1,6 +1,6 @@
 """Boosted multi-way calibration trees."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,12 @@ from skcalib._core.log import Log
 from skcalib._core.plain_trees import PlainTreeGrower
 from skcalib._core.sampled import SampledViews
 from skcalib._core.trees import Growth, TreeGrower
-from skcalib._frames.tables import ColumnKey, as_column_list
+from skcalib._frames.columns import Column, read_column
+from skcalib._frames.fields import Field
+from skcalib._frames.identity import weight_columns
+from skcalib._frames.tables import ColumnKey, Table, as_column_list
+from skcalib._frames.views import Views, column_names_of
+from skcalib.calibration._auto_columns import free_columns, is_copy
 from skcalib.calibration._tree_text import describe_trees
 
 #: The smallest leaf without shrinkage, and twice the bin of a sampled view.
@@ -34,9 +39,16 @@ class MBCTCalibrator(MappedCalibrator):
     estimator : classifier
         Any classifier with ``predict_proba`` or ``decision_function``. It is
         cross-fitted, unless it is a ``FrozenEstimator`` or a :class:`ScoreColumn`.
-    split_by : list of str or int, default=()
-        The columns to split on. Missing is a value, an unseen value stays with its
-        parent, and numbers that are not whole are cut at their deciles.
+    split_by : "auto" or list of str or int, default="auto"
+        The columns to split on. A number or a date is both an id and an ordered
+        quantity with a smooth effect, each used as far as the clicks support it.
+        Missing is a value, and an unseen id stays with its parent. ``()`` fits one
+        curve for all rows.
+
+        ``"auto"`` takes every column with no other role, hidden ones included. It
+        leaves out the score, a column that a ``*_column`` parameter names, a copy of
+        the labels or weights, row numbers, unique text, lists, and all of a sparse
+        matrix. Prediction then needs only the columns that were split on.
     criterion : {"mdce", "log_loss"}, default="mdce"
         What ranks the splits: the multi-view calibration error, or the log loss.
     n_views : int, default=None
@@ -69,8 +81,10 @@ class MBCTCalibrator(MappedCalibrator):
 
     Attributes
     ----------
-    feature_importances_ : ndarray of shape (len(split_by),)
-        Each field's share of the fall in the criterion: all zero if none was used.
+    split_by_ : list of str or int
+        The columns that the fit could split on.
+    feature_importances_ : ndarray of shape (len(split_by_),)
+        Each column's share of the gain in the criterion: all zero if none was used.
     estimator_ : classifier
         The fitted estimator whose scores are calibrated.
     classes_ : ndarray of shape (n_classes,)
@@ -90,7 +104,7 @@ class MBCTCalibrator(MappedCalibrator):
         self,
         estimator: Any,
         *,
-        split_by: Sequence[ColumnKey] = (),
+        split_by: Sequence[ColumnKey] | str = "auto",
         criterion: str = "mdce",
         n_views: int | None = None,
         n_estimators: int = 20,
@@ -153,19 +167,73 @@ class MBCTCalibrator(MappedCalibrator):
                     f"{self.criterion!r}. Leave n_views at None."
                 )
 
+    @property
+    def _splits_by_all(self) -> bool:
+        return isinstance(self.split_by, str) and self.split_by == "auto"
+
     def _field_columns(self) -> list[ColumnKey]:
-        return as_column_list(self.split_by, "split_by")
+        return [] if self._splits_by_all else as_column_list(self.split_by, "split_by")
+
+    def _candidate_columns(self, X: Table) -> list[ColumnKey]:
+        if self._splits_by_all:
+            return free_columns(self, X)
+        return super()._candidate_columns(X)
+
+    def _columns_read(self, X: Table) -> Table:
+        return X if self._splits_by_all else super()._columns_read(X)
+
+    def _start_fit(
+        self, X: Any, y: Any, sample_weight: Any, **options: Any
+    ) -> tuple[Table, np.ndarray, np.ndarray]:
+        X, target, weight = super()._start_fit(X, y, sample_weight, **options)
+        self.split_by_ = self._candidate_columns(X)
+        if self._splits_by_all:
+            taken = self._find_score_columns(X) + weight_columns(X, weight)
+            self.split_by_ = [
+                name
+                for name in self.split_by_
+                if name not in taken and not is_copy(X, name, target)
+            ]
+        return X, target, weight
+
+    def _read_views(
+        self, X: Table, weight: np.ndarray | None
+    ) -> Iterator[tuple[Column, Views]]:
+        for name in self.split_by_:
+            try:
+                column = read_column(X, name)
+            except TypeError:
+                if self._splits_by_all:
+                    continue  # It holds lists or other objects, for the estimator.
+                raise
+            yield column, Views.fit(column, weight, strict=not self._splits_by_all)
+
+    def _select_fields(self, views: Views) -> list[Field]:
+        if self._splits_by_all and views.names_rows:
+            return []
+        if self.shrinkage is None:
+            return [views.groups]
+        return views.fields
 
     def _fit_log(self, log: Log) -> None:
-        grower_class = TreeGrower if self.shrinkage else PlainTreeGrower
-        grower = grower_class(log, [f.size for f in self.fields_], self._growth())
+        sizes, columns = [f.size for f in self.fields_], self._column_fields()
+        grower: TreeGrower | PlainTreeGrower
+        if self.shrinkage:
+            grower = TreeGrower(log, sizes, columns, self._growth())
+        else:
+            grower = PlainTreeGrower(log, sizes, self._growth())
         name = type(self).__name__
         for _ in tqdm(grower.grow(), name, grower.n_steps, disable=not self.verbose):
             pass
         forest = grower.result()
-        self.map_, self.leaves_ = forest.map, forest.leaves
-        falls = forest.falls[:-1]
-        self.feature_importances_ = falls / (falls.sum() or 1)
+        gains = np.array([forest.falls[column.fields].sum() for column in columns])
+        self.split_by_ = column_names_of(self.fields_)
+        self.feature_importances_ = gains / (gains.sum() or 1)
+        # A column that was named stays, so that it is checked whatever the fit found.
+        named = [] if self._splits_by_all else [column.groups for column in columns]
+        self.map_, kept = forest.map.without_unused_fields(len(sizes), named)
+        self.fields_ = [self.fields_[field] for field in kept]
+        self.leaves_ = forest.leaves
 
     def _growth(self) -> Growth:
         least = self.min_leaf_size

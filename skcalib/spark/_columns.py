@@ -71,6 +71,9 @@ def keys_read(model: Any) -> list[Any]:
     """Return the names or positions of the score's columns and of the fields."""
     chain = calibrators_in(model)
     fields = [key for calibrator in chain for key in calibrator._field_columns()]
+    fields += [
+        f.name for calibrator in chain for f in vars(calibrator).get("fields_", ())
+    ]
     return list(dict.fromkeys([*unfreeze(chain[-1].estimator)._columns(), *fields]))
 
 
@@ -81,10 +84,15 @@ def columns_read(model: Any, names: Sequence[str]) -> list[str]:
     return keys if found == keys else list(names)
 
 
+def is_readable(frame: DataFrame, name: str) -> bool:
+    """Tell whether a column holds strings, numbers, booleans, dates or durations."""
+    return isinstance(frame.schema[name].dataType, (*NUMBERS, *TEXTS, types.NullType))
+
+
 def readable(frame: DataFrame, name: str) -> Column:
     """Return a column in a type that reaches Python as it does by ``toPandas``."""
     kind = frame.schema[name].dataType
-    if not isinstance(kind, (*NUMBERS, *TEXTS, types.NullType)):
+    if not is_readable(frame, name):
         raise TypeError(
             f"Column {name!r} has the type {kind.simpleString()}, but must hold "
             "strings, numbers, booleans or dates. Cast it, or take one item of it."

@@ -17,13 +17,13 @@ from skcalib._base.mapped import MappedCalibrator
 from skcalib._core.evidence import weigh_evidence
 from skcalib._core.log import Rows
 from skcalib._frames.columns import read_column, read_numbers
-from skcalib._frames.tables import resolve_column
 from skcalib._frames.vectors import check_weights, encode_labels
 from skcalib.spark._blocks import Blocks
 from skcalib.spark._columns import (
     calibrators_in,
     check_frame,
     columns_read,
+    is_readable,
     keys_read,
     readable,
     stand_in,
@@ -85,9 +85,12 @@ def fit(
             raise ValueError(
                 f"spark_frame has no rows. {type(model).__name__} needs some."
             )
-        labels, _, *fields = blocks.reduce(partial(_survey, layout), TallyAlgebra())
+        labels, counts, *fields = blocks.reduce(
+            partial(_survey, layout), TallyAlgebra()
+        )
         _start_fit(model, layout, labels)
-        model.fields_ = [tally.to_field() for tally in fields]
+        views = [tally.to_views(bool(model._field_columns())) for tally in fields]
+        model._set_fields(views, counts.weight.sum())
         log = SparkLog(blocks.map(partial(_encode, model, layout)))
         blocks.release()
         if len(model.classes_) == 2:
@@ -162,7 +165,9 @@ class _Layout:
             )
         features = [n for n in frame.columns if n in keys or n not in roles]
         inputs, table = columns_read(model, features), stand_in(features)
-        fields = [resolve_column(table, key) for key in model._field_columns()]
+        # A column that was named is among the inputs, and is refused if unreadable.
+        fields = [n for n in model._candidate_columns(table) if is_readable(frame, n)]
+        inputs = list(dict.fromkeys([*inputs, *fields]))
         return cls(features, inputs, fields, *roles)
 
     def needed(self) -> list[str]:

@@ -8,7 +8,6 @@ import numpy as np
 
 from skcalib._core.cells import PENDING_CELLS
 from skcalib._frames.columns import TEMPORAL, Column, Kind, as_column
-from skcalib._frames.fields import Field
 from skcalib._frames.tables import ColumnKey
 from skcalib._frames.views import Views, merge_fractions
 from skcalib.spark._blocks import by_shard
@@ -61,14 +60,16 @@ class Tally:
         dated = self.kind in TEMPORAL and len(self.values)
         return replace(column, kind=self.kind) if dated else column
 
-    def to_field(self) -> Field:
-        """Return the field that the rows themselves would give."""
-        return Field.fit(self.to_column(), self.weight)
-
-    def to_views(self) -> Views:
+    def to_views(self, strict: bool = True) -> Views:
         """Return the views that the rows themselves would give."""
-        column, merged = self.to_column(), self.dropped_bits > 0
-        return Views.fit(column, self.weight, n_rows=self.n_rows, merged=merged)
+        merged = self.dropped_bits > 0
+        return Views.fit(
+            self.to_column(),
+            self.weight,
+            n_rows=self.n_rows,
+            merged=merged,
+            strict=strict,
+        )
 
     def split(self, n_shards: int) -> list[Self]:
         """Divide the values among shards. The first carries the number of rows."""

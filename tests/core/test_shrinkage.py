@@ -22,7 +22,7 @@ def test_levels_are_those_of_a_mixture_of_beta_binomial_models(monkeypatch):
     y = np.concatenate([np.arange(a) < b for a, b in zip(n, clicks, strict=True)])
     found = estimate(np.repeat(range(3), n), np.full(len(y), logit(p)), y, False)
 
-    a, b = (1 / (share * priors.LEVEL_WIDTHS**2) for share in (1 - p, p))
+    a, b = (1 / (share * priors.LEVEL_PRIOR_SDS**2) for share in (1 - p, p))
     factor = stats.betabinom.pmf(clicks, n, a, b) / stats.binom.pmf(clicks, n, p)
     moment = factor * (clicks + a) / (n + a + b)
     # Rows mix these priors: no difference, then each width.

@@ -199,8 +199,8 @@ def hierarchy(model: Any) -> None:
 
 def forest(model: Any) -> None:
     _describes_cells(model, "leaves", 2)
-    same = len(model.feature_importances_) == len(model.fields_)
-    _require(same, "feature_importances and fields differ in length")
+    same = len(model.feature_importances_) == len(model.split_by_)
+    _require(same, "feature_importances and split_by differ in length")
 
 
 def stream(model: Any) -> None:

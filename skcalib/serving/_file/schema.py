@@ -247,6 +247,7 @@ ESTIMATORS: dict[str, Layout] = {
         MBCTCalibrator,
         {
             **_CALIBRATOR,
+            "split_by": Part("split_by_", list_of(COLUMN)),
             "leaves": Part("leaves_", list_of(floats(2))),
             "feature_importances": Part("feature_importances_", floats()),
         },

@@ -33,6 +33,11 @@ CHANGES: dict[str, dict[str, Any]] = {
         **_EVERY_CALIBRATOR,
     },
     "MBCTCalibrator": {
+        # A lone name was a list of one, and "auto" had no other meaning.
+        "params.split_by": lambda old: (
+            ["auto"] if old["params.split_by"] == "auto" else old["params.split_by"]
+        ),
+        "fitted.split_by": lambda old: [f["name"] for f in old["fitted.fields"]],
         **_EVERY_CALIBRATOR,
     },
     "RefineCalibrator": {

@@ -1,0 +1,82 @@
+"""Find the columns of ``X`` that have no role yet, for ``split_by="auto"``."""
+
+from collections.abc import Iterator
+from numbers import Real
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from scipy import sparse
+
+from skcalib._base.inner import unfreeze, walk
+from skcalib._base.score_column import ScoreColumn
+from skcalib._frames.columns import as_vector, get_column
+from skcalib._frames.tables import (
+    ColumnKey,
+    Table,
+    column_names,
+    has_column,
+    is_frame,
+    resolve_column,
+)
+
+#: Columns are compared on this many rows first, which tells nearly all of them apart.
+FIRST_ROWS = 1000
+
+
+def free_columns(model: Any, X: Table) -> list[ColumnKey]:
+    """Return the columns that no parameter of a model, or of one inside it, names.
+
+    A sparse matrix has none: it holds one-hot or text features, not fields.
+    """
+    if sparse.issparse(X) or len(X.shape) != 2:
+        return []
+    taken = {resolve_column(X, key) for key in _role_keys(model) if has_column(X, key)}
+    if is_frame(X):
+        schema = nw.from_native(X, eager_only=True).schema
+        taken |= {name for name, dtype in schema.items() if dtype.is_nested()}
+    return [name for name in column_names(X) if name not in taken]
+
+
+def is_copy(X: Table, name: ColumnKey, values: np.ndarray) -> bool:
+    """Tell whether a column holds these values, such as the labels."""
+    column = get_column(X, name)
+    return all(
+        _numbers_equal(as_vector(part, name), values[: len(part)])
+        for part in (_head(column), column)
+    )
+
+
+def _numbers_equal(vector: np.ndarray, values: np.ndarray) -> bool:
+    if vector.dtype == object:
+        return all(
+            isinstance(item, Real) and item == value
+            for item, value in zip(vector, values, strict=True)
+        )
+    return vector.dtype.kind in "biuf" and np.array_equal(vector, values)
+
+
+def _head(column: Any) -> Any:
+    return column.iloc[:FIRST_ROWS] if hasattr(column, "iloc") else column[:FIRST_ROWS]
+
+
+def _role_keys(model: Any) -> Iterator[ColumnKey]:
+    """Yield the logged scores, and each column of a parameter like ``time_column``."""
+    # Hiding columns shifts the positions by which the estimators inside count.
+    shifted = bool(model._hidden_columns())
+    for part in _parts(model):
+        if isinstance(part, ScoreColumn):
+            keys = part._columns()
+        else:
+            keys = [v for name, v in vars(part).items() if name.endswith("_column")]
+        kinds = str if shifted and part is not model else str | int | np.integer
+        yield from (key for key in keys if isinstance(key, kinds))
+
+
+def _parts(model: Any) -> Iterator[Any]:
+    """Yield an estimator and all those inside it, frozen or not."""
+    for part in walk(model):
+        if (inner := unfreeze(part)) is not part:
+            yield from _parts(inner)
+        elif hasattr(part, "get_params"):
+            yield part
