@@ -160,6 +160,9 @@ class Field:
         elif self.kind in TEMPORAL and column.kind == "string":
             micros = np.array([self._microseconds(text) for text in column.values])
             return Column(column.name, self.kind, micros, column.index)
+        elif (self.kind, column.kind) == ("integer", "duration"):
+            # Model files of version 1 hold durations as nanoseconds.
+            return Column(column.name, "integer", column.values * 1000, column.index)
         if HOLDS.get(self.kind) != HOLDS.get(column.kind):
             first = Column(column.name, column.kind, column.values[:1], column.index)
             raise self._mistyped(first.as_text().values.tolist()[0])

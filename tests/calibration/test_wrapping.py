@@ -108,6 +108,7 @@ def test_time_series_folds_only_look_back(make):
 def test_fit_transform_leaks_no_labels():
     rng = np.random.default_rng(0)
     X, y = pd.DataFrame({"pctr": 0.5, "id": range(3000)}), rng.random(3000) < 0.5
+    X["id"] = X["id"].astype(str)
     overfit = IsotonicGroupCalibrator(
         ScoreColumn("pctr"), group_by="id", shrinkage=None
     )
