@@ -10,6 +10,7 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
 from skcalib._frames.tables import Table, as_array, as_table, column_names, is_frame
+from skcalib._frames.unseen import expect_unseen
 from skcalib._frames.vectors import (
     check_length,
     check_weights,
@@ -23,14 +24,16 @@ Method = TypeVar("Method", bound=Callable[..., Any])
 def atomic(fit: Method) -> Method:
     """Restore the estimator's attributes if ``fit`` raises.
 
-    The method must rebind attributes, not change the objects that they hold.
+    The method must rebind attributes, not change the objects that they hold. It may
+    predict rows that it held out, without a warning about their unseen ids.
     """
 
     @wraps(fit)
     def wrapped(self: Any, *args: Any, **kwargs: Any) -> Any:
         before = dict(vars(self))
         try:
-            return fit(self, *args, **kwargs)
+            with expect_unseen():
+                return fit(self, *args, **kwargs)
         except BaseException:
             self.__dict__ = before
             raise

@@ -9,6 +9,7 @@ from sklearn.utils.parallel import Parallel, delayed
 from skcalib._base.folds import Splits, takes_groups
 from skcalib._base.inner import fit_clone, is_fixed, predict_logits, take_params
 from skcalib._frames.tables import Table, take_rows
+from skcalib._frames.unseen import expect_unseen
 
 
 def cover(splits: Splits, n_rows: int) -> Splits:
@@ -55,7 +56,13 @@ def out_of_fold(
             "cv gave no fold with rows to predict. Use another splitter, and pass a "
             "generator of folds as a list."
         )
-    parts = Parallel(n_jobs)(delayed(fit_predict)(*split) for split in splits)
+
+    def run(train: np.ndarray, test: np.ndarray) -> np.ndarray:
+        # A worker does not inherit this from the fit that started it.
+        with expect_unseen():
+            return fit_predict(train, test)
+
+    parts = Parallel(n_jobs)(delayed(run)(*split) for split in splits)
     total, count = np.zeros((n_rows, *parts[0].shape[1:])), np.zeros(n_rows)
     for (_, test), part in zip(splits, parts, strict=True):
         np.add.at(total, test, part)

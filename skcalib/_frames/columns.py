@@ -180,6 +180,10 @@ def _factorize(values: Any, name: ColumnKey) -> tuple[np.ndarray, np.ndarray]:
             return _factorize_arrow(values)
         if series.dtype.is_float() or series.dtype in (nw.Datetime, nw.Duration):
             return _factorize_array(series.to_numpy())
+        if series.dtype == nw.Decimal:
+            # Older versions of polars cannot look decimals up.
+            texts, codes = _factorize(series.cast(nw.String).to_native(), name)
+            return np.array([Decimal(text) for text in texts], dtype=object), codes
         if series.dtype in (nw.Categorical, nw.Enum):
             series = series.cast(nw.String)
         unique = series.drop_nulls().unique()

@@ -4,7 +4,7 @@ import datetime as dt
 from bisect import bisect_right
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise, repeat
 from typing import Any, Self
@@ -22,7 +22,14 @@ from skcalib._frames.columns import (
     spell_time,
     whole_floats_as_ids,
 )
+from skcalib._frames.spelling import TextSpelling, refuse_other_sign
 from skcalib._frames.tables import ColumnKey, Table
+from skcalib._frames.unseen import (
+    continues_a_quantity,
+    ids_recur,
+    is_nearly_all,
+    warn_unseen,
+)
 
 #: The code of a missing value, in every field.
 MISSING = 0
@@ -51,13 +58,15 @@ class Field:
 
     ``values`` holds the known levels, with dates and durations as microseconds. If
     the field is ``binned``, it holds the float64 edges between bins instead, and an
-    edge belongs to the bin above it.
+    edge belongs to the bin above it. ``recurs`` says that the fit saw its levels again
+    and again, so that a batch of unseen ones calls for a warning.
     """
 
     name: ColumnKey
     kind: Kind
     values: np.ndarray
     binned: bool = False
+    recurs: bool = False
 
     @classmethod
     def fit(
@@ -71,7 +80,8 @@ class Field:
         if is_fractional(values):
             edges = quantile_edges(values, total, n_bins)
             return cls(column.name, "float", edges, binned=True)
-        return cls.of_values(column.name, column.kind, values)
+        field = cls.of_values(column.name, column.kind, values)
+        return field.seen_in(count_rows(column, weight))
 
     @classmethod
     def of_values(cls, name: ColumnKey, kind: Kind, values: np.ndarray) -> Self:
@@ -116,15 +126,30 @@ class Field:
     def _edges(self) -> list[float]:
         return list(self.values.tolist())
 
+    @cached_property
+    def spelling(self) -> TextSpelling:
+        """How the levels of a field of strings are spelt."""
+        return TextSpelling(self.name, self.values)
+
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    def seen_in(self, n_rows: float) -> Self:
+        """Return the field with ``recurs`` set from how many rows held its levels."""
+        return replace(self, recurs=ids_recur(len(self.values), n_rows))
 
     def encode(self, column: Column) -> np.ndarray:
         """Return the int32 code of each row."""
         codes = np.full(len(column.values) + 1, MISSING, dtype=np.int32)
-        if len(column.values):
-            codes[:-1] = self._encode_distinct(self.comparable(column).values)
-        return codes.take(column.index)
+        values = self.comparable(column).values
+        if len(values):
+            codes[:-1] = self._encode_distinct(values)
+        if len(missed := np.flatnonzero(codes == self.unseen)):
+            codes[missed] = self._encode_distinct(self.respell(values[missed]))
+        by_row = codes.take(column.index)
+        if self.recurs and len(missed) > 1:
+            self._check_mostly_known(values[codes[:-1] == self.unseen], by_row)
+        return by_row
 
     def read(self, X: Table, position: int | None = None) -> np.ndarray:
         """Encode this field's column of ``X``, or the one at ``position``."""
@@ -146,7 +171,22 @@ class Field:
             plain = float(np.float32(plain) if single else plain)
         elif isinstance(plain, float) and plain.is_integer():
             whole_floats_as_ids(np.array([value]), self.name)
+        if (code := self._code_of.get(plain)) is not None:
+            return code
+        if self.kind == "string":
+            (plain,) = self.spelling.respell([str(plain)])
+        elif isinstance(plain, int) and self.kind == "integer":
+            refuse_other_sign(self.name, self.values, [plain])
         return self._code_of.get(plain, self.unseen)
+
+    def respell(self, values: np.ndarray) -> np.ndarray:
+        """Return comparable values as the fit spelt its ids, or refuse them."""
+        if self.kind == "string":
+            return np.array(self.spelling.respell(values.tolist()), dtype=object)
+        if self.kind == "integer":
+            whole = values[is_whole(values)] if values.dtype.kind == "f" else values
+            refuse_other_sign(self.name, self.values, map(int, whole))
+        return values
 
     def comparable(self, column: Column) -> Column:
         """Return a column in terms of this field's values, or refuse its type.
@@ -160,9 +200,8 @@ class Field:
         elif self.kind in TEMPORAL and column.kind == "string":
             micros = np.array([self._microseconds(text) for text in column.values])
             return Column(column.name, self.kind, micros, column.index)
-        elif (self.kind, column.kind) == ("integer", "duration"):
-            # Model files of version 1 hold durations as nanoseconds.
-            return Column(column.name, "integer", column.values * 1000, column.index)
+        elif column.kind == "duration" and self._may_hold_nanoseconds():
+            return replace(column, kind="integer", values=column.values * 1000)
         if HOLDS.get(self.kind) != HOLDS.get(column.kind):
             first = Column(column.name, column.kind, column.values[:1], column.index)
             raise self._mistyped(first.as_text().values.tolist()[0])
@@ -184,6 +223,20 @@ class Field:
         elif self.kind == "boolean":
             levels = [bool(level) for level in levels]
         return np.array([None, *levels, "<unseen>"], dtype=object)
+
+    def _may_hold_nanoseconds(self) -> bool:
+        """Files of version 1 hold durations as integers, and never set ``recurs``."""
+        unmarked = self.kind == "integer" and not self.recurs
+        return unmarked and not (self.values % 1000).any()
+
+    def _check_mostly_known(self, new: np.ndarray, codes: np.ndarray) -> None:
+        n_unseen = np.count_nonzero(codes == self.unseen)
+        if len(new) < 2 or not is_nearly_all(n_unseen, np.count_nonzero(codes)):
+            return
+        if (self.kind == "string" and not self.spelling.level_at) or (
+            self.kind == "integer" and not continues_a_quantity(self.values, new)
+        ):
+            warn_unseen(self.name, self.values, new)
 
     def _microseconds(self, value: Any) -> int:
         if isinstance(value, str):
@@ -249,6 +302,12 @@ def value_totals(
     n_values = len(column.values)
     total = np.bincount(column.index, weight, n_values + 1)[:n_values]
     return column.values[total > 0], total[total > 0]
+
+
+def count_rows(column: Column, weight: np.ndarray | None) -> int:
+    """Count the rows that have a value and any weight."""
+    present = column.index < len(column.values)
+    return int(np.count_nonzero(present if weight is None else present * weight))
 
 
 def is_fractional(values: np.ndarray) -> bool:

@@ -21,6 +21,7 @@ from skcalib._frames.fields import (
     STRAY_SHARE,
     Field,
     Quantiles,
+    count_rows,
     is_fractional,
     is_whole,
     value_totals,
@@ -70,18 +71,18 @@ class Views(NamedTuple):
         """
         name, kind = column.name, column.kind
         values, total = value_totals(column, weight)
-        if n_rows is None:
-            present = column.index < len(column.values)
-            n_rows = np.count_nonzero(present if weight is None else present * weight)
+        n_rows = count_rows(column, weight) if n_rows is None else n_rows
         # A heavy row may stand for several that were grouped into a count.
         unique = _rarely_repeats(len(values), max(n_rows, total.sum()))
         if kind in ("string", "boolean") or len(values) <= 2:
-            return cls(_ids(name, kind, values, strict), names_rows=unique)
+            only = _ids(name, kind, values, strict).seen_in(n_rows)
+            return cls(only, names_rows=unique)
         names_rows = kind not in TEMPORAL and _counts_rows(values, n_rows)
         if kind == "float":
             values, total, dropped_bits = merge_fractions(values, total)
             merged |= dropped_bits > 0
         ids = None if unique or merged else _ids(name, kind, values, strict)
+        ids = ids and ids.seen_in(n_rows)
         quantiles = Quantiles.of(values, total)
         kind = "float" if kind == "integer" else kind
         fine = Field(name, kind, quantiles.edges(FINE_BINS, fine_tails=True), True)

@@ -25,6 +25,8 @@ def grow_field(
     column = field.comparable(column)
     if field.binned:
         return _add_edges(field, column, weight)
+    if len(column.values):
+        column = replace(column, values=field.respell(column.values))
     batch = Field.fit(column, weight)
     if batch.kind == "float":
         if len(field.values) >= N_BINS:
@@ -41,10 +43,13 @@ def grow_field(
     new = at == len(known)
     new[~new] = known[at[~new]] != batch.values[~new]
     source = np.insert(np.arange(len(known) + 1), at[new] + 1, -1)
+    if batch.recurs and not field.recurs:
+        field = replace(field, recurs=True)
     if not new.any():
         return field, source
     kind = "integer" if field.kind == "integer" else batch.kind
-    return Field(field.name, kind, np.insert(known, at[new], batch.values[new])), source
+    levels = np.insert(known, at[new], batch.values[new])
+    return replace(field, kind=kind, values=levels), source
 
 
 def keep_codes(field: Field, codes: np.ndarray) -> Field:

@@ -18,6 +18,7 @@ from tests.serving import cases
 
 DAYS = [dt.date(2024, 3, day) for day in (9, 10, 11)]
 TIMES = [dt.datetime(2024, 3, 9, h, 0, 0, us) for h, us in [(0, 0), (7, 0), (7, 5000)]]
+DIGESTS = ["0af7651916cd43dd", "00000000-0000-4000-8000-00000000000b"]
 WIDE = [2**64 - 1, 2**64 - 2, 3]
 #: A field's levels at fit, and the column that the table holds.
 COLUMN_TYPES = {
@@ -28,6 +29,12 @@ COLUMN_TYPES = {
     "booleans as ids": ([True, False], pa.array([0, 1, 2])),
     "unsigned ids": (WIDE, pa.array([*WIDE, 2**64 - 3], pa.decimal128(20))),
     "digits as text": (["7", "07", "7.0"], pa.array(["7", "07", "7.0", " 7"])),
+    "text with a point": (["7", "-8", "a"], pa.array(["7.0", "-8.0", "7.00", "9.0"])),
+    "text with no point": (["7.0", "8.0"], pa.array(["7", "8.0", "07", "9"])),
+    "digests in capitals": (DIGESTS, pa.array([*map(str.upper, DIGESTS), "A"])),
+    "digests in lower case": (list(map(str.upper, DIGESTS)), pa.array(DIGESTS)),
+    "times in ISO text": ([time.isoformat() for time in TIMES], pa.array(TIMES)),
+    "new hashes of the other sign": ([-5, 7], pa.array([2**32 - 4, -5, 7])),
     "all missing at fit": ([None], pa.array(["a", None])),
     "all missing now": (["a", None], pa.array([np.nan, None])),
     "dates": (DAYS[:2], pa.array([*DAYS, None])),
@@ -117,6 +124,14 @@ class SqlSuite:
             ([1, 2], rows_of([1], pctr=30.0), "'pctr' holds a value outside"),
             ([1, 2], rows_of(["1"]), "'id' held numbers at fit"),
             (["1", "2"], rows_of([1]), "'id' held strings at fit"),
+            (WIDE, rows_of([-1]), "'id' holds an id of the fit with its sign"),
+            ([-5, 7], rows_of([2**32 - 5]), "with its sign"),
+            ([2**31, 7], rows_of([-(2**31)]), "with its sign"),
+            ([-2, 7], rows_of(pa.array(WIDE, pa.decimal128(20))), "with its sign"),
+            ([b"a", b"b"], rows_of(["a"]), "'id' held bytes at fit"),
+            (["a", "b"], rows_of(["b'a'"]), "holds their Python spelling"),
+            (TIMES, rows_of(["2024-03-09T07:00:00Z"]), "without a time zone"),
+            (COLUMN_TYPES["zoned times"][0], rows_of(DAYS), "with a time zone"),
             ([2**62, 2**62 + 1], rows_of([2.0**62]), "too large to tell ids apart"),
         ],
     )

@@ -91,6 +91,7 @@ RECORDS: dict[str, Layout] = {
             "kind": Part("kind", one_of(*get_args(Kind))),
             "values": Part("values", array("levels", ("int64", "float64", "object"))),
             "binned": Part("binned", instance(bool)),
+            "recurs": Part("recurs", instance(bool)),
         },
         check.field,
     ),

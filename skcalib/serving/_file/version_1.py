@@ -23,7 +23,7 @@ _EVERY_CALIBRATOR: dict[str, Any] = {}
 #: ``lambda old: old["fitted.leaves"]``, in which nested objects are still dicts. A new
 #: attribute that is not listed here is null. A new parameter must be listed.
 CHANGES: dict[str, dict[str, Any]] = {
-    "Field": {"binned": lambda old: old["kind"] == "float"},
+    "Field": {"binned": lambda old: old["kind"] == "float", "recurs": False},
     "SoftmaxMap": {"smoothing": 0.0},
     "ScoreColumn": {},
     "TemperatureScaler": {

@@ -5,10 +5,16 @@ import re
 
 import numpy as np
 
-from skcalib._frames.columns import TEMPORAL, Kind, plain_value
+from skcalib._frames.columns import TEMPORAL, Kind
 from skcalib._frames.fields import HOLDS, MISSING, SINGLE_PRECISION_LIMIT, Field
 from skcalib._frames.tables import EXACT_FLOAT_LIMIT
 from skcalib.serving._sql.query import Query
+from skcalib.serving._sql.spelling import (
+    read_as_fitted_sign,
+    refusal_of_zone,
+    refusals_of_text,
+    respell,
+)
 from skcalib.serving._sql.syntax import (
     Sql,
     call,
@@ -68,12 +74,16 @@ def encode(query: Query, field: Field, column: Sql) -> Sql:
     if field.kind in TEMPORAL:
         number = _microseconds(query, field.kind, column)
         branches = [(missing, MISSING), (numeric | is_null(number), mistyped)]
+        if field.kind != "duration":
+            zoned = field.kind == "instant"
+            branches.append(refusal_of_zone(query, field, column, zoned=zoned))
     else:
         number = cast(column, "DOUBLE", or_null=True)
         branches = [(missing, MISSING), (numeric if text else ~numeric, mistyped)]
     if field.binned:
         bins = count_edges(cast(number, "DOUBLE"), field.values.tolist(), 1)
         return case(*branches, otherwise=bins)
+    moved: list[tuple[Sql, Sql]] = []
     if text:
         levels, key = _text_key(query, field, column)
         unreadable = query.fail(
@@ -81,6 +91,7 @@ def encode(query: Query, field: Field, column: Sql) -> Sql:
             "in its own way. Cast it to strings, both here and at fit."
         )
         branches.append((has_type(column, NOT_TEXT), unreadable))
+        branches += refusals_of_text(query, field, column)
     elif field.kind in TEMPORAL:
         levels, key = field.values, number
     elif field.kind == "float":
@@ -88,25 +99,37 @@ def encode(query: Query, field: Field, column: Sql) -> Sql:
         single = cast(cast(number, "FLOAT"), "DOUBLE")
         levels, key = field.values, case((small, single), otherwise=number)
     else:
-        levels, key = _integer_key(field, column)
+        wide = cast(column, f"DECIMAL({MAX_DIGITS}, 0)", or_null=True)
+        moved = read_as_fitted_sign(field, number, wide)
+        levels, key = _integer_key(field, column, wide, moved)
         key = case(((number % 1).eq(0), key))
         branches.append(_inexact_id(query, field, column))
     codes = np.arange(1, len(levels) + 1)
     found = query.join("levels", {"level": levels, "code": codes}, {"level": key})
+    for is_moved, _ in moved:
+        problem = (
+            f"Column {field.name!r} holds an id of the fit with its sign read the "
+            "other way. Cast it to the type that it had."
+        )
+        branches.append((is_moved & ~is_null(found["code"]), query.fail(problem)))
     return case(*branches, otherwise=call("COALESCE", found["code"], field.unseen))
 
 
-def _integer_key(field: Field, column: Sql) -> tuple[np.ndarray, Sql]:
+def _integer_key(
+    field: Field, column: Sql, wide: Sql, moved: list[tuple[Sql, Sql]]
+) -> tuple[np.ndarray, Sql]:
     """Return levels and a key of one exact type, so that no row matches twice."""
     if field.values.dtype != object:
-        return field.values, cast(column, "BIGINT", or_null=True)
+        narrow = cast(column, "BIGINT", or_null=True)
+        twins = [(is_moved, cast(twin, "BIGINT")) for is_moved, twin in moved]
+        return field.values, case(*twins, otherwise=narrow) if moved else narrow
     if np.abs(field.values).max() >= 10**MAX_DIGITS:
         raise ValueError(
             f"Column {field.name!r} holds ids of more than {MAX_DIGITS} digits, which "
             "SQL cannot hold as numbers. Fit on them as strings."
         )
-    wide = cast(column, f"DECIMAL({MAX_DIGITS}, 0)", or_null=True)
-    return field.values.astype(str).astype(object), cast(wide, "TEXT")
+    key = case(*moved, otherwise=wide) if moved else wide
+    return field.values.astype(str).astype(object), cast(key, "TEXT")
 
 
 def _inexact_id(query: Query, field: Field, column: Sql) -> tuple[Sql, Sql]:
@@ -126,17 +149,11 @@ def _text_key(query: Query, field: Field, column: Sql) -> tuple[np.ndarray, Sql]
         # An engine drops the last zeros of a fraction of a second.
         cut = has_type(column, "time") & (call("LENGTH", text) > 8)
         return field.values, case((cut, call("RPAD", text, 15, "0")), otherwise=text)
-    try:
-        times = [dt.datetime.fromisoformat(level) for level in field.values]
-    except ValueError:
-        return field.values, text
-    aware = {time.tzinfo is not None for time in times}
-    spelt = [plain_value(time, field.name) for time in times]
-    if spelt != field.values.tolist() or len(aware) > 1 or len(set(times)) < len(times):
-        return field.values, text
+    if not (times := list(field.spelling.level_at)):
+        return field.values, respell(field, text)
     epoch = dt.datetime(1970, 1, 1, tzinfo=times[0].tzinfo and dt.UTC)
     micros = np.array([(time - epoch) // dt.timedelta.resolution for time in times])
-    return micros, _microseconds(query, "instant" if any(aware) else "time", column)
+    return micros, _microseconds(query, "instant" if epoch.tzinfo else "time", column)
 
 
 def _microseconds(query: Query, kind: Kind, column: Sql) -> Sql:
