@@ -70,3 +70,22 @@ def clustered_importance(
     """
     mates = sum_with_mates(weight * hessian, cluster, segment) - importance * hessian
     return np.asarray(importance + variance * mates.clip(0))
+
+
+def variance_of_clusters(
+    y: np.ndarray,
+    p: np.ndarray,
+    weight: np.ndarray,
+    importance: np.ndarray | float,
+    cluster: np.ndarray,
+) -> float:
+    """Return ``tau2`` around a score, less the error that all of its rows share."""
+    expected, observed = np.average(p, weights=weight), np.average(y, weights=weight)
+    if not (0 < expected < 1 and 0 < observed < 1):
+        return 0.0
+    odds = p * observed / (1 - observed) * (1 - expected) / expected
+    p = odds / (odds + 1 - p)
+    pairs = (
+        pair_products(v, weight, importance, cluster) for v in (y - p, p * (1 - p))
+    )
+    return cluster_variance(*pairs)

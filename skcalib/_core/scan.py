@@ -11,7 +11,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skcalib._core.cells import sum_by
 from skcalib._core.segments import Evidence, Totals, log_p_values
 
 #: How the level is split among the kinds of segment that are present.
@@ -51,8 +50,7 @@ def scan_segments(
         keys = np.zeros(len(codes[0]), dtype=np.int64)
         for i in fields:
             keys = keys * sizes[i] + codes[i]
-        sums = sum_by(keys, evidence.terms)
-        cells, totals = sums.keys, evidence.totals(sums.values)
+        cells, totals = evidence.by(keys)
         share = budget * _shares(totals)
         log_p = log_p_values(totals) - np.log(share)
         values = np.unravel_index(cells, [sizes[i] for i in fields]) if fields else ()

@@ -3,13 +3,21 @@
 A segment's clicks are a sum of unequal coin flips. With rare clicks that sum is far
 from normal, so its tails come from the binomial law with the same mean, which are at
 least as heavy (Hoeffding, 1956). Counts are first divided by a dispersion: above 1
-where importance weights add noise, below 1 where very unequal scores remove some.
+where importance weights or clusters add noise, and below 1 where very unequal scores
+remove some.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import betainc, betaincinv, rel_entr
+
+from skcalib._core.cells import sum_by
+from skcalib._core.clusters import (
+    clustered_importance,
+    sum_with_mates,
+    variance_of_clusters,
+)
 
 #: Importance follows the label if one class has this many times more, on average,
 #: and by this many standard errors.
@@ -59,7 +67,7 @@ def class_importance(
 
 
 class Evidence:
-    """Each row's ``terms``, whose sums by segment :meth:`totals` turns into evidence.
+    """Turns the rows of any segments into :class:`Totals`.
 
     Importance that follows the label comes from down-sampling. The test then runs
     on the rows that were kept, against the rate that the scores imply for those.
@@ -71,6 +79,7 @@ class Evidence:
         p: np.ndarray,
         weight: np.ndarray,
         importance: np.ndarray | None,
+        cluster: np.ndarray | None = None,
     ) -> None:
         self.terms = [weight, weight * y, weight * p]
         self.odds, self.first_tested = 1.0, 0
@@ -80,13 +89,39 @@ class Evidence:
             weight, importance = weight / own, np.maximum(importance / own, 1)
             self.terms += [weight, weight * y, weight * p]
             self.first_tested = 3
+        self.y, self.p, self.weight, self.cluster = y, p, weight, cluster
+        self.importance = 1.0 if importance is None else importance
         variance = weight * p * (1 - p)
         self.terms.append(variance)
-        if importance is not None:
+        if cluster is not None:
+            self.cluster_variance = variance_of_clusters(
+                y, p, weight, self.importance, cluster
+            )
+        elif importance is not None:
             squared = weight * (y - p) ** 2
             self.terms += [variance * importance, squared, squared * importance]
 
-    def totals(self, sums: np.ndarray) -> Totals:
+    def by(self, segment: np.ndarray) -> tuple[np.ndarray, Totals]:
+        """Return the segments that have rows, and their totals."""
+        terms = self.terms
+        if self.cluster is not None:
+            p, weight, residual = self.p, self.weight, self.y - self.p
+            importance = clustered_importance(
+                p * (1 - p),
+                weight,
+                self.importance,
+                self.cluster_variance,
+                self.cluster,
+                segment,
+            )
+            # Summed over a segment, the last term is its clusters' squared residuals.
+            together = sum_with_mates(weight * residual, self.cluster, segment)
+            squares = weight * residual**2, weight * residual * together
+            terms = [*terms, terms[-1] * importance, *squares]
+        sums = sum_by(segment, terms)
+        return sums.keys, self._totals(sums.values)
+
+    def _totals(self, sums: np.ndarray) -> Totals:
         """Take sums of ``terms``, with a column for each segment."""
         rows, clicks, expected, variance, *reweighted = sums[self.first_tested :]
         rate = (expected / rows).clip(1e-15, 1 - 1e-15)

@@ -4,8 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from skcalib._core.cells import sum_by
-from skcalib._core.segments import Evidence, Totals, rate_interval
+from skcalib._core.segments import Totals, rate_interval
 from skcalib.metrics._inputs import Sample
 
 
@@ -37,13 +36,7 @@ class RateCurve(NamedTuple):
 
 
 def rate_curve(
-    sample: Sample,
-    p: np.ndarray,
-    bins: np.ndarray,
-    importance: np.ndarray | None,
-    alpha: float,
+    sample: Sample, p: np.ndarray, bins: np.ndarray, alpha: float
 ) -> RateCurve:
-    """Sum a model's rows by bin."""
-    evidence = Evidence(sample.y, p, sample.weight, importance)
-    sums = sum_by(bins, evidence.terms)
-    return RateCurve.from_totals(sums.keys, evidence.totals(sums.values), alpha)
+    """Sum a model's rows by bin. The sample's evidence must have been settled."""
+    return RateCurve.from_totals(*sample.evidence(p).by(bins), alpha)

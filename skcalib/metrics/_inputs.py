@@ -1,26 +1,27 @@
 """Check what every metric is given."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Any
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 
+from skcalib._base.parameters import check_number
 from skcalib._core.cells import Sums, sum_by, unique_inverse
-from skcalib._core.segments import MIN_SAMPLED_ROWS, is_class_weight
+from skcalib._core.segments import Evidence
 from skcalib._frames.columns import as_numbers
-from skcalib._frames.fields import N_BINS, Field, is_whole
+from skcalib._frames.fields import N_BINS, Field
 from skcalib._frames.named import encode_groups, encode_ids, named_columns
 from skcalib._frames.tables import as_array, is_frame, unbatch
 from skcalib._frames.vectors import (
     check_binary,
     check_length,
     check_probabilities,
-    check_weights,
     encode_labels,
     positive_index,
     refuse_rows,
 )
+from skcalib._frames.weights import Weights
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,11 @@ class Sample:
     given_weight: np.ndarray
     #: Which column of a ``predict_proba`` output is the click, if that is known.
     positive_column: int | None
+    #: The share of non-clicks that the log kept, which the weights have made up for.
+    negative_rate: float = 1.0
+    #: As in ``Weights``, once :meth:`with_evidence` has set them.
+    importance: np.ndarray | None = None
+    cluster: np.ndarray | None = None
 
     def keep(self, values: np.ndarray, name: str) -> np.ndarray:
         """Check a column's length, and drop its rows of weight zero."""
@@ -51,34 +57,27 @@ class Sample:
         columns = named_columns(y_prob, "y_prob")
         return {name: self.probabilities(p, name) for name, p in columns.items()}
 
-    def importance(self, given: Any) -> np.ndarray | None:
-        """Return the factor of each weight that adds no evidence, or None for counts.
-
-        By default that is all of a weight that cannot be a count of rows.
-        """
-        if given is not None:
-            factor = check_weights(given, len(self.given_weight), "importance")
-            if np.ptp(factor) and (self.given_weight == 1).all():
-                raise ValueError(
-                    "importance is the factor of sample_weight that is not a count, "
-                    "but every weight is 1. Pass the weights as sample_weight too."
-                )
-            lost = (factor == 0) & (self.given_weight > 0)
-            remedy = "It is a factor of sample_weight, so both must be zero or neither."
-            refuse_rows(lost, factor, "importance", remedy)
-            return self.keep(factor, "importance")
-        sampled = len(self.y) >= MIN_SAMPLED_ROWS and is_class_weight(
-            self.weight, self.y
+    def with_evidence(
+        self,
+        columns: Iterable[np.ndarray],
+        importance: Any = None,
+        clusters: Any = None,
+    ) -> Self:
+        """Settle how much each row tells, given its scores and codes in ``columns``."""
+        used, (score, *others) = self.given_weight > 0, columns
+        logged = self.given_weight.copy()
+        logged[used] *= np.where(self.y, 1, self.negative_rate)
+        stated = None if np.allclose(logged, 1) else logged
+        weights = Weights.check(len(used), stated, importance, clusters)[used]
+        weights = weights.read(others, self.y, score)
+        weights = weights.undo_sampling(self.y > 0, self.negative_rate)
+        return replace(
+            self, importance=weights.stated_importance, cluster=weights.cluster
         )
-        if sampled or not is_whole(self.weight).all():
-            return self.weight
-        # A log that was down-sampled and then aggregated has a factor in its counts.
-        counts = self.weight.clip(max=2**62).astype(np.int64)
-        others = counts[self.y == 0]
-        if len(others) < MIN_SAMPLED_ROWS:
-            return None
-        step, common = np.gcd.reduce(others), np.gcd.reduce(counts)
-        return np.where(self.y, 1.0, step / common) if step > common else None
+
+    def evidence(self, p: np.ndarray) -> Evidence:
+        """Prepare to test a score in any segments."""
+        return Evidence(self.y, p, self.weight, self.importance, self.cluster)
 
     def numbers(self, values: Any, name: str, low: float = -np.inf) -> np.ndarray:
         """Read finite numbers that are at least ``low``."""
@@ -147,15 +146,20 @@ def is_predict_proba(values: np.ndarray) -> bool:
     )
 
 
-def check_sample(y_true: Any, sample_weight: Any, pos_label: Any) -> Sample:
+def check_sample(
+    y_true: Any, sample_weight: Any, pos_label: Any, negative_rate: float = 1.0
+) -> Sample:
     """Check binary labels and their weights."""
     if not len(y_true):
         raise ValueError("y_true is empty. A metric needs at least one row.")
     y = check_binary(y_true, pos_label, "y_true")
-    weight = check_weights(sample_weight, len(y))
+    check_number(negative_rate, "negative_rate", 0, 1, above=True)
+    weight = (
+        Weights.check(len(y), sample_weight).undo_sampling(y > 0, negative_rate).weight
+    )
     column: int | None = 1
     if pos_label is not None:
         classes = encode_labels(y_true, "y_true")[0]
         column = positive_index(classes, pos_label) if len(classes) == 2 else None
     used = slice(None) if weight.all() else weight > 0
-    return Sample(y[used], weight[used], weight, column)
+    return Sample(y[used], weight[used], weight, column, negative_rate)

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from skcalib._base.parameters import check_choice, check_number
+from skcalib._core.clusters import clustered_importance, variance_of_clusters
 from skcalib._core.kuiper import kuiper_ranges
 from skcalib._core.segments import class_importance
 from skcalib._frames.fields import MISSING
-from skcalib.metrics._inputs import check_sample, cross
+from skcalib.metrics._inputs import Sample, check_sample, cross
 
 #: A segment needs this many expected rows of each class for its noise to be normal.
 MIN_EXPECTED = 5
@@ -29,6 +30,8 @@ def multicalibration_error(
     scale: str = "absolute",
     sample_weight: Any = None,
     importance: Any = None,
+    clusters: Any = None,
+    negative_rate: float = 1.0,
     pos_label: Any = None,
 ) -> float:
     r"""Return the Kuiper calibration statistic of the worst segment.
@@ -60,11 +63,14 @@ def multicalibration_error(
         standard error of the whole log's click rate, which makes it a probability.
         ``"relative"`` gives the latter in percent of the rarer class's rate.
     sample_weight : array-like of shape (n_samples,), default=None
-        How many times each row counts.
+        How much each row matters, in any unit. See :ref:`guide-weights`.
     importance : float or array-like of shape (n_samples,), default=None
-        The factor of each weight that comes from reweighting and adds no evidence.
-        By default weights are counts, unless some are fractional, or clicks have
-        one weight and other rows another: then all of each weight is importance.
+        The weight of one independent observation in each row. By default it is
+        inferred from the rows and their weights.
+    clusters : array-like of shape (n_samples,), default=None
+        The user or session of each row. Rows of one cluster may move together.
+    negative_rate : float, default=1.0
+        The share of the non-clicks that the log kept.
     pos_label : label, default=None
         The label of a click. String labels need it.
 
@@ -89,22 +95,19 @@ def multicalibration_error(
     check_number(max_values, "max_values", 2, integer=True)
     if max_depth is not None:
         check_number(max_depth, "max_depth", 1, integer=True)
-    sample = check_sample(y_true, sample_weight, pos_label)
-    p, factor = sample.probabilities(y_prob), sample.importance(importance)
+    sample = check_sample(y_true, sample_weight, pos_label, negative_rate)
+    p = sample.probabilities(y_prob)
+    fields = [] if groups is None else sample.fields(groups, max_values)
+    sample = sample.with_evidence([p, *(c for _, c in fields)], importance, clusters)
     order = np.argsort(p)
     levels = [
         _keep_commonest(codes, sample.weight, max_values).take(order)
-        for _, codes in ([] if groups is None else sample.fields(groups, max_values))
+        for _, codes in fields
     ]
+    count = sample.weight / (1 if sample.importance is None else sample.importance)
+    variance, count = _variances(sample, p)[order], count[order]
     y, p, weight = sample.y[order], p[order], sample.weight[order]
-    residual, variance, count = weight * (y - p), weight * p * (1 - p), weight
-    if factor is not None:
-        factor = factor[order]
-        count = weight / factor
-        if (typical := class_importance(y, weight, factor)) is not None:
-            # With the other label, a down-sampled row would have the other weight.
-            factor = (1 - p) * typical[1] + p * typical[0]
-        variance *= factor
+    residual = weight * (y - p)
     distinct = np.append(True, p[1:] != p[:-1])
     tie = None if distinct.all() else np.cumsum(distinct, dtype=np.uint32)
 
@@ -127,6 +130,22 @@ def multicalibration_error(
         return float(error)
     rarer = min(weight @ y, weight @ (1 - y)) / weight.sum()
     return float(100 * error / rarer) if rarer else np.inf
+
+
+def _variances(sample: Sample, p: np.ndarray) -> np.ndarray:
+    """Return what each row adds to the variance of a sum of weighted residuals."""
+    y, weight, hessian = sample.y, sample.weight, p * (1 - p)
+    factor: np.ndarray | float = 1.0 if sample.importance is None else sample.importance
+    shared: np.ndarray | float = 0.0
+    if (cluster := sample.cluster) is not None:
+        variance = variance_of_clusters(y, p, weight, factor, cluster)
+        shared = (
+            clustered_importance(hessian, weight, factor, variance, cluster) - factor
+        )
+    if (typical := class_importance(y, weight, sample.importance)) is not None:
+        # With the other label, a down-sampled row would have the other weight.
+        factor = (1 - p) * typical[1] + p * typical[0]
+    return np.asarray(weight * hessian * (factor + shared))
 
 
 def _keep_commonest(codes: np.ndarray, weight: np.ndarray, n_levels: int) -> np.ndarray:

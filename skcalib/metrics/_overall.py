@@ -123,7 +123,8 @@ def mdce(
     y_prob : array-like of shape (n_samples,) or (n_samples, 2)
         The predicted probability of a click, or the output of ``predict_proba``.
     bin_size : float, default=1000
-        The least number of rows in a bin. Left-over rows are spread over the bins.
+        The least number of observations in a bin. Those left over are spread over
+        the bins.
     n_views : int, default=None
         How many views to draw. None gives the expected value of a view in closed
         form, which takes a bin's mean residual to be normal.
@@ -153,18 +154,26 @@ def mdce(
     """
     check_number(bin_size, "bin_size", 1)
     sample = check_sample(y_true, sample_weight, pos_label)
-    residual, weight = sample.probabilities(y_prob) - sample.y, sample.weight
+    p = sample.probabilities(y_prob)
+    residual, weight = p - sample.y, sample.weight
+    # A bin's size is an effective number of observations, whatever the unit of the weights.
+    count = weight
+    if (importance := sample.with_evidence([p]).importance) is not None:
+        count, weight = (
+            weight / importance,
+            weight * (weight.sum() / (weight @ importance)),
+        )
     n_bins = max(1, int(weight.sum() / bin_size + 1e-9))
     if n_views is None:
         return expected_view_error(residual, weight, n_bins)
     check_number(n_views, "n_views", 1, integer=True)
-    if weight.sum() > max(MAX_UNPACKED_ROWS, len(weight)):
+    if count.sum() > max(MAX_UNPACKED_ROWS, len(weight)):
         raise ValueError(
             f"sample_weight stands for {weight.sum():.3g} rows, and sampled views "
             f"shuffle at most {MAX_UNPACKED_ROWS:,}. Use n_views=None."
         )
     # The rows that a weight stands for fall into different bins.
-    copies = np.ceil(weight).astype(np.intp)
+    copies = np.ceil(count - 1e-9).clip(1).astype(np.intp)
     residual, weight = residual.repeat(copies), (weight / copies).repeat(copies)
     rng = check_random_state(random_state)
     shuffles = (rng.permutation(len(weight)) for _ in range(n_views))

@@ -14,7 +14,7 @@ from skcalib.metrics._overall import pcoc
 from skcalib.metrics._ranking import ecpm_group_auc, group_auc
 
 #: The parameters of a metric that a scorer takes as names of columns.
-COLUMN_PARAMETERS = ("groups", "bids", "importance")
+COLUMN_PARAMETERS = ("groups", "bids", "importance", "clusters")
 
 
 def make_column_scorer(
@@ -39,8 +39,8 @@ def make_column_scorer(
     pos_label : label, default=None
         The label of a click. By default it is the estimator's, or the greater one.
     **params : dict
-        ``groups`` names a column of ``X`` or a list of them, and ``bids`` and
-        ``importance`` one each. The rest go to the metric as they are.
+        ``groups`` names a column of ``X`` or a list of them, and ``bids``,
+        ``importance`` and ``clusters`` one each. The rest go to the metric as they are.
 
     Returns
     -------

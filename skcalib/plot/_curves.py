@@ -57,19 +57,23 @@ def model_curves(
     y_prob: Any,
     bins_of: Callable[[np.ndarray], np.ndarray],
     importance: Any,
+    clusters: Any,
     alpha: float,
     name: str | None,
 ) -> dict[str, RateCurve]:
     """Sum each model's rows by the bins that ``bins_of`` gives for its scores."""
     check_number(alpha, "alpha", 0, 0.5, above=True)
-    models, factor = sample.models(y_prob), sample.importance(importance)
+    models = sample.models(y_prob)
+    first = next(iter(models.values()))
+    sample = sample.with_evidence(
+        [*models.values(), bins_of(first)], importance, clusters
+    )
     if name is not None and len(models) == 1:
         models = {name: models.popitem()[1]}
     elif name is not None:
         models = {f"{name}, {column}": p for column, p in models.items()}
     return {
-        label: rate_curve(sample, p, bins_of(p), factor, alpha)
-        for label, p in models.items()
+        label: rate_curve(sample, p, bins_of(p), alpha) for label, p in models.items()
     }
 
 

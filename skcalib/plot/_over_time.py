@@ -116,6 +116,8 @@ class PCOCOverTimeDisplay(Display):
         alpha: float = 0.05,
         sample_weight: Any = None,
         importance: Any = None,
+        clusters: Any = None,
+        negative_rate: float = 1.0,
         pos_label: Any = None,
         name: str | None = None,
         ax: Any = None,
@@ -138,8 +140,8 @@ class PCOCOverTimeDisplay(Display):
         alpha : float, default=0.05
             The chance that an interval misses the truth, for each one on its own.
         sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row counts.
-        importance : float or array-like of shape (n_samples,), default=None
+            How much each row matters.
+        importance, clusters, negative_rate
             As in :func:`~skcalib.metrics.calibration_report`.
         pos_label : label, default=None
             The label of a click. String labels need it.
@@ -154,11 +156,13 @@ class PCOCOverTimeDisplay(Display):
         -------
         PCOCOverTimeDisplay
         """
-        sample = check_sample(y_true, sample_weight, pos_label)
+        sample = check_sample(y_true, sample_weight, pos_label, negative_rate)
         rows = np.arange(len(sample.given_weight))
         instants = as_instants(rows if times is None else times, "times")
         bins, middles = _periods(sample.keep(instants, "times"), period)
-        curves = model_curves(sample, y_prob, lambda _: bins, importance, alpha, name)
+        curves = model_curves(
+            sample, y_prob, lambda _: bins, importance, clusters, alpha, name
+        )
         pcoc = {label: np.full((3, len(middles)), np.nan) for label in curves}
         for label, curve in curves.items():
             pcoc[label][:, curve.bins] = curve.pcoc()

@@ -214,7 +214,7 @@ def _relative_rates(
     sample: Sample, p: np.ndarray, slot: np.ndarray, positions: np.ndarray, base: int
 ) -> np.ndarray:
     """Return the click rate, its bounds, and clicks over expected, against ``base``."""
-    curve = rate_curve(sample, p, slot, sample.importance(None), ALPHA)
+    curve = rate_curve(sample.with_evidence([p, slot]), p, slot, ALPHA)
     rates = np.full((4, len(positions) + 1), np.nan)
     lift = curve.observed / np.where(curve.predicted > 0, curve.predicted, np.nan)
     rates[:, curve.bins] = curve.observed, curve.low, curve.high, lift

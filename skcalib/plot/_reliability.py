@@ -110,6 +110,8 @@ class ReliabilityDisplay(Display):
         alpha: float = 0.05,
         sample_weight: Any = None,
         importance: Any = None,
+        clusters: Any = None,
+        negative_rate: float = 1.0,
         pos_label: Any = None,
         name: str | None = None,
         ax: Any = None,
@@ -132,8 +134,8 @@ class ReliabilityDisplay(Display):
         alpha : float, default=0.05
             The chance that an interval misses the truth, for each one on its own.
         sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row counts.
-        importance : float or array-like of shape (n_samples,), default=None
+            How much each row matters.
+        importance, clusters, negative_rate
             As in :func:`~skcalib.metrics.calibration_report`.
         pos_label : label, default=None
             The label of a click. String labels need it.
@@ -150,11 +152,11 @@ class ReliabilityDisplay(Display):
         """
         check_number(n_bins, "n_bins", 1, integer=True)
         check_choice(strategy, "strategy", ["quantile", "uniform"])
-        sample = check_sample(y_true, sample_weight, pos_label)
+        sample = check_sample(y_true, sample_weight, pos_label, negative_rate)
         cut = partial(
             score_bins, weight=sample.weight, n_bins=n_bins, strategy=strategy
         )
-        curves = model_curves(sample, y_prob, cut, importance, alpha, name)
+        curves = model_curves(sample, y_prob, cut, importance, clusters, alpha, name)
         return cls(curves, scale=scale).plot(ax, **kwargs)
 
     def _draw(self, ax: Any, style: dict[str, Any]) -> list[Any]:

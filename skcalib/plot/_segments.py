@@ -110,6 +110,8 @@ class SegmentPCOCDisplay(Display):
         alpha: float = 0.05,
         sample_weight: Any = None,
         importance: Any = None,
+        clusters: Any = None,
+        negative_rate: float = 1.0,
         pos_label: Any = None,
         name: str | None = None,
         ax: Any = None,
@@ -131,8 +133,8 @@ class SegmentPCOCDisplay(Display):
         alpha : float, default=0.05
             The chance that an interval misses the truth, for each one on its own.
         sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row counts.
-        importance : float or array-like of shape (n_samples,), default=None
+            How much each row matters.
+        importance, clusters, negative_rate
             As in :func:`~skcalib.metrics.calibration_report`.
         pos_label : label, default=None
             The label of a click. String labels need it.
@@ -148,10 +150,10 @@ class SegmentPCOCDisplay(Display):
         SegmentPCOCDisplay
         """
         check_number(max_segments, "max_segments", 1, integer=True)
-        sample = check_sample(y_true, sample_weight, pos_label)
+        sample = check_sample(y_true, sample_weight, pos_label, negative_rate)
         segment, names, field = largest_groups(sample, groups, max_segments)
         curves = model_curves(
-            sample, y_prob, lambda _: segment, importance, alpha, name
+            sample, y_prob, lambda _: segment, importance, clusters, alpha, name
         )
         pcoc = {label: c.pcoc()[:, : len(names)] for label, c in curves.items()}
         return cls(names, pcoc, field=field).plot(ax, **kwargs)

@@ -223,6 +223,6 @@ def _by_bid(sample: Sample, bid: np.ndarray, p: np.ndarray | None = None) -> np.
     """Return each decile's mean bid, share won, two bounds and mean prediction."""
     bins = quantile_bins(bid, sample.weight, N_DOTS)
     p = np.full(len(bid), 0.5) if p is None else p
-    curve = rate_curve(sample, p, bins, sample.importance(None), ALPHA)
+    curve = rate_curve(sample.with_evidence([p, bins]), p, bins, ALPHA)
     mean = sample.totals(bid, bins).values[2] / curve.rows
     return np.array([mean, curve.observed, curve.low, curve.high, curve.predicted])

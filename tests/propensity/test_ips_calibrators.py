@@ -56,10 +56,10 @@ def test_heavy_weights_are_not_evidence(calibrator, weights):
 
 
 @pytest.mark.parametrize("calibrator", BY_FIELD, ids=["isotonic", "MBCT"])
-def test_the_same_weights_as_counts_would_be_evidence(calibrator):
+def test_the_same_weights_as_stated_counts_would_be_evidence(calibrator):
     X, y = calibrated_log("by row", 0)
     model = IPSWeighter(calibrator, propensity=LOGGED).fit(X, y)
-    counted = clone(calibrator).fit(X, y, model.compute_sample_weight(X))
+    counted = clone(calibrator).fit(X, y, model.compute_sample_weight(X), importance=1)
     assert excess_loss(counted, X, X["pctr"]) > 10 * excess_loss(model, X, X["pctr"])
 
 

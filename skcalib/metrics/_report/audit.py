@@ -9,7 +9,7 @@ from scipy import stats
 
 from skcalib._core.ranks import quantile_bins
 from skcalib._core.scan import Finding, scan_segments
-from skcalib._core.segments import Evidence, Totals
+from skcalib._core.segments import Totals
 from skcalib._frames.fields import N_BINS, Field, encode_values
 from skcalib.metrics._curve import RateCurve, rate_curve
 from skcalib.metrics._inputs import Sample
@@ -46,7 +46,6 @@ def audit_models(
     sample: Sample,
     scores: dict[str, np.ndarray],
     fields: list[tuple[Field, np.ndarray]],
-    importance: np.ndarray | None,
     *,
     pairs: bool,
     n_segments: int,
@@ -58,7 +57,7 @@ def audit_models(
     for name, p in scores.items():
         others = [field for field in fields if field[0].name != name]
         scanned, codes = zip(encode_values(p, name, weight), *others, strict=True)
-        evidence = Evidence(y, p, weight, importance)
+        evidence = sample.evidence(p)
         findings, n_tested, n_failed = scan_segments(
             evidence, codes, pairs=pairs, n_kept=n_segments, alpha=alpha
         )
@@ -68,15 +67,15 @@ def audit_models(
             "p_value": segments[0]["p_value"],
             "n_tested": n_tested,
             "n_flagged": n_failed,
-            **_overall(sample, p, importance, alpha),
+            **_overall(sample, p, alpha),
         }
         if len(scores) > 1:
             change = row_log_loss(y, p) - baseline
-            summary |= _paired_change(change, weight, importance, alpha)
+            summary |= _paired_change(sample, change, alpha)
         bins = quantile_bins(p, weight, N_BINS)
-        reliability = rate_curve(sample, p, bins, importance, alpha)
+        reliability = rate_curve(sample, p, bins, alpha)
         models.append(ModelAudit(summary, segments, reliability))
-    reweighted = importance is not None and bool((importance != 1).any())
+    reweighted = sample.importance is not None
     return Audit(models, float(weight.sum()), float(weight @ y), alpha, reweighted)
 
 
@@ -113,11 +112,9 @@ def _with_bounds(name: str, value: float, low: float, high: float) -> Row:
     return {name: float(value), f"{name}_low": float(low), f"{name}_high": float(high)}
 
 
-def _overall(
-    sample: Sample, p: np.ndarray, importance: np.ndarray | None, alpha: float
-) -> Row:
+def _overall(sample: Sample, p: np.ndarray, alpha: float) -> Row:
     y, weight, whole = sample.y, sample.weight, np.zeros(len(p), dtype=np.intp)
-    ratio = rate_curve(sample, p, whole, importance, alpha).pcoc()[:, 0]
+    ratio = rate_curve(sample, p, whole, alpha).pcoc()[:, 0]
     auc = group_auc(y, p, groups=whole, sample_weight=weight) if np.ptp(y) else math.nan
     return {
         **_with_bounds("pcoc", *ratio),
@@ -127,14 +124,20 @@ def _overall(
     }
 
 
-def _paired_change(
-    change: np.ndarray, weight: np.ndarray, importance: np.ndarray | None, alpha: float
-) -> Row:
+def _paired_change(sample: Sample, change: np.ndarray, alpha: float) -> Row:
     """Return the mean of the rows' changes in log loss, with its t interval."""
-    factor = 1 if importance is None else importance
-    mean, freedom = np.average(change, weights=weight), np.sum(weight / factor) - 1
+    weight, mean = sample.weight, np.average(change, weights=sample.weight)
+    if sample.cluster is None:
+        importance = 1 if sample.importance is None else sample.importance
+        squares = (weight * importance) @ (change - mean) ** 2
+        freedom = np.sum(weight / importance) - 1
+    else:
+        squares = np.sum(np.bincount(sample.cluster, weight * (change - mean)) ** 2)
+        # A few heavy clusters hold most of the variance, and leave it less certain.
+        size = np.bincount(sample.cluster, weight)
+        freedom = size.sum() ** 2 / (size @ size) - 1
     half = math.inf
-    if freedom > 0:
-        squares = (weight * factor) @ (change - mean) ** 2 * (1 + 1 / freedom)
-        half = stats.t.isf(alpha / 2, freedom) * np.sqrt(squares) / weight.sum()
+    if freedom > 1e-9:
+        error = np.sqrt(squares * (1 + 1 / freedom)) / weight.sum()
+        half = stats.t.isf(alpha / 2, freedom) * error
     return _with_bounds("log_loss_change", mean, mean - half, mean + half)

@@ -81,6 +81,8 @@ def calibration_report(
     alpha: float = 0.05,
     sample_weight: Any = None,
     importance: Any = None,
+    clusters: Any = None,
+    negative_rate: float = 1.0,
     pos_label: Any = None,
 ) -> CalibrationReport:
     """Test whether a model is miscalibrated, and find where.
@@ -90,8 +92,8 @@ def calibration_report(
     tails and a weighted Bonferroni correction keep the chance of any false alarm
     below ``alpha``, however rare the clicks and however many the segments.
 
-    Clicks must be independent given the scores, and the model must not have been
-    fitted on these rows.
+    Name ``clusters`` if one user's clicks move together. The model must not have
+    been fitted on these rows.
 
     Parameters
     ----------
@@ -110,11 +112,14 @@ def calibration_report(
     alpha : float, default=0.05
         The level at which segments are flagged and intervals are drawn.
     sample_weight : array-like of shape (n_samples,), default=None
-        How many times each row counts.
+        How much each row matters, in any unit. See :ref:`guide-weights`.
     importance : float or array-like of shape (n_samples,), default=None
-        The factor of each weight that comes from reweighting and adds no evidence.
-        By default weights are counts, unless some are fractional, or clicks have
-        one weight and other rows another: then all of each weight is importance.
+        The weight of one independent observation in each row. By default it is
+        inferred from the rows and their weights.
+    clusters : array-like of shape (n_samples,), default=None
+        The user or session of each row. Rows of one cluster may move together.
+    negative_rate : float, default=1.0
+        The share of the non-clicks that the log kept.
     pos_label : label, default=None
         The label of a click. String labels need it.
 
@@ -140,12 +145,14 @@ def calibration_report(
     """
     check_number(n_segments, "n_segments", 1, integer=True)
     check_number(alpha, "alpha", 0, 0.5, above=True)
-    sample = check_sample(y_true, sample_weight, pos_label)
+    sample = check_sample(y_true, sample_weight, pos_label, negative_rate)
+    scores = sample.models(y_prob)
+    fields = [] if groups is None else sample.fields(groups)
+    columns = [*scores.values(), *(codes for _, codes in fields)]
     audit = audit_models(
-        sample,
-        sample.models(y_prob),
-        [] if groups is None else sample.fields(groups),
-        sample.importance(importance),
+        sample.with_evidence(columns, importance, clusters),
+        scores,
+        fields,
         pairs=pairs,
         n_segments=n_segments,
         alpha=alpha,

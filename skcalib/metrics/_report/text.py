@@ -38,7 +38,7 @@ def headline(audit: Audit) -> str:
     rate = 100 * audit.clicks / audit.rows
     said = f"{_count(audit.rows)} rows, {_count(audit.clicks)} clicks ({rate:.3g}%)."
     if audit.reweighted:
-        said += " The weights are read as importance, which adds no evidence."
+        said += " Weights and copies of rows are not taken for evidence."
     return said
 
 
