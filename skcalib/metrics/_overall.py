@@ -156,7 +156,7 @@ def mdce(
     sample = check_sample(y_true, sample_weight, pos_label)
     p = sample.probabilities(y_prob)
     residual, weight = p - sample.y, sample.weight
-    # A bin's size is an effective number of observations, whatever the unit of the weights.
+    # A bin's size is an effective number of observations, in any unit of weight.
     count = weight
     if (importance := sample.with_evidence([p]).importance) is not None:
         count, weight = (

@@ -15,7 +15,8 @@ from skcalib._base.parameters import check_choice, check_flag, check_number
 from skcalib._base.wrapper import BaseWrapper
 from skcalib._core.link import to_probability
 from skcalib._frames.tables import ColumnKey, Table, as_column_list, column_names
-from skcalib._frames.vectors import check_importance, positive_index
+from skcalib._frames.vectors import positive_index
+from skcalib._frames.weights import Weights
 from skcalib.neural._ctr_net_classifier import CTRNetClassifier
 from skcalib.neural._encoder import resolve_columns
 from skcalib.neural._perturbation import Perturbation, typical_move
@@ -152,7 +153,7 @@ class AGEExplorer(BaseWrapper):
                 "frozen, so it takes none."
             )
         X, target, weight = self._start_fit(X, y, sample_weight)
-        importance = check_importance(importance, sample_weight, len(weight))
+        importance = Weights.check(len(weight), sample_weight, importance).importance
         items = resolve_columns(X, as_column_list(self.item_columns, "item_columns"))
         self.estimator_ = fit_clone(
             self._labelled_estimator(),

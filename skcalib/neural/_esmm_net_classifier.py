@@ -11,7 +11,7 @@ from skcalib._base.parameters import check_choice, check_number
 from skcalib._core.link import to_probability
 from skcalib._frames.funnel import check_clicked
 from skcalib._frames.tables import ColumnKey, Table
-from skcalib._frames.vectors import check_importance
+from skcalib._frames.weights import Weights
 from skcalib.neural._base import BaseNetClassifier
 from skcalib.neural._esmm_network import CTR, CVR, ESMMNetwork
 from skcalib.neural._layers import Embedder
@@ -144,7 +144,7 @@ class ESMMNetClassifier(BaseNetClassifier):
         check_choice(self.method, "method", ["esmm", "ips", "dr"])
         check_number(self.max_weight, "max_weight", 1)
         X, converted, weight = self._start_fit(X, y, sample_weight)
-        importance = check_importance(importance, sample_weight, len(weight))
+        importance = Weights.check(len(weight), sample_weight, importance).importance
         labels = {
             "clicked": check_clicked(clicked, converted, weight),
             "target": converted,

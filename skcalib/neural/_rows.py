@@ -4,21 +4,21 @@ Equal rows are merged and sorted before any random number is drawn. So a row of
 weight 3 trains exactly as three rows do, and the order of the rows does not matter.
 """
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
 import numpy as np
 import torch
 
-from skcalib.neural._evidence import copies, default_importance, distinct
+from skcalib._frames.weights import Weights
 
 #: Named tensors with one entry for each row, such as ``codes`` and ``target``.
 Batch: TypeAlias = dict[str, torch.Tensor]
 #: Repeats lengthen an epoch up to this many rows, and no further.
 LONGEST_REPEATED_EPOCH = 50_000
 SAMPLE_SIZE = 4096
-#: The columns that hold what happened. Their sum numbers the outcomes.
+#: The columns that hold what happened.
 LABELS = ("clicked", "target")
 
 
@@ -45,9 +45,11 @@ def _features(columns: Mapping[str, np.ndarray]) -> list[np.ndarray]:
     return [values for name, values in columns.items() if name not in LABELS]
 
 
-def _at_least_one(count: np.ndarray) -> np.ndarray:
-    """However small the weights, a log holds at least its distinct rows."""
-    return count / min(count.mean(), 1)
+def distinct(columns: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the first of each set of equal rows, and the set of each row."""
+    keys = np.ascontiguousarray(np.column_stack(columns) + 0.0)  # No -0.0.
+    as_bytes = keys.view(f"V{keys[0].nbytes}").ravel()
+    return np.unique(as_bytes, return_index=True, return_inverse=True)[1:]
 
 
 @dataclass(frozen=True)
@@ -66,18 +68,18 @@ class TrainingRows:
         importance: np.ndarray | None = None,
     ) -> Self:
         """Merge equal rows, and drop those of weight zero."""
+        label = next(columns[name] for name in LABELS if name in columns)
+        weights = Weights(weight, importance).read(_features(columns), label)
         used = np.flatnonzero(weight)
-        keys, weight = [values[used] for values in columns.values()], weight[used]
-        importance = (
-            default_importance(keys, weight) if importance is None else importance[used]
-        )
-        first, index = distinct([*keys, importance])
-        count = _at_least_one(np.bincount(index, weight / importance))
+        weights, keys = weights[used], [values[used] for values in columns.values()]
+        first, index = distinct([*keys, weights.per_observation.astype(np.float32)])
+        count = np.bincount(index, weights.count)
+        importance = np.bincount(index, weights.weight) / count
         columns = {name: values[used[first]] for name, values in columns.items()}
-        labels = [values for name, values in columns.items() if name in LABELS]
-        outcome = np.sum(labels, axis=0).astype(np.intp)
-        factor = copies(_features(columns), outcome, count)
-        return cls(columns, _at_least_one(count / factor), importance[first] * factor)
+        # However small the stated counts, a log holds at least its distinct rows.
+        return cls(
+            columns, count.round(9).clip(1e-9) / min(count.mean(), 1), importance
+        )
 
     @property
     def weight(self) -> np.ndarray:
