@@ -70,6 +70,19 @@ def hash_rows(columns: Iterable[np.ndarray]) -> np.ndarray:
     return hashes.view(np.int64)
 
 
+def cells_and_labels(
+    columns: Iterable[np.ndarray], y: np.ndarray, score: np.ndarray | None
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Return each row's cell, its label as 0 or 1, and what its click rate follows.
+
+    More than two classes are read two at a time, each pair in cells of its own.
+    """
+    label = y.astype(np.intp)
+    pair = label >> 1
+    cell = hash_rows([pair, *([] if score is None else [score]), *columns])
+    return cell, label & 1, pair if score is None or score.ndim > 1 else score
+
+
 def weight_bins(weight: np.ndarray) -> np.ndarray:
     """Number weights by their leading bits: 1024 bins to each doubling."""
     return weight.astype(np.float64, copy=False).view(np.int64) >> 42
@@ -81,7 +94,7 @@ class Census(NamedTuple):
     #: Shape (2, n_cells): each merged row's total weight, and its number of rows.
     weight: np.ndarray
     n_rows: np.ndarray
-    #: Each cell's score, or zeros if there is none.
+    #: Each cell's score, or whatever else tells cells of unlike rates apart.
     score: np.ndarray
     #: For each label, the weights that single rows have, and how many rows have each.
     row_weights: list[tuple[np.ndarray, np.ndarray]]
@@ -135,7 +148,8 @@ class Reading:
         """Read a log from its census."""
         weight, n_rows = census.weight, census.n_rows
         unit, is_count = _common_unit(weight)
-        repeats = (n_rows - 1).clip(0).sum()
+        # A log may group its non-clicks, and still list each click.
+        repeats = (n_rows[weight.sum(axis=1).argmax()] - 1).clip(0).sum()
         by_row = repeats >= MIN_REPEATS and not (
             is_count and _could_be_counts(census, unit)
         )
@@ -164,14 +178,13 @@ def infer_importance(
     cell: np.ndarray,
     label: np.ndarray,
     weight: np.ndarray,
-    score: np.ndarray | None = None,
+    score: np.ndarray,
 ) -> np.ndarray:
     """Read rows of positive weight that are in memory. ``cell`` is their hash."""
     for limit in sampling_limits(len(cell)):
         rows = np.flatnonzero(cell < limit)
-        scores = np.zeros(len(rows)) if score is None else score[rows]
         census = Census.of(
-            cell[rows], label[rows], weight[rows], scores, np.ones(len(rows))
+            cell[rows], label[rows], weight[rows], score[rows], np.ones(len(rows))
         )
         if len(census.score) == SAMPLE_CELLS:
             break

@@ -12,7 +12,7 @@ import numpy as np
 
 from skcalib._frames.columns import as_column, as_numbers
 from skcalib._frames.identity import row_hashes
-from skcalib._frames.observations import hash_rows, infer_importance
+from skcalib._frames.observations import cells_and_labels, infer_importance
 from skcalib._frames.tables import Table
 from skcalib._frames.vectors import check_length, check_weights, refuse_rows
 
@@ -89,13 +89,10 @@ class Weights:
         """
         if self.importance is not None:
             return self
-        cell = hash_rows([np.zeros(len(y)) if score is None else score, *columns])
         rows = slice(None) if self.weight.all() else np.flatnonzero(self.weight)
-        band = None if score is None or score.ndim > 1 else score[rows]
-        importance = np.ones(len(cell))
-        importance[rows] = infer_importance(
-            cell[rows], two_labels(y)[rows], self.weight[rows], band
-        )
+        cell, label, band = (part[rows] for part in cells_and_labels(columns, y, score))
+        importance = np.ones(len(y))
+        importance[rows] = infer_importance(cell, label, self.weight[rows], band)
         return replace(self, importance=importance)
 
     def read_table(self, X: Table, y: np.ndarray) -> Self:
@@ -116,11 +113,6 @@ class Weights:
         importance = None if self.importance is None else self.importance[rows]
         cluster = None if self.cluster is None else self.cluster[rows]
         return type(self)(self.weight[rows], importance, cluster)
-
-
-def two_labels(y: np.ndarray) -> np.ndarray:
-    """Pool the classes into odd and even, which is enough to read weights by."""
-    return y.astype(np.intp) & 1
 
 
 def number_clusters(values: Any, name: Any) -> np.ndarray:

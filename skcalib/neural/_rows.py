@@ -18,7 +18,7 @@ Batch: TypeAlias = dict[str, torch.Tensor]
 #: Repeats lengthen an epoch up to this many rows, and no further.
 LONGEST_REPEATED_EPOCH = 50_000
 SAMPLE_SIZE = 4096
-#: The columns that hold what happened.
+#: The columns that hold what happened. Their sum numbers the outcomes.
 LABELS = ("clicked", "target")
 
 
@@ -68,7 +68,7 @@ class TrainingRows:
         importance: np.ndarray | None = None,
     ) -> Self:
         """Merge equal rows, and drop those of weight zero."""
-        label = next(columns[name] for name in LABELS if name in columns)
+        label = np.sum([columns[name] for name in LABELS if name in columns], axis=0)
         weights = Weights(weight, importance).read(_features(columns), label)
         used = np.flatnonzero(weight)
         weights, keys = weights[used], [values[used] for values in columns.values()]

@@ -59,6 +59,17 @@ def test_the_observations_are_recovered(held, digits, down_sampled, unit):
     assert_allclose(found, np.bincount(log["y"]), rtol=0.02)
 
 
+@pytest.mark.parametrize("n_classes", [3, 8])
+@pytest.mark.parametrize("n_cells", [20, 5000])
+def test_counts_of_many_classes_are_counts(n_classes, n_cells):
+    rng = np.random.default_rng(0)
+    rates = rng.dirichlet(np.full(n_classes, 2.0), n_cells)
+    table = rng.multinomial(rng.poisson(30_000 / n_cells, n_cells), rates)
+    cell, y = np.nonzero(table)
+    found = Weights(10.0 * table[cell, y]).read([cell], y)
+    assert_allclose(found.count, table[cell, y])
+
+
 def test_uneven_copies_are_one_observation_beside_a_busy_cell():
     rng = np.random.default_rng(0)
     log = simulate(rng, 12)
