@@ -42,6 +42,11 @@ class IsotonicGroupCalibrator(MappedCalibrator):
         groups badly, so it needs a ``min_group_size`` in the thousands.
     bin_size : float, default=1000
         The weight in each bin of the published SIR. Used if ``shrinkage=None``.
+    cluster_column : str or int, default=None
+        The user or session, whose rows are not independent evidence. Only ``fit``
+        needs it.
+    negative_rate : float, default=1.0
+        The share of the non-clicks that the log given to ``fit`` and ``score`` kept.
     cv : int or splitter, default=5
         The folds of the cross-fitting. An integer gives shuffled, stratified folds.
     n_jobs : int, default=None
@@ -82,6 +87,8 @@ class IsotonicGroupCalibrator(MappedCalibrator):
         min_group_size: float = 0,
         shrinkage: str | None = "auto",
         bin_size: float = 1000,
+        cluster_column: ColumnKey | None = None,
+        negative_rate: float = 1.0,
         cv: Any = 5,
         n_jobs: int | None = None,
         hide_columns: Sequence[ColumnKey] = (),
@@ -92,6 +99,8 @@ class IsotonicGroupCalibrator(MappedCalibrator):
         self.min_group_size = min_group_size
         self.shrinkage = shrinkage
         self.bin_size = bin_size
+        self.cluster_column = cluster_column
+        self.negative_rate = negative_rate
         self.cv = cv
         self.n_jobs = n_jobs
         self.hide_columns = hide_columns

@@ -65,6 +65,11 @@ class MBCTCalibrator(MappedCalibrator):
     shrinkage : "auto" or None, default="auto"
         None grows the published trees, whose nodes multiply the probability by
         clicks over expected clicks. They overfit.
+    cluster_column : str or int, default=None
+        The user or session, whose rows are not independent evidence. Only ``fit``
+        needs it.
+    negative_rate : float, default=1.0
+        The share of the non-clicks that the log given to ``fit`` and ``score`` kept.
     cv : int or splitter, default=5
         The folds of the cross-fitting. An integer gives shuffled, stratified folds.
     n_jobs : int, default=None
@@ -111,6 +116,8 @@ class MBCTCalibrator(MappedCalibrator):
         max_depth: int = 3,
         min_leaf_size: float | None = None,
         shrinkage: str | None = "auto",
+        cluster_column: ColumnKey | None = None,
+        negative_rate: float = 1.0,
         cv: Any = 5,
         n_jobs: int | None = None,
         hide_columns: Sequence[ColumnKey] = (),
@@ -126,6 +133,8 @@ class MBCTCalibrator(MappedCalibrator):
         self.max_depth = max_depth
         self.min_leaf_size = min_leaf_size
         self.shrinkage = shrinkage
+        self.cluster_column = cluster_column
+        self.negative_rate = negative_rate
         self.cv = cv
         self.n_jobs = n_jobs
         self.hide_columns = hide_columns

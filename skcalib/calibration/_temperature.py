@@ -38,6 +38,8 @@ class TemperatureScaler(MappedCalibrator):
         Whether to fit ``b``, one for each class. That is Platt scaling on the logit,
         which also undoes negative down-sampling. Without it, 0.5 stays 0.5. "auto"
         fits it where a temperature alone leaves the level clearly wrong.
+    negative_rate : float, default=1.0
+        The share of the non-clicks that the log given to ``fit`` and ``score`` kept.
     cv : int or splitter, default=5
         The folds of the cross-fitting. An integer gives shuffled, stratified folds.
     n_jobs : int, default=None
@@ -77,6 +79,7 @@ class TemperatureScaler(MappedCalibrator):
         estimator: Any,
         *,
         fit_intercept: bool | Literal["auto"] = "auto",
+        negative_rate: float = 1.0,
         cv: Any = 5,
         n_jobs: int | None = None,
         hide_columns: Sequence[ColumnKey] = (),
@@ -84,6 +87,7 @@ class TemperatureScaler(MappedCalibrator):
     ) -> None:
         self.estimator = estimator
         self.fit_intercept = fit_intercept
+        self.negative_rate = negative_rate
         self.cv = cv
         self.n_jobs = n_jobs
         self.hide_columns = hide_columns

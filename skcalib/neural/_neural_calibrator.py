@@ -41,6 +41,8 @@ class NeuralCalibrator(NetworkMixin, BaseCalibrator):
     field_columns : list of str or int, default=()
         The columns that :math:`g` reads. Fractions are cut at quantiles. With none,
         there is no :math:`g`, and the order of all rows is kept.
+    negative_rate : float, default=1.0
+        The share of the non-clicks that the log given to ``fit`` and ``score`` kept.
     cv : int or splitter, default=5
         The folds that cross-fit an unfitted ``estimator``.
     n_jobs : int, default=None
@@ -87,6 +89,7 @@ class NeuralCalibrator(NetworkMixin, BaseCalibrator):
         estimator: Any,
         *,
         field_columns: Sequence[ColumnKey] = (),
+        negative_rate: float = 1.0,
         cv: Any = 5,
         n_jobs: int | None = None,
         hide_columns: Sequence[ColumnKey] = (),
@@ -106,6 +109,7 @@ class NeuralCalibrator(NetworkMixin, BaseCalibrator):
     ) -> None:
         self.estimator = estimator
         self.field_columns = field_columns
+        self.negative_rate = negative_rate
         self.cv = cv
         self.n_jobs = n_jobs
         self.hide_columns = hide_columns
