@@ -27,12 +27,17 @@ CHANGES: dict[str, dict[str, Any]] = {
     "SoftmaxMap": {"smoothing": 0.0},
     "ScoreColumn": {},
     "TemperatureScaler": {
+        "params.negative_rate": 1.0,
         **_EVERY_CALIBRATOR,
     },
     "IsotonicGroupCalibrator": {
+        "params.cluster_column": None,
+        "params.negative_rate": 1.0,
         **_EVERY_CALIBRATOR,
     },
     "MBCTCalibrator": {
+        "params.cluster_column": None,
+        "params.negative_rate": 1.0,
         # A lone name was a list of one, and "auto" had no other meaning.
         "params.split_by": lambda old: (
             ["auto"] if old["params.split_by"] == "auto" else old["params.split_by"]
