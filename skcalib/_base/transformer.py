@@ -4,6 +4,7 @@ from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
+from scipy.special import softmax
 from sklearn import get_config
 from sklearn.base import clone
 from sklearn.utils import Tags, TransformerTags
@@ -16,9 +17,22 @@ from skcalib._base.crossfit import (
     restrict_splits,
     take_params,
 )
+from skcalib._base.enclosing import enclosing_pipelines
 from skcalib._base.folds import N_FOLDS, make_folds
+from skcalib._base.forward import (
+    looks_back,
+    opening_splits,
+    row_order,
+    running_rate,
+    splits_by_time,
+)
+from skcalib._base.inner import is_fixed, predict_logits
+from skcalib._base.inner.nesting import check_no_step_undoes
 from skcalib._base.parameters import check_choice
 from skcalib._base.wrapper import BaseWrapper
+from skcalib._core.link import to_probability
+from skcalib._frames.columns import get_column
+from skcalib._frames.instants import as_instants
 from skcalib._frames.tables import (
     Table,
     append_columns,
@@ -62,8 +76,11 @@ class TransformingWrapper(BaseWrapper):
 
         Each fold is predicted by a clone fitted on the other rows, so a later step
         cannot learn from leaked labels. The result differs from ``fit().transform()``.
-        Rows that ``cv`` never tests, such as a time series' first block, are predicted
-        from all the others.
+
+        With a ``cv`` in time order, or a ``time_column``, no row gets a later label.
+        The first block has no past, so it keeps the uncorrected score if that is fixed.
+        Otherwise its later rows are predicted from its earlier ones, and the very first
+        get the running click rate.
 
         Parameters
         ----------
@@ -81,6 +98,9 @@ class TransformingWrapper(BaseWrapper):
         dataframe, array or sparse matrix
             As from :meth:`transform`.
         """
+        if self._reweights_rows:
+            for pipeline in enclosing_pipelines():
+                check_no_step_undoes(pipeline)
         X = as_table(X)
         self.fit(X, y, sample_weight=sample_weight, **params)
         target = class_positions(self.classes_, *encode_labels(y))
@@ -89,13 +109,14 @@ class TransformingWrapper(BaseWrapper):
         weights = self._check_weights(
             X, sample_weight, params.get("importance"), groups
         )
-        cv, read, weight = (
-            getattr(self, "cv", N_FOLDS),
-            self._columns_read(X),
-            weights.weight,
-        )
-        weights = weights.read_table(read, target)
-        splits = make_folds(cv, read, target, weights, groups, whole_rows=True).splits
+        cv, weight, time = getattr(self, "cv", N_FOLDS), weights.weight, self._times(X)
+        if time is not None and time.any() and isinstance(cv, Integral):
+            splits = splits_by_time(time, weight, int(cv))
+        else:
+            read = self._columns_read(X)
+            weights = weights.read_table(read, target)
+            folds = make_folds(cv, read, target, weights, groups, whole_rows=True)
+            splits = folds.splits
         if sample_weight is not None:
             params["sample_weight"] = weight
 
@@ -110,7 +131,19 @@ class TransformingWrapper(BaseWrapper):
             return np.asarray(model.predict_proba(take_rows(X, test)))
 
         n_jobs = getattr(self, "n_jobs", None)
-        proba, _ = out_of_fold(fit_predict, cover(splits, n_rows), n_rows, n_jobs)
+        forward = looks_back(splits, n_rows)
+        covered = splits if forward else cover(splits, n_rows)
+        proba, done = out_of_fold(fit_predict, covered, n_rows, n_jobs)
+        if len(first := np.flatnonzero(~done)):
+            raw = self._uncorrected(take_rows(X, first))
+            time = row_order(splits, n_rows) if time is None else time
+            if raw is not None:
+                proba[first] = raw
+            else:
+                rate = running_rate(time, target, weight, len(self.classes_))
+                proba[first] = rate[first]
+                for train, test in opening_splits(first, time, target, weight):
+                    proba[test] = fit_predict(train, test)
         return self._with_proba(X, proba)
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
@@ -167,6 +200,25 @@ class TransformingWrapper(BaseWrapper):
     ) -> Weights:
         """Check the weights of a fit. Rows with equal ``groups`` form a cluster."""
         return Weights.check(X.shape[0], sample_weight, importance, groups, "groups")
+
+    def _times(self, X: Table) -> np.ndarray | None:
+        """Return each row's rank in time, if there is a ``time_column``."""
+        if (key := getattr(self, "time_column", None)) is None:
+            return None
+        return np.unique(as_instants(get_column(X, key), key), return_inverse=True)[1]
+
+    def _uncorrected(self, X: Table) -> np.ndarray | None:
+        """Return the probabilities of the fixed score at the bottom, if any."""
+        model: Any = self
+        while isinstance(model, BaseWrapper) and hasattr(model, "estimator_"):
+            model, X = model.estimator_, model._inner_input(X)
+        if not is_fixed(model):
+            return None
+        positive = self._positive_index(strict=False) if len(self.classes_) == 2 else 1
+        logit = predict_logits(model, X, positive)
+        if logit.ndim == 1:
+            return self._two_columns(to_probability(logit))
+        return np.asarray(softmax(logit, axis=1))
 
     def _columns_read(self, X: Table) -> Table:
         """Return the part of ``X`` on which a prediction can depend."""

@@ -242,6 +242,8 @@ def test_calibrates_with_a_time_split_or_a_single_session(log, cv, size):
         ({}, {"pair_loss": "square"}, "pair_loss"),
         ({}, {"pair_loss": "logistic", "margin": 0}, "margin"),
         ({}, {"lightgbm_params": {"featur_fraction": 0.5}}, "spelling"),
+        ({}, {"lightgbm_params": {"is_unbalance": True}}, "no effect"),
+        ({}, {"lightgbm_params": {"ignore_column": "0"}}, "no effect"),
         ({}, {"lightgbm_params": {"reg_lambda": 9}}, "no alias"),
         ({}, {"lightgbm_params": {"num_iterations": 9}}, "sets itself"),
         ({}, {"pair_weight": -1}, "pair_weight"),

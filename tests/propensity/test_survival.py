@@ -3,6 +3,7 @@ import pickle
 import numpy as np
 import pandas as pd
 import pytest
+import skops.io
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 
@@ -141,3 +142,21 @@ def test_numpys_error_state_is_left_as_it_was(log):
 def test_what_cannot_be_fitted_is_refused(log, columns, params, message):
     with pytest.raises((TypeError, ValueError), match=message):
         fit_predict(log.data.assign(**columns), log.target, **params)
+
+
+@pytest.mark.parametrize(
+    "name",
+    ["LogNormalAFTFitter", "WeibullAFTFitter", "LogLogisticAFTFitter", "CoxPHFitter"],
+)
+def test_skops_stores_curves_that_equal_those_of_lifelines(name, log):
+    model = SurvivalWinRate(getattr(lifelines, name)(), feature_columns=FEATURES)
+    proba = model.fit(log.data[:600], log.target[:600]).predict_proba(log.data)
+    data = skops.io.dumps(model)
+    restored = skops.io.loads(data, trusted=skops.io.get_untrusted_types(data=data))
+    assert_allclose(restored.predict_proba(log.data), proba, rtol=0)
+
+    design, price = np.random.default_rng(0).normal(size=(50, 3)), np.arange(1.5, 51)
+    table = pd.DataFrame(design, columns=FEATURES)
+    fitter = pickle.loads(pickle.dumps(model)).fitter_
+    expected = np.diag(fitter.predict_survival_function(table, times=price))
+    assert_allclose(restored._survival(design, price), expected, atol=1e-9)

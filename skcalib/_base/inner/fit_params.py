@@ -6,7 +6,11 @@ from typing import Any
 import numpy as np
 from sklearn import get_config
 from sklearn.base import BaseEstimator
-from sklearn.utils.metadata_routing import MetadataRouter, MethodMapping
+from sklearn.utils.metadata_routing import (
+    MetadataRouter,
+    MethodMapping,
+    get_routing_for_object,
+)
 
 from skcalib._frames.tables import Table, take_rows
 
@@ -119,6 +123,14 @@ def requested(estimator: Any, params: Mapping[str, Any]) -> dict[str, Any]:
     )
     others = {key: value for key, value in params.items() if key not in routed}
     return others | dict(router.route_params(caller="fit", params=routed).inner.fit)
+
+
+def consumed(estimator: Any, params: Mapping[str, Any]) -> dict[str, Any]:
+    """With routing on, leave out the parameters that an estimator has not asked for."""
+    if not params or not uses_routing(estimator):
+        return dict(params)
+    asked = get_routing_for_object(estimator).consumes("fit", list(params))
+    return {k: v for k, v in params.items() if k in asked or base_name(k) in UNROUTED}
 
 
 def uses_routing(estimator: Any) -> bool:

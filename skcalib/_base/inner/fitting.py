@@ -27,6 +27,8 @@ from sklearn.utils.validation import check_memory, has_fit_parameter
 from skcalib._base.inner.catboost_soft import use_cross_entropy
 from skcalib._base.inner.fit_params import (
     UNROUTED,
+    base_name,
+    consumed,
     declines,
     map_validation,
     refuse_offsets,
@@ -128,9 +130,8 @@ def _fit_step(step: Any, name: str, rows: TrainingRows) -> tuple[Any, TrainingRo
         own = replace(rows, params=params)
         return step, replace(rows, X=_fit_pipeline(step, own, is_transformer=True).X)
     if uses_routing(step):
-        offered = rows.params | _weights(rows)
-        wanted = get_routing_for_object(step).consumes("fit", offered)
-        params |= requested(step, {key: offered[key] for key in wanted})
+        offered = {k: v for k, v in rows.params.items() if base_name(k) not in UNROUTED}
+        params |= requested(step, consumed(step, offered | _weights(rows)))
     if hasattr(step, "fit_resample"):
         return step, _resample(step, rows, params)
     params = _weights(rows, step) | params
@@ -184,24 +185,28 @@ def _fit_classifier(model: Any, rows: TrainingRows) -> None:
     params = requested(model, rows.params)
     targets = {k: v for k, v in rows.per_row().items() if k not in _weights(rows)}
     given = _weights(rows, model) | targets
-    if comes_from(model, "skcalib") or not _classifiers_in(model) or not rows.per_row():
+    if comes_from(model, "skcalib"):
         model.fit(rows.X, rows.y, **(given | params))
         return
     # An ensemble with no sample_weight of its own passes it on only by routing. Some
-    # that have one, such as AdaBoost, refuse to work with routing.
-    routes = not has_fit_parameter(model, "sample_weight")
+    # that have one, such as AdaBoost, refuse weights while routing is on.
+    inside = _classifiers_in(model)
+    routes = bool(inside) and not has_fit_parameter(model, "sample_weight")
     if routes and rows.sample_weight is not None:
         given["sample_weight"] = rows.sample_weight
+    routes = routes or (uses_routing(model) and bool(params.keys() - UNROUTED))
     stand_ins = {
-        name: StandIn(member, fit_clone)
-        for name, member in _classifiers_in(model).items()
+        name: StandIn(member, fit_clone, list(consumed(member, params)))
+        for name, member in inside.items()
         if routes or targets or not has_fit_parameter(member, "sample_weight")
         if _takes_weights(member) or targets
     }
-    model.set_params(**stand_ins)
+    if stand_ins:
+        model.set_params(**stand_ins)
     with config_context(enable_metadata_routing=routes):
         model.fit(rows.X, rows.y, **(given | params))
-    remove_stand_ins(model)
+    if stand_ins:
+        remove_stand_ins(model)
 
 
 def _choose_target(model: Any, rows: TrainingRows) -> TrainingRows:

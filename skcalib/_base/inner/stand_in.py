@@ -1,6 +1,6 @@
 """Take a classifier's place inside a search or an ensemble while that is fitted."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
 from inspect import signature
 from typing import Any, Self
@@ -23,9 +23,12 @@ class StandIn:
     classifier, and needs to know nothing of what it holds.
     """
 
-    def __init__(self, wrapped: Any, fit_clone: Callable[..., Any]) -> None:
+    def __init__(
+        self, wrapped: Any, fit_clone: Callable[..., Any], requests: Sequence[str] = ()
+    ) -> None:
         self.wrapped = wrapped
         self.fit_clone = fit_clone
+        self.requests = requests
         # The owner may be fitted with routing in another state than the user's.
         self.routing = get_config()["enable_metadata_routing"]
 
@@ -58,7 +61,7 @@ class StandIn:
 
     def get_metadata_routing(self) -> MetadataRequest:
         request = MetadataRequest(owner=type(self).__name__)
-        for name in PER_ROW:
+        for name in (*PER_ROW, *self.requests):
             request.fit.add_request(param=name, alias=True)
         return request
 
