@@ -14,6 +14,7 @@ from skcalib._base.folds import make_folds
 from skcalib._base.inner import fit_clone, is_fixed, predict_logits, unfreeze, walk
 from skcalib._base.parameters import check_number
 from skcalib._base.score_column import ScoreColumn
+from skcalib._base.slot_predictions import SlotPredictionsMixin
 from skcalib._base.transformer import TransformingWrapper
 from skcalib._core.evidence import discount_clusters
 from skcalib._frames.columns import get_column, read_column
@@ -31,7 +32,7 @@ from skcalib._frames.vectors import encode_labels, positive_index
 from skcalib._frames.weights import Weights
 
 
-class BaseCalibrator(TransformingWrapper):
+class BaseCalibrator(SlotPredictionsMixin, TransformingWrapper):
     """A wrapper that corrects its inner estimator's scores.
 
     Subclasses implement ``_check_parameters``, ``_fit_scores`` and ``_calibrate``.

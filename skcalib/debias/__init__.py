@@ -1,11 +1,10 @@
 """Estimators that correct for how a log was collected."""
 
-from skcalib.debias._allocation import allocate_slots
 from skcalib.debias._ips import IPSWeighter
 from skcalib.debias._kaplan_meier import KaplanMeierWinRate
 from skcalib.debias._outbid import OutbidRate
 from skcalib.debias._popularity import PopularityPropensity
-from skcalib.debias._position import PositionDebiasWrapper
+from skcalib.debias._position import PositionDebiasWrapper, allocate_slots
 from skcalib.debias._scorer import make_ips_scorer
 from skcalib.debias._survival import SurvivalWinRate
 

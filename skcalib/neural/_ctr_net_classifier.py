@@ -189,7 +189,7 @@ class CTRNetClassifier(BaseNetClassifier):
             self._slots_ = Slots.fit(
                 X, removal.position_column, removal.reference_position, weight
             )
-            skip.append(self._slots_.field.name)
+            skip.append(self._slots_.name)
         if contrast:
             keys = resolve_columns(X, as_column_list(contrast.similar_by, "similar_by"))
             ids = [key for key in keys if not fit_field(X, key)[0].binned]

@@ -149,7 +149,7 @@ class DPINClassifier(BaseNetClassifier):
             )
         keys = as_column_list(self.context_columns, "context_columns")
         context = resolve_columns(X, keys)
-        encoder = self._fit_encoder(X, weight, skip=[slots.field.name])
+        encoder = self._fit_encoder(X, weight, skip=[slots.name])
 
         # Rows with no position get a slot of their own, so as not to bias another.
         slot = slots.read(X, missing=n_slots)

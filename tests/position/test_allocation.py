@@ -49,3 +49,12 @@ def test_frames_are_read_by_position(make_frame):
 def test_bad_input_is_named(ctr, bids, message):
     with pytest.raises(ValueError, match=message):
         allocate_slots(ctr, bids)
+
+
+@pytest.mark.parametrize("method", ["greedy", "optimal"])
+def test_each_slot_may_have_its_own_bids(method, make_frame):
+    ctr = np.full((3, 2), 0.1)
+    bids = make_frame({"top": [1, 2, 3], "side": [9.0, 1.0, 1.0]})
+    assert allocate_slots(ctr, bids, method=method).tolist() == [2, 0]
+    with pytest.raises(ValueError, match="3 columns, but slot_ctr has 2"):
+        allocate_slots(ctr, np.ones((3, 3)), method=method)

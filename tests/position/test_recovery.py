@@ -9,7 +9,6 @@ from scipy.special import expit, logit
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
-from sklearn.model_selection import StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, TargetEncoder
 from sklearn.svm import LinearSVC
@@ -160,15 +159,13 @@ def test_little_overlap_in_a_small_log_gets_a_warning(fit):
         fit(log.data, log.target)
 
 
-def test_redrawn_folds_take_more_order_bias_out_of_a_small_log(fit):
+def test_an_overfitted_classifier_leaves_no_order_bias_in_a_small_log(fit):
     tree = DecisionTreeClassifier(min_samples_leaf=20, random_state=0)
     log = simulate(7000)
-    once, redrawn = (
-        fit(log.data, log.target, estimator=tree, cv=cv).position_effect_
-        for cv in (StratifiedKFold(2, shuffle=True, random_state=0), 2)
-    )
+    low, high = fit(log.data, log.target, estimator=tree).position_effect_interval_.T
     truth = log.true_position_effect
-    assert error(redrawn, truth) < 0.7 * error(once, truth)
+    assert ((low <= truth) & (truth <= high)).all()
+    assert (high < 2 * low).all()
 
 
 def test_overlap_grows_with_the_noise_of_the_ranker(fit):

@@ -21,12 +21,13 @@ def allocate_slots(slot_ctr: Any, bids: Any, *, method: str = "greedy") -> np.nd
     ----------
     slot_ctr : array-like of shape (n_candidates, n_slots)
         Each candidate's CTR in each slot, as from ``predict_slots``.
-    bids : array-like of shape (n_candidates,)
-        What each candidate pays for a click.
+    bids : array-like of shape (n_candidates,) or (n_candidates, n_slots)
+        What each candidate pays for a click, in any slot or in each.
     method : {"greedy", "optimal"}, default="greedy"
         ``"greedy"`` fills the slots in order, each with the best candidate left, as
         in Huang et al. (SIGIR 2021); a tie goes to the earlier candidate. It is
-        optimal where CTR is relevance times an effect that falls down the page.
+        optimal where CTR is relevance times an effect that falls down the page,
+        and each candidate has one bid.
         ``"optimal"`` maximises the total for any CTRs, by solving the assignment
         problem.
 
@@ -55,12 +56,8 @@ def allocate_slots(slot_ctr: Any, bids: Any, *, method: str = "greedy") -> np.nd
     ctr = read_number_block(table, column_names(table))
     for slot, column in enumerate(ctr.T):
         check_probabilities(column, f"slot_ctr[:, {slot}]")
-    bid = as_numbers(bids, "bids")
-    check_length(bid, len(ctr), "bids")
-    valid = np.isfinite(bid) & (bid >= 0)
-    refuse_rows(~valid, bid, "bids", "Bids must be finite and not negative.")
 
-    revenue, chosen = ctr * bid[:, None], np.full(ctr.shape[1], EMPTY)
+    revenue, chosen = ctr * _read_bids(bids, *ctr.shape), np.full(ctr.shape[1], EMPTY)
     if method == "optimal":
         candidates, slots = linear_sum_assignment(revenue, maximize=True)
         chosen[slots] = candidates
@@ -69,3 +66,22 @@ def allocate_slots(slot_ctr: Any, bids: Any, *, method: str = "greedy") -> np.nd
             chosen[slot] = revenue[:, slot].argmax()
             revenue[chosen[slot]] = -np.inf
     return chosen
+
+
+def _read_bids(bids: Any, n_candidates: int, n_slots: int) -> np.ndarray:
+    """Return the bids as one column, or as one for each slot."""
+    table = as_table(bids)
+    if len(table.shape) == 2:
+        bid = read_number_block(table, column_names(table))
+    else:
+        bid = as_numbers(bids, "bids")[:, None]
+    if bid.shape[1] not in (1, n_slots):
+        raise ValueError(
+            f"bids has {bid.shape[1]} columns, but slot_ctr has {n_slots} slots. Give "
+            "each candidate one bid, or one for each slot."
+        )
+    check_length(bid, n_candidates, "bids")
+    for column in bid.T:
+        valid = np.isfinite(column) & (column >= 0)
+        refuse_rows(~valid, column, "bids", "Bids must be finite and not negative.")
+    return bid

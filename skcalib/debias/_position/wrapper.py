@@ -12,28 +12,35 @@ from skcalib._base.parameters import check_choice, check_number
 from skcalib._base.score_column import ScoreColumn
 from skcalib._base.soft_fit import check_keeps_weights, check_trainable
 from skcalib._base.transformer import TransformingWrapper
-from skcalib._core.position_effects import Impressions, click_proba
-from skcalib._frames.contexts import Contexts
+from skcalib._frames.columns import read_column, read_numbers
 from skcalib._frames.slots import Slots
 from skcalib._frames.tables import (
     ColumnKey,
     Table,
     append_columns,
     as_column_list,
+    is_frame,
     resolve_column,
     take_rows,
 )
 from skcalib._frames.vectors import check_weights
-from skcalib.debias._position_fit import (
+from skcalib.debias._position.contexts import Contexts
+from skcalib.debias._position.curve import warn_of_hidden_quality
+from skcalib.debias._position.effects import click_proba
+from skcalib.debias._position.impressions import Impressions, sample_rows
+from skcalib.debias._position.overlap import check_overlap
+from skcalib.debias._position.relevance import (
+    RankerColumns,
     cross_fit_effects,
     fit_against_score,
     match_estimator,
 )
-from skcalib.debias._position_overlap import check_overlap, measure_overlap, sample_rows
 
 MAX_POSITIONS, MAX_CELLS = 500, 100_000
 #: The reported effects are averaged over this many rows.
 SUMMARY_ROWS = 2000
+#: A 95% interval reaches this many standard errors to each side.
+INTERVAL_ERRORS = 1.96
 
 
 class PositionDebiasWrapper(TransformingWrapper):
@@ -47,10 +54,11 @@ class PositionDebiasWrapper(TransformingWrapper):
       Huang et al. (SIGIR 2021), in which the effect may differ by item.
 
     Good items sit on top, so raw click rates overstate the effect. It is therefore
-    estimated against out-of-fold predictions, and then taken out of the estimator's
-    loss through sample weights. This assumes that ``X`` holds what the ranker knew,
-    and that like items are sometimes shown in different slots. A ``UserWarning``
-    says when they are not, or too seldom for the size of the log.
+    estimated from the luck in each row's placement, and then taken out of the
+    estimator's loss through sample weights. ``X`` must hold what the ranker knew,
+    unless ``item_column`` or ``ranker_score_column`` makes up for it. A ``UserWarning``
+    says when the log shows that it does not, and when like items are too seldom shown
+    in different slots.
 
     Parameters
     ----------
@@ -61,12 +69,22 @@ class PositionDebiasWrapper(TransformingWrapper):
         not refitted: the effects are learned jointly with a Platt map of its score,
         which must not depend on the position.
     position_column : str or int, default="position"
-        Where each row was shown: at most 500 whole numbers or names. Fractions are
-        cut at deciles. A number not seen at fit counts as the nearest one that was.
+        Where each row was shown: at most 500 distinct numbers or names. More than 200
+        fractions are cut at deciles. A number not seen at fit counts as the nearest
+        one that was.
+    item_column : str or int, default=None
+        The id of what was shown. The effects then come from comparing each item with
+        itself in other slots, which no hidden quality of the item can bias.
+    ranker_score_column : str or int, default=None
+        The score that the list was sorted by, on any scale. The effects then come
+        from comparing rows of equal score. Like ``item_column``, it serves the effects
+        only, and predictions do not need it. The estimator sees neither column, unless
+        its own parameters name it.
     method : {"pal", "tower", "interaction"}, default="pal"
         The click model.
     reference_position : position, default=None
-        The slot that stands in where there is none. By default the first in order.
+        The slot that stands in where there is none. By default the first in order,
+        passing over a placeholder: a rare leading value, or a lone negative one.
     context_by : list of str or int, default=()
         Columns, such as the device, each combination of whose values gets its own
         effects. Thin and unseen ones get the shared effects. Combinations times
@@ -76,9 +94,9 @@ class PositionDebiasWrapper(TransformingWrapper):
         were unknown. It moves relevance towards the raw click rate.
     cv : int or splitter, default=2
         The folds for out-of-fold predictions. An integer gives shuffled, stratified
-        folds, drawn up to four times in a log of 15,000 rows or fewer.
+        folds.
     n_jobs : int, default=None
-        How many folds to fit at once.
+        How many folds to fit at once, and the threads of the model of placement.
     hide_columns : list of str or int, default=()
         Further columns that the estimator must not see.
     pos_label : label, default=None
@@ -91,6 +109,9 @@ class PositionDebiasWrapper(TransformingWrapper):
         ordered, and otherwise sort with their digits read as numbers.
     position_effect_ : ndarray of shape (n_positions,)
         The training items' mean CTR in each slot, over that in the reference slot.
+    position_effect_interval_ : ndarray of shape (n_positions, 2)
+        The low and high ends of its 95% intervals. They cover the noise in the clicks,
+        and not quality that the log hides.
     contexts_ : ndarray of shape (n_contexts, len(context_by))
         The combinations seen at fit.
     context_effect_ : ndarray of shape (n_contexts, n_positions)
@@ -122,6 +143,8 @@ class PositionDebiasWrapper(TransformingWrapper):
         estimator: Any,
         *,
         position_column: ColumnKey = "position",
+        item_column: ColumnKey | None = None,
+        ranker_score_column: ColumnKey | None = None,
         method: str = "pal",
         reference_position: Any = None,
         context_by: Sequence[ColumnKey] = (),
@@ -133,6 +156,8 @@ class PositionDebiasWrapper(TransformingWrapper):
     ) -> None:
         self.estimator = estimator
         self.position_column = position_column
+        self.item_column = item_column
+        self.ranker_score_column = ranker_score_column
         self.method = method
         self.reference_position = reference_position
         self.context_by = context_by
@@ -179,9 +204,8 @@ class PositionDebiasWrapper(TransformingWrapper):
         check_keeps_weights(self)
         X, target, weight = self._start_fit(X, y, sample_weight)
         self._fit_layout(X, weight)
-        click = (target == self._positive_index()).astype(np.intp)
-        slot = self._slots_.read(X, missing=len(self.positions_))
-        context, inner = self._contexts_.read(X), self._inner_input(X)
+        click = (target == self._positive_index()).astype(np.int8)
+        inner = self._inner_input(X)
         params, groups = self._route(params)
         count = weight
         if sample_weight is not None:
@@ -191,22 +215,31 @@ class PositionDebiasWrapper(TransformingWrapper):
             count = weight / params["importance"].clip(1e-300)
 
         folds = FoldedLog.split(self.cv, inner, click, params, groups, self.n_jobs)
+        inner, ranker = folds.take(inner), self._read_ranker(X, folds)
         log = Impressions(
-            click=click[folds.rows],
+            click=folds.take(click),
             weight=folds.weight,
-            slot=slot[folds.rows],
-            context=context[folds.rows],
+            count=folds.weight * (count / weight.clip(1e-300))[folds.rows],
+            slot=folds.take(self._slots_.read(X, missing=len(self.positions_))),
+            context=folds.take(self._contexts_.read(X)),
             n_slots=len(self.positions_),
             n_contexts=self._contexts_.size,
-            ordered=self._slots_.field.kind != "string",
+            top=self._slots_.top if not self._slots_.named else 0,
+            ordered=not self._slots_.named,
         )
         if is_fixed(self.estimator):
-            self._fit_fixed(folds.take(inner), log)
+            self._fit_fixed(inner, log, ranker)
         else:
-            self._fit_estimator(folds.take(inner), log, folds)
-        names, count = self._inner_columns_ or [], count * (slot < log.n_slots)
-        self.overlap_ = check_overlap(self.overlap_, inner, names, slot, click, count)
-        self._summarise(X, context, weight)
+            self._fit_estimator(inner, log, folds, ranker)
+        self.overlap_ = check_overlap(
+            self._effects_.overlap,
+            inner,
+            self._inner_columns_ or [],
+            log,
+            ranker.item if ranker.score is None else None,
+        )
+        warn_of_hidden_quality(self._effects_.hidden_factor, bool(self._ranker_keys()))
+        self._summarise(X, weight)
         return self
 
     def predict_proba(self, X: Table) -> np.ndarray:
@@ -261,12 +294,52 @@ class PositionDebiasWrapper(TransformingWrapper):
         position = as_column_list([self.position_column], "position_column")
         return [*super()._hidden_columns(), *position]
 
+    def _ranker_keys(self) -> dict[str, ColumnKey]:
+        """Return the columns that serve the effects only, by their parameters."""
+        names = "item_column", "ranker_score_column"
+        return {n: key for n in names if (key := getattr(self, n)) is not None}
+
+    def _hide_ranker_columns(self, X: Table) -> None:
+        """Take those columns from the estimator, unless it asks for them by name."""
+        model = unfreeze(self.estimator)
+        asked = list(model.get_params().values())
+        if is_fixed(self.estimator):
+            asked += list(getattr(model, "feature_names_in_", []))
+        for parameter, key in self._ranker_keys().items():
+            name = resolve_column(X, *as_column_list([key], parameter))
+            if name == resolve_column(X, self.position_column):
+                raise ValueError(f"{parameter}={key!r} is the position. Leave it out.")
+            if not (is_frame(X) and isinstance(name, str) and _mentions(asked, name)):
+                visible = self._inner_columns_ or []
+                self._inner_columns_ = [other for other in visible if other != name]
+
+    def _read_ranker(self, X: Table, folds: FoldedLog) -> RankerColumns:
+        item = score = None
+        if self.item_column is not None:
+            column = read_column(X, self.item_column)
+            index = column.index[folds.rows].astype(np.intp)
+            item = np.where(index < len(column.values), index, -1)
+        if self.ranker_score_column is not None:
+            score = read_numbers(X, self.ranker_score_column)[folds.rows]
+        for parameter, absent in [
+            ("item_column", item is not None and (item < 0).all()),
+            ("ranker_score_column", score is not None and np.isnan(score).all()),
+        ]:
+            if absent:
+                raise ValueError(
+                    f"Every value of {parameter}={getattr(self, parameter)!r} is "
+                    "missing. Fill the column, or leave the parameter out."
+                )
+        return RankerColumns(item, score)
+
     def _fit_layout(self, X: Table, weight: np.ndarray) -> None:
         """Learn the positions and the contexts."""
+        self._hide_ranker_columns(X)
         if not self._inner_columns_:
             raise ValueError(
                 f"X has n_features={X.shape[1]}, and none is left for the estimator "
-                "once the position and hide_columns are set aside. Add features."
+                "once the position, item_column, ranker_score_column and hide_columns "
+                "are set aside. Add features, or a copy of the item's column."
             )
         self._slots_ = Slots.fit(
             X, self.position_column, self.reference_position, weight
@@ -278,7 +351,7 @@ class PositionDebiasWrapper(TransformingWrapper):
                 f"positions, and the limit is {MAX_POSITIONS}. Merge the deep ones."
             )
         keys = as_column_list(self.context_by, "context_by")
-        if self._slots_.field.name in [resolve_column(X, key) for key in keys]:
+        if self._slots_.name in [resolve_column(X, key) for key in keys]:
             raise ValueError(f"context_by={keys} lists the position. Leave it out.")
         self._contexts_ = Contexts.fit(X, keys, weight)
         if (cells := len(self.positions_) * self._contexts_.size) > MAX_CELLS:
@@ -287,34 +360,36 @@ class PositionDebiasWrapper(TransformingWrapper):
                 f"{MAX_CELLS}. Use coarser columns, or method='interaction'."
             )
 
-    def _fit_fixed(self, inner: Table, log: Impressions) -> None:
+    def _fit_fixed(self, inner: Table, log: Impressions, ranker: RankerColumns) -> None:
         # The sign of the Platt map settles which class the score is for.
         self.estimator_, score = self.estimator, unfreeze(self.estimator)
         if isinstance(score, ScoreColumn):
             self.estimator_ = ScoreColumn(score.column, kind=score.kind)
         logit = predict_logits(self.estimator_, inner)
-        self._effects_ = fit_against_score(log, logit, self.method == "pal")
-        self.overlap_ = measure_overlap(logit, log)
+        product = self.method == "pal"
+        self._effects_ = fit_against_score(inner, logit, log, ranker, product)
 
-    def _fit_estimator(self, inner: Table, log: Impressions, folds: FoldedLog) -> None:
+    def _fit_estimator(
+        self, inner: Table, log: Impressions, folds: FoldedLog, ranker: RankerColumns
+    ) -> None:
         dropout = self.position_dropout if self.method == "tower" else 0
         product = self.method == "pal"
-        table, labels, self.overlap_ = cross_fit_effects(
-            self.estimator, inner, log, folds, product, dropout
+        effects, labels = cross_fit_effects(
+            self.estimator, inner, log, folds, ranker, product, dropout
         )
         if self.method == "interaction":
             slot = np.where(log.slot < log.n_slots, log.slot, self._slots_.reference)
             inner = self._with_position(inner, slot)
         self.estimator_ = folds.fit(self.estimator, inner, log.click, labels)
         self._effects_ = match_estimator(
-            table, self.estimator_, inner, log, folds, labels, product, dropout
+            effects, self.estimator_, inner, log, folds, labels, product, dropout
         )
 
     def _with_position(self, inner: Table, slot: np.ndarray | int) -> Table:
-        named = self._slots_.field.kind == "string"
+        named = self._slots_.named
         values = np.arange(len(self.positions_)) if named else self.positions_
         column = values[np.broadcast_to(slot, inner.shape[0])]
-        return append_columns(inner, {self._slots_.field.name: column})
+        return append_columns(inner, {self._slots_.name: column})
 
     def _predict(self, X: Table, slots: Sequence[np.ndarray | int]) -> np.ndarray:
         """Return one column of click probabilities for each choice of slots."""
@@ -329,9 +404,9 @@ class PositionDebiasWrapper(TransformingWrapper):
         relevance = effects.intercept + effects.slope * logit
         return click_proba(relevance, effect, self.method == "pal").T
 
-    def _summarise(self, X: Table, context: np.ndarray, weight: np.ndarray) -> None:
+    def _summarise(self, X: Table, weight: np.ndarray) -> None:
         """Average the predicted CTR of each slot, overall and in each context."""
-        kept = np.flatnonzero(weight)
+        kept, context = np.flatnonzero(weight), self._contexts_.read(X)
         seen, first = np.unique(context[kept], return_index=True)
         rows = np.union1d(sample_rows(weight > 0, SUMMARY_ROWS), kept[first])
         sample, index = take_rows(X, rows), np.searchsorted(seen, context[rows])
@@ -343,3 +418,15 @@ class PositionDebiasWrapper(TransformingWrapper):
         self.position_effect_ = overall / overall[reference]
         self.context_effect_ = mean / mean[:, [reference]]
         self.contexts_ = self._contexts_.labels(seen)
+        covariance = self._effects_.covariance[:-1, :-1]
+        variance = np.diag(covariance) - 2 * covariance[reference]
+        error = np.sqrt((variance + covariance[reference, reference]).clip(0))
+        factor = np.exp(np.outer(error, [-INTERVAL_ERRORS, INTERVAL_ERRORS]))
+        self.position_effect_interval_ = self.position_effect_[:, None] * factor
+
+
+def _mentions(value: object, name: str) -> bool:
+    """Tell whether a parameter's value is a column's name, or lists it at any depth."""
+    if isinstance(value, list | tuple):
+        return any(_mentions(part, name) for part in value)
+    return isinstance(value, str) and value == name

@@ -1,0 +1,254 @@
+"""Train the user's classifier on relevance, with the slots' effects taken out.
+
+The curve is learned on a sample of a large log. The classifier is then fitted once, on
+every row, with the weights of ``label_weights`` that give its loss the gradient of the
+click model's likelihood.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from joblib import effective_n_jobs
+from scipy.special import expit
+
+from skcalib._base.crossfit import cover, restrict_splits, take_params
+from skcalib._base.folded_log import FoldedLog
+from skcalib._base.inner import predict_logits
+from skcalib._core.label_weights import offset_labels, product_labels, soft_labels
+from skcalib._frames.identity import row_keys
+from skcalib._frames.tables import Table, take_rows
+from skcalib.debias._position.curve import (
+    Curve,
+    Items,
+    fit_curve,
+    ranker_controls,
+    score_controls,
+)
+from skcalib.debias._position.effects import (
+    LINEAR,
+    Controls,
+    click_proba,
+    fit_click_model,
+)
+from skcalib.debias._position.impressions import (
+    Impressions,
+    sample_by_click,
+    sample_rows,
+)
+from skcalib.debias._position.overlap import measure_overlap, placement_overlap
+from skcalib.debias._position.placement import (
+    Trees,
+    TreeSettings,
+    append_column,
+    placement_control,
+    predict_height,
+)
+
+#: The curve is learned from this many rows, or from this share of a larger log. More
+#: would narrow its intervals, at the cost of two more fits and predictions of each row.
+CURVE_ROWS, CURVE_SHARE = 100_000, 0.15
+#: Items are compared on this many rows. They are drawn with no regard to the click,
+#: since an item's few rows cannot be reweighted without bias.
+ITEM_ROWS = 1_000_000
+#: The weights need only a rough value for each row, and these trees predict it in a
+#: fraction of the time of a full model, in blocks of so many rows.
+ROUGH, BLOCK_ROWS = TreeSettings(n_trees=15, n_leaves=16, learning_rate=0.5), 50_000
+#: Weights cannot carry a huge offset, so the tower's relevance is at most this many
+#: logits above an average slot.
+MAX_OFFSET = 2.0
+#: An estimator is rescaled if its mean on so many rows is this far from the labels'.
+LEVEL_ROWS, LEVEL_TOLERANCE = 20_000, 0.05
+
+
+@dataclass(frozen=True)
+class RankerColumns:
+    """Each row's item, as a number that is -1 for none, and its ranker's score."""
+
+    item: np.ndarray | None
+    score: np.ndarray | None
+
+
+@dataclass(frozen=True)
+class Effects:
+    """Log effects by context and slot, what is known of them, and the logit's map."""
+
+    table: np.ndarray
+    covariance: np.ndarray
+    hidden_factor: float
+    overlap: float
+    intercept: float = 0.0
+    slope: float = 1.0
+
+
+def fit_against_score(
+    X: Table,
+    logit: np.ndarray,
+    log: Impressions,
+    ranker: RankerColumns,
+    multiplicative: bool,
+) -> Effects:
+    """Fit the effects, and a Platt map of a score that is not to be refitted."""
+    controls = Controls(logit[None], np.array([LINEAR]))
+    with_ranker = None
+    if ranker.score is not None:
+        with_ranker = controls + ranker_controls(ranker.score, log.weight)
+    if ranker.item is None:
+        items = Items(log, row_keys(X))
+    else:
+        items = Items(log, ranker.item, with_ranker or controls)
+    curve = fit_curve(log, controls, multiplicative, with_ranker, items)
+    model = curve.model
+    if ranker.score is not None:
+        model = fit_click_model(log, controls, multiplicative, known=model.table)
+    return Effects(
+        model.table,
+        curve.model.covariance,
+        curve.hidden_factor,
+        measure_overlap(logit, log),
+        model.intercept,
+        float(model.coef[0]),
+    )
+
+
+def cross_fit_effects(
+    estimator: Any,
+    X: Table,
+    log: Impressions,
+    folds: FoldedLog,
+    ranker: RankerColumns,
+    multiplicative: bool,
+    dropout: float,
+) -> tuple[Effects, np.ndarray]:
+    """Return the effects, and the label weights that take them out of a fit."""
+    n_rows = len(log.click)
+    if ranker.item is None:
+        rows, factor = sample_by_click(log, max(CURVE_ROWS, int(CURVE_SHARE * n_rows)))
+    else:
+        rows = sample_rows(log.weight > 0, ITEM_ROWS)
+        factor = np.ones(len(rows))
+    sample, sample_X = log.take(rows, factor), take_rows(X, rows)
+    trees = Trees.for_table(sample_X, effective_n_jobs(folds.n_jobs))
+    matrix, sample_folds = trees.read(sample_X), _restrict(folds, rows, log.click)
+
+    def predict_out_of_fold(target: np.ndarray) -> np.ndarray:
+        labels, observed = soft_labels(target, factor), target > 0.5
+        return sample_folds.out_of_fold(estimator, sample_X, observed, labels)
+
+    scores = [predict_out_of_fold(sample.click)]
+    overlap = placement_overlap(trees, matrix, sample)
+    if not trees.complete and np.ptp(
+        share_below := 1 - sample.share_above[sample.slot]
+    ):
+        scores.append(predict_out_of_fold(share_below))
+        overlap = min(overlap, measure_overlap(scores[-1], sample))
+
+    height = predict_height(trees, matrix, sample)
+    controls = score_controls([*scores, placement_control(height, scores, sample)])
+    # Within an item the placement's control can move with the slot alone, and would
+    # absorb its effect. So the comparison of items gets the predicted height.
+    within_items, with_ranker = score_controls([*scores, height]), None
+    if ranker.score is not None:
+        ranks = ranker_controls(ranker.score[rows], sample.weight)
+        height = predict_height(trees, append_column(matrix, ranks.values[0]), sample)
+        control = placement_control(height, [*scores, *ranks.values], sample)
+        with_ranker = score_controls([*scores, control]) + ranks
+        within_items += ranks
+    if ranker.item is None:
+        items = _equal_rows(X, log)
+    else:
+        items = Items(sample, ranker.item[rows], within_items)
+    curve = fit_curve(sample, controls, multiplicative, with_ranker, items)
+
+    def extend(values: np.ndarray) -> np.ndarray:
+        """Predict, for every row, a value that the sample's rows have."""
+        predict = trees.regress(matrix, values, sample.weight, ROUGH)
+        blocks = np.array_split(np.arange(n_rows), -(-n_rows // BLOCK_ROWS))
+        return np.concatenate([predict(trees.read(take_rows(X, b))) for b in blocks])
+
+    table, origin = _from_best_slot(curve, log, multiplicative)
+    logit = curve.relevance if len(rows) == n_rows else extend(curve.relevance)
+    effect = np.exp(table).ravel()[log.cell]
+    # The expectation of dropout, in which a dropped row has the average effect.
+    effect += dropout * (np.average(effect, weights=log.weight) - effect)
+    remove = product_labels if multiplicative else offset_labels
+    labels = remove(log.click, effect, click_proba(logit, origin, multiplicative))
+    if curve.hidden_factor != 1:
+        # Among rows with equal features, the better ones now sit higher and would count
+        # for more. Dividing by the effect evens that out, and multiplying by the usual
+        # effect of such rows keeps the weights near 1.
+        labels *= (np.exp(extend(np.log(effect[rows]))) / effect)[:, None]
+    return Effects(table, curve.model.covariance, curve.hidden_factor, overlap), labels
+
+
+def match_estimator(
+    effects: Effects,
+    model: Any,
+    X: Table,
+    log: Impressions,
+    folds: FoldedLog,
+    labels: np.ndarray,
+    multiplicative: bool,
+    dropout: float,
+) -> Effects:
+    """Make the effects and the ``model`` fitted to ``labels`` add up to the clicks."""
+    rescale = _misses_level(model, X, labels, log.weight)
+    if not (rescale or dropout):
+        return effects
+    score = folds.out_of_fold(model, X, log.click, labels)
+    slope, intercept = folds.platt(score, labels) if rescale else (1.0, 0.0)
+    effects = replace(effects, intercept=intercept, slope=slope)
+    if not dropout:
+        return effects
+    # The model has taken in some of the effect, and the slots explain the rest.
+    none = Controls(np.empty((0, len(score))), np.empty(0))
+    rest = fit_click_model(log, none, multiplicative, offset=slope * score)
+    return replace(effects, table=rest.table, intercept=rest.intercept)
+
+
+def _misses_level(model: Any, X: Table, labels: np.ndarray, weight: np.ndarray) -> bool:
+    """Tell whether a model is off the weighted click rate of its own training rows.
+
+    One that minimises log loss is not. A forest with pure leaves is, since weights
+    hardly move it, and so is a classifier whose scores are not probabilities.
+    """
+    rows, total = sample_rows(weight > 0, LEVEL_ROWS), weight @ labels
+    proba = expit(predict_logits(model, take_rows(X, rows)))
+    mean = np.average(proba, weights=weight[rows] * labels[rows].sum(axis=1))
+    return bool(abs(mean * total.sum() / total[1] - 1) > LEVEL_TOLERANCE)
+
+
+def _from_best_slot(
+    curve: Curve, log: Impressions, multiplicative: bool
+) -> tuple[np.ndarray, float]:
+    """Return the table of log effects less the best slot's, and that slot's.
+
+    Relevance is then the CTR in the best slot, since none is seen more than always.
+    """
+    table = curve.model.table
+    origin = float(table[log.traffic > 0].max())
+    if multiplicative:
+        return (table - origin).clip(max=0), origin
+    origin = min(origin, float(np.average(table, weights=log.traffic)) + MAX_OFFSET)
+    return table - origin, origin
+
+
+def _equal_rows(X: Table, log: Impressions) -> Items:
+    """Take each distinct row of ``X`` for an item."""
+    if len(log.click) > ITEM_ROWS:
+        rows = sample_rows(log.weight > 0, ITEM_ROWS)
+        X, log = take_rows(X, rows), log.take(rows)
+    return Items(log, row_keys(X))
+
+
+def _restrict(folds: FoldedLog, rows: np.ndarray, click: np.ndarray) -> FoldedLog:
+    """Return the folds of some of the rows."""
+    if len(rows) == len(click):
+        return folds
+    return replace(
+        folds,
+        rows=folds.rows[rows],
+        weight=folds.weight[rows],
+        splits=cover(restrict_splits(folds.splits, rows, click), len(rows)),
+        params=take_params(folds.params, rows, len(click)),
+    )
