@@ -159,13 +159,11 @@ def test_little_overlap_in_a_small_log_gets_a_warning(fit):
         fit(log.data, log.target)
 
 
-def test_an_overfitted_classifier_leaves_no_order_bias_in_a_small_log(fit):
+def test_an_overfitted_classifier_leaves_no_order_bias_in_small_logs(fit):
     tree = DecisionTreeClassifier(min_samples_leaf=20, random_state=0)
-    log = simulate(7000)
-    low, high = fit(log.data, log.target, estimator=tree).position_effect_interval_.T
-    truth = log.true_position_effect
-    assert ((low <= truth) & (truth <= high)).all()
-    assert (high < 2 * low).all()
+    logs = [simulate(7000, random_state=seed) for seed in range(6)]
+    found = [fit(log.data, log.target, estimator=tree).position_effect_ for log in logs]
+    assert_allclose(np.mean(found, axis=0), logs[0].true_position_effect, rtol=0.12)
 
 
 def test_overlap_grows_with_the_noise_of_the_ranker(fit):

@@ -49,10 +49,8 @@ class Impressions:
     @cached_property
     def traffic(self) -> np.ndarray:
         """The weight in each context and slot."""
-        total = np.bincount(
-            self.cell, self.weight, self.n_contexts * (self.n_slots + 1)
-        )
-        return total.reshape(self.n_contexts, -1)
+        n_cells = self.n_contexts * (self.n_slots + 1)
+        return np.bincount(self.cell, self.weight, n_cells).reshape(self.n_contexts, -1)
 
     @cached_property
     def click_rate(self) -> np.ndarray:

@@ -42,7 +42,7 @@ def placement_overlap(trees: Trees, matrix: Matrix, log: Impressions) -> float:
         return 1.0
     train, test = np.array_split(rows, 2)
     height = slot_height(log)[train]
-    predict = trees.regress(matrix[train], height, log.weight[train], HELD_OUT)
+    predict = trees.regress(matrix[train], height, log.take(train), HELD_OUT)
     return measure_overlap(predict(matrix[test]), log.take(test))
 
 

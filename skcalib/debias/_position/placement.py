@@ -47,8 +47,9 @@ class TreeSettings:
 
 #: More or larger trees leave less of the ranker in the residual, and less luck too.
 IN_SAMPLE = TreeSettings(n_trees=80, n_leaves=31, learning_rate=0.7)
-#: A small log gets fewer leaves, so that they hold this many rows on average.
-ROWS_PER_LEAF = 200
+#: A small log gets fewer leaves, so that they hold this many impressions on average,
+#: and at least the second number.
+IMPRESSIONS_PER_LEAF, MIN_LEAF_IMPRESSIONS = 200, 20
 #: Trees learn little from a column with more levels than this.
 MAX_LEVELS = 250
 
@@ -89,7 +90,7 @@ class Trees:
         return self.features.read(X)
 
     def regress(
-        self, matrix: Matrix, target: np.ndarray, weight: np.ndarray, size: TreeSettings
+        self, matrix: Matrix, target: np.ndarray, log: Impressions, size: TreeSettings
     ) -> Callable[[Matrix], np.ndarray]:
         """Fit boosted trees by least squares, and return their prediction function.
 
@@ -97,12 +98,18 @@ class Trees:
         small terms, which trees on their own follow poorly.
         """
         levels = [] if self.features is None else self.features.categorical
-        weight = weight / weight.mean()
+        weight, count = log.weight / log.weight.mean(), log.count
+        min_rows = int(np.ceil(MIN_LEAF_IMPRESSIONS / max(count.mean(), 1)))
         linear = _fit_linear(matrix, target, weight, levels)
         params = {
             "objective": "l2",
-            "num_leaves": int(np.clip(len(target) // ROWS_PER_LEAF, 4, size.n_leaves)),
+            "num_leaves": int(
+                np.clip(count.sum() / IMPRESSIONS_PER_LEAF, 4, size.n_leaves)
+            ),
             "learning_rate": size.learning_rate,
+            "min_data_in_leaf": min_rows,
+            "min_data_per_group": min_rows,
+            "min_data_in_bin": 1,
             "max_bin": 127,
             "force_col_wise": True,
             "deterministic": True,
@@ -127,7 +134,7 @@ def slot_height(log: Impressions) -> np.ndarray:
 
 def predict_height(trees: Trees, matrix: Matrix, log: Impressions) -> np.ndarray:
     """Return each row's height as the trees predict it, in sample."""
-    return trees.regress(matrix, slot_height(log), log.weight, IN_SAMPLE)(matrix)
+    return trees.regress(matrix, slot_height(log), log, IN_SAMPLE)(matrix)
 
 
 def placement_control(

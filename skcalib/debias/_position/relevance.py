@@ -15,6 +15,7 @@ from scipy.special import expit
 from skcalib._base.crossfit import cover, restrict_splits, take_params
 from skcalib._base.folded_log import FoldedLog
 from skcalib._base.inner import predict_logits
+from skcalib._core.curves import Knots, interpolate
 from skcalib._core.label_weights import offset_labels, product_labels, soft_labels
 from skcalib._frames.identity import row_keys
 from skcalib._frames.tables import Table, take_rows
@@ -71,7 +72,10 @@ class RankerColumns:
 
 @dataclass(frozen=True)
 class Effects:
-    """Log effects by context and slot, what is known of them, and the logit's map."""
+    """Log effects by context and slot, what is known of them, and the logit's map.
+
+    That map is ``intercept + slope * platt(sign * logit)``.
+    """
 
     table: np.ndarray
     covariance: np.ndarray
@@ -79,17 +83,32 @@ class Effects:
     overlap: float
     intercept: float = 0.0
     slope: float = 1.0
+    platt: Knots | None = None
+    sign: float = 1.0
+
+    def relevance(self, logit: np.ndarray) -> np.ndarray:
+        """Turn the estimator's logit into that of relevance."""
+        if self.platt is not None:
+            logit = interpolate(self.platt, self.sign * logit)
+        return self.intercept + self.slope * logit
 
 
 def fit_against_score(
     X: Table,
     logit: np.ndarray,
     log: Impressions,
+    folds: FoldedLog,
     ranker: RankerColumns,
     multiplicative: bool,
 ) -> Effects:
     """Fit the effects, and a Platt map of a score that is not to be refitted."""
-    controls = Controls(logit[None], np.array([LINEAR]))
+    # The clicks settle which class the score is for. The first Platt map ignores the
+    # position, and is there to keep stand-in scores such as 0 from bending the second.
+    sign = (
+        -1.0 if np.cov(expit(logit), log.click, aweights=log.weight)[0, 1] < 0 else 1.0
+    )
+    platt = folds.platt_curve(sign * logit, soft_labels(log.click))
+    controls = Controls(interpolate(platt, sign * logit)[None], np.array([LINEAR]))
     with_ranker = None
     if ranker.score is not None:
         with_ranker = controls + ranker_controls(ranker.score, log.weight)
@@ -108,6 +127,8 @@ def fit_against_score(
         measure_overlap(logit, log),
         model.intercept,
         float(model.coef[0]),
+        platt,
+        sign,
     )
 
 
@@ -137,9 +158,8 @@ def cross_fit_effects(
 
     scores = [predict_out_of_fold(sample.click)]
     overlap = placement_overlap(trees, matrix, sample)
-    if not trees.complete and np.ptp(
-        share_below := 1 - sample.share_above[sample.slot]
-    ):
+    share_below = 1 - sample.share_above[sample.slot]
+    if not trees.complete and np.ptp(share_below):
         scores.append(predict_out_of_fold(share_below))
         overlap = min(overlap, measure_overlap(scores[-1], sample))
 
@@ -162,7 +182,7 @@ def cross_fit_effects(
 
     def extend(values: np.ndarray) -> np.ndarray:
         """Predict, for every row, a value that the sample's rows have."""
-        predict = trees.regress(matrix, values, sample.weight, ROUGH)
+        predict = trees.regress(matrix, values, sample, ROUGH)
         blocks = np.array_split(np.arange(n_rows), -(-n_rows // BLOCK_ROWS))
         return np.concatenate([predict(trees.read(take_rows(X, b))) for b in blocks])
 
@@ -196,13 +216,13 @@ def match_estimator(
     if not (rescale or dropout):
         return effects
     score = folds.out_of_fold(model, X, log.click, labels)
-    slope, intercept = folds.platt(score, labels) if rescale else (1.0, 0.0)
-    effects = replace(effects, intercept=intercept, slope=slope)
+    if rescale:
+        effects = replace(effects, platt=folds.platt_curve(score, labels))
     if not dropout:
         return effects
     # The model has taken in some of the effect, and the slots explain the rest.
     none = Controls(np.empty((0, len(score))), np.empty(0))
-    rest = fit_click_model(log, none, multiplicative, offset=slope * score)
+    rest = fit_click_model(log, none, multiplicative, offset=effects.relevance(score))
     return replace(effects, table=rest.table, intercept=rest.intercept)
 
 

@@ -19,11 +19,12 @@ from skcalib._frames.tables import (
     Table,
     append_columns,
     as_column_list,
+    column_names,
     is_frame,
     resolve_column,
+    select_columns,
     take_rows,
 )
-from skcalib._frames.vectors import check_weights
 from skcalib.debias._position.contexts import Contexts
 from skcalib.debias._position.curve import warn_of_hidden_quality
 from skcalib.debias._position.effects import click_proba
@@ -207,19 +208,18 @@ class PositionDebiasWrapper(TransformingWrapper):
         click = (target == self._positive_index()).astype(np.int8)
         inner = self._inner_input(X)
         params, groups = self._route(params)
-        count = weight
         if sample_weight is not None:
             params["sample_weight"] = weight
         if importance is not None:
-            params["importance"] = check_weights(importance, len(click), "importance")
-            count = weight / params["importance"].clip(1e-300)
+            params["importance"] = importance
 
-        folds = FoldedLog.split(self.cv, inner, click, params, groups, self.n_jobs)
+        read = self._columns_read(X)
+        folds = FoldedLog.split(self.cv, read, click, params, groups, self.n_jobs)
         inner, ranker = folds.take(inner), self._read_ranker(X, folds)
         log = Impressions(
             click=folds.take(click),
             weight=folds.weight,
-            count=folds.weight * (count / weight.clip(1e-300))[folds.rows],
+            count=folds.count,
             slot=folds.take(self._slots_.read(X, missing=len(self.positions_))),
             context=folds.take(self._contexts_.read(X)),
             n_slots=len(self.positions_),
@@ -228,7 +228,7 @@ class PositionDebiasWrapper(TransformingWrapper):
             ordered=not self._slots_.named,
         )
         if is_fixed(self.estimator):
-            self._fit_fixed(inner, log, ranker)
+            self._fit_fixed(inner, log, folds, ranker)
         else:
             self._fit_estimator(inner, log, folds, ranker)
         self.overlap_ = check_overlap(
@@ -293,6 +293,14 @@ class PositionDebiasWrapper(TransformingWrapper):
     def _hidden_columns(self) -> list[ColumnKey]:
         position = as_column_list([self.position_column], "position_column")
         return [*super()._hidden_columns(), *position]
+
+    def _columns_read(self, X: Table) -> Table:
+        keys = [self.position_column, *as_column_list(self.context_by, "context_by")]
+        read = {
+            resolve_column(X, key) for key in [*keys, *self._ranker_keys().values()]
+        }
+        read.update(self._inner_columns_ or [])
+        return select_columns(X, [name for name in column_names(X) if name in read])
 
     def _ranker_keys(self) -> dict[str, ColumnKey]:
         """Return the columns that serve the effects only, by their parameters."""
@@ -360,14 +368,15 @@ class PositionDebiasWrapper(TransformingWrapper):
                 f"{MAX_CELLS}. Use coarser columns, or method='interaction'."
             )
 
-    def _fit_fixed(self, inner: Table, log: Impressions, ranker: RankerColumns) -> None:
-        # The sign of the Platt map settles which class the score is for.
+    def _fit_fixed(
+        self, inner: Table, log: Impressions, folds: FoldedLog, ranker: RankerColumns
+    ) -> None:
         self.estimator_, score = self.estimator, unfreeze(self.estimator)
         if isinstance(score, ScoreColumn):
             self.estimator_ = ScoreColumn(score.column, kind=score.kind)
         logit = predict_logits(self.estimator_, inner)
         product = self.method == "pal"
-        self._effects_ = fit_against_score(inner, logit, log, ranker, product)
+        self._effects_ = fit_against_score(inner, logit, log, folds, ranker, product)
 
     def _fit_estimator(
         self, inner: Table, log: Impressions, folds: FoldedLog, ranker: RankerColumns
@@ -401,7 +410,7 @@ class PositionDebiasWrapper(TransformingWrapper):
         else:
             logit = predict_logits(self.estimator_, inner)
         effect = np.array([effects.table[context, slot] for slot in slots])
-        relevance = effects.intercept + effects.slope * logit
+        relevance = effects.relevance(logit)
         return click_proba(relevance, effect, self.method == "pal").T
 
     def _summarise(self, X: Table, weight: np.ndarray) -> None:
