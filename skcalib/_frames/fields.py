@@ -145,7 +145,9 @@ class Field:
         if len(values):
             codes[:-1] = self._encode_distinct(values)
         if len(missed := np.flatnonzero(codes == self.unseen)):
-            codes[missed] = self._encode_distinct(self.respell(values[missed]))
+            respelt = self.respell(values[missed])
+            if (changed := respelt != values[missed]).any():
+                codes[missed[changed]] = self._encode_distinct(respelt[changed])
         by_row = codes.take(column.index)
         if self.recurs and len(missed) > 1:
             self._check_mostly_known(values[codes[:-1] == self.unseen], by_row)
@@ -176,7 +178,7 @@ class Field:
         if self.kind == "string":
             (plain,) = self.spelling.respell([str(plain)])
         elif isinstance(plain, int) and self.kind == "integer":
-            refuse_other_sign(self.name, self.values, [plain])
+            refuse_other_sign(self.name, self.values, np.array([plain]))
         return self._code_of.get(plain, self.unseen)
 
     def respell(self, values: np.ndarray) -> np.ndarray:
@@ -185,7 +187,7 @@ class Field:
             return np.array(self.spelling.respell(values.tolist()), dtype=object)
         if self.kind == "integer":
             whole = values[is_whole(values)] if values.dtype.kind == "f" else values
-            refuse_other_sign(self.name, self.values, map(int, whole))
+            refuse_other_sign(self.name, self.values, whole)
         return values
 
     def comparable(self, column: Column) -> Column:
@@ -230,8 +232,10 @@ class Field:
         return unmarked and not (self.values % 1000).any()
 
     def _check_mostly_known(self, new: np.ndarray, codes: np.ndarray) -> None:
-        n_unseen = np.count_nonzero(codes == self.unseen)
-        if len(new) < 2 or not is_nearly_all(n_unseen, np.count_nonzero(codes)):
+        n_unseen = int(np.count_nonzero(codes == self.unseen))
+        n_present = int(np.count_nonzero(codes != MISSING))
+        # One new id on every row is what the candidates of a new user's request have.
+        if len(new) < 2 or not is_nearly_all(n_unseen, n_present):
             return
         if (self.kind == "string" and not self.spelling.level_at) or (
             self.kind == "integer" and not continues_a_quantity(self.values, new)

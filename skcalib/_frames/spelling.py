@@ -10,7 +10,7 @@ refused, since a number is also read as a quantity, whose order the cast has cha
 
 import datetime as dt
 import re
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -85,11 +85,11 @@ class TextSpelling:
         """Return values as the fit would have spelt them."""
         for rewrite in REWRITES:
             is_foreign = rewrite.foreign.fullmatch
-            if (
-                self._applies.get(rewrite, True)
-                and any(map(is_foreign, texts))
-                and self.applies(rewrite)
-            ):
+            # Ask the levels first if that is the shorter scan, or is already done.
+            by_levels = rewrite in self._applies or len(self.levels) < len(texts)
+            if by_levels and not self.applies(rewrite):
+                continue
+            if any(map(is_foreign, texts)) and self.applies(rewrite):
                 texts = [rewrite.apply(t) if is_foreign(t) else t for t in texts]
         return list(map(self._respell_time, texts)) if self.level_at else texts
 
@@ -142,12 +142,13 @@ def other_signs(levels: np.ndarray) -> Iterator[OtherSign]:
             yield OtherSign(-half, -1, 2 * half, f"uint{bits}")
 
 
-def refuse_other_sign(name: ColumnKey, levels: np.ndarray, ids: Iterable[int]) -> None:
+def refuse_other_sign(name: ColumnKey, levels: np.ndarray, ids: np.ndarray) -> None:
     """Raise if an id is a known hash, read with the other sign."""
-    ranges = list(other_signs(levels))
-    values = list(ids) if ranges else []
-    for low, high, shift, dtype in ranges:
-        if not (twins := [value + shift for value in values if low <= value <= high]):
+    for low, high, shift, dtype in other_signs(levels):
+        # Floats find the candidates quickly, and Python's integers check them exactly.
+        rough = ids.astype(np.float64)
+        near = map(int, ids[(rough >= float(low)) & (rough <= float(high))].tolist())
+        if not (twins := [value + shift for value in near if low <= value <= high]):
             continue
         wanted = np.array(twins, dtype=levels.dtype)
         at = np.searchsorted(levels, wanted).clip(max=len(levels) - 1)

@@ -44,7 +44,10 @@ def read_screened(file: BinaryIO, max_bytes: int = MAX_BYTES) -> bytes:
 def check_version(version: Any) -> None:
     """Require a version that this release reads."""
     if type(version) is not int or version < 1:
-        raise ValueError("The file's version must be a positive integer.")
+        raise ValueError(
+            f"The file's version must be a positive integer, not {version!r:.20}. "
+            "A program that rewrites the file must keep integers as integers."
+        )
     if version > VERSION:
         raise ValueError(
             f"The file has version {version}, which is newer than version {VERSION} "

@@ -141,7 +141,7 @@ def _migrate_estimator(name: str, parts: dict[str, Any]) -> dict[str, Any]:
     sections = {"params": params}
     if parts["fitted"] is not None:
         sections["fitted"] = fitted
-    old = {}
+    old: dict[str, Any] = {}
     for section, keys in sections.items():
         check_keys(parts[section], keys.split(), f"{section!r} of {name}")
         old |= {f"{section}.{key}": item for key, item in parts[section].items()}
