@@ -7,6 +7,7 @@ divides the cells of the one before.
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
+from itertools import zip_longest
 
 import numpy as np
 from scipy.special import chdtrc, expit
@@ -18,10 +19,12 @@ from skcalib._core.global_curve import fit_smooth_curve
 from skcalib._core.histogram import REACH, Axis, score_histogram
 from skcalib._core.log import Log, Rows
 from skcalib._core.maps import CalibrationMap
+from skcalib._core.ordered import ColumnFields
 from skcalib._core.shrinkage import deflate, row_statistics
 from skcalib._core.sir import blended_sir, plain_sir
 from skcalib._core.stand_ins import StandIns, find_stand_ins
 from skcalib._core.tables import Cells, Grid, Table
+from skcalib._core.trends import Trends
 
 #: A group may get its own shape from this many rows of its rarer label.
 SHAPE_EVENTS = 100
@@ -31,8 +34,14 @@ SHAPE_BINS = 512
 SHAPE_TILT = 0.2
 
 
-def fit_hierarchy(log: Log, sizes: Sequence[int], min_size: float) -> CalibrationMap:
-    """Give each group a shrunken level and slope, and large ones a shape."""
+def fit_hierarchy(
+    log: Log, sizes: Sequence[int], columns: Sequence[ColumnFields], min_size: float
+) -> CalibrationMap:
+    """Give each group a shrunken level and slope, and large ones a shape.
+
+    The first fields are the groups of ``columns``, the finest first. The tables of the
+    hierarchy come first in the map, and those of any trends after them.
+    """
     stand_ins = find_stand_ins(score_histogram(log))
     histogram = stand_ins.real
     curve = fit_smooth_curve(histogram)
@@ -41,7 +50,8 @@ def fit_hierarchy(log: Log, sizes: Sequence[int], min_size: float) -> Calibratio
     if sizes:
         # Stand-in rows tell of their groups like any other, at the score of their rate.
         log.advance(partial(_impute_scores, stand_ins, curve))
-        fitted = _fit_groups(log, curve, sizes, min_size, histogram.edges(SHAPE_BINS))
+        edges = histogram.edges(SHAPE_BINS)
+        fitted = _fit_groups(log, curve, sizes, columns, min_size, edges)
         log.advance(_restore_scores)
     ordered = stand_ins.ordered_scores(curve)
     curves = [
@@ -60,16 +70,31 @@ def _restore_scores(rows: Rows) -> Rows:
 
 
 def _fit_groups(
-    log: Log, curve: Knots, sizes: Sequence[int], min_size: float, edges: np.ndarray
+    log: Log,
+    curve: Knots,
+    sizes: Sequence[int],
+    columns: Sequence[ColumnFields],
+    min_size: float,
+    edges: np.ndarray,
 ) -> CalibrationMap:
     """Fit the groups on top of the global ``curve``, with shapes on these bins."""
     fit = _NestedBackfit(log, Curves.pack([curve]))
-    tables = [fit.add(cells) for cells in _nest(log, sizes, min_size)]
-    for sweep in range(1, MAX_SWEEPS + 1):
-        # The tables come last, so that their slopes' lower bounds hold at the end.
-        if (not fit.sweep(tables) and sweep > 1) or sweep == MAX_SWEEPS:
-            break
+    tables = [fit.add(cells) for cells in _nest(log, sizes[: len(columns)], min_size)]
+    trends = Trends(fit, sizes)
+    for table, column in zip_longest(tables, reversed(columns)):
+        if table is None:  # All the groups of this level are too small.
+            trends.try_column(column)
+            continue
+        estimate, _ = fit.estimate(table)
+        if trends.try_column(column, rival=estimate.evidence):
+            estimate, _ = fit.estimate(table)
+        fit.update(table, estimate)
+    for _ in range(1, MAX_SWEEPS):
         fit.refit_line()
+        added = trends.try_outdone()
+        # The tables come last, so that their slopes' lower bounds hold at the end.
+        if not (fit.sweep(trends.tables + tables) or added):
+            break
     fitted = fit.to_map()
     for table in tables:
         fitted = _add_shapes(log, fitted, table, fit.events[table], edges)
@@ -106,7 +131,9 @@ def summarize_groups(log: Log, fitted: CalibrationMap) -> list[np.ndarray]:
 class _NestedBackfit(Backfit):
     """A backfit of nested tables in which every group's slope stays positive."""
 
-    def lowest_slope(self, table: int) -> np.ndarray:
+    def lowest_slope(self, table: int) -> np.ndarray | float:
+        if self.smooth[table]:
+            return super().lowest_slope(table)
         _, above = _inherited(self.tables, table, "slope")
         return MIN_TILT - self.tilt - above
 

@@ -30,19 +30,25 @@ from skcalib._core.priors import (
 
 @dataclass(frozen=True, eq=False)
 class SmoothPrior:
-    """The prior of bins with these weights. The first may hold the missing values."""
+    """The prior of bins with these weights. The first may hold the missing values.
+
+    Without ``slopes``, the bins differ only in their levels.
+    """
 
     count: np.ndarray
     has_missing: bool
+    slopes: bool = True
 
     @classmethod
-    def of(cls, codes: np.ndarray, count: np.ndarray) -> Self | None:
+    def of(
+        cls, codes: np.ndarray, count: np.ndarray, slopes: bool = True
+    ) -> Self | None:
         """Take the bins' ascending codes, of which 0 is for missing values.
 
         Fewer than two bins have no order, and get None.
         """
         has_missing = bool(codes[0] == 0)
-        return cls(count, has_missing) if len(codes) - has_missing > 1 else None
+        return cls(count, has_missing, slopes) if len(codes) - has_missing > 1 else None
 
     def shrink_levels(
         self, sums: np.ndarray, old_level: np.ndarray
@@ -62,6 +68,8 @@ class SmoothPrior:
         self, gradient: np.ndarray, hessian: np.ndarray
     ) -> tuple[np.ndarray, float]:
         """Do as :func:`skcalib._core.priors.shrink_slopes` does."""
+        if not self.slopes:
+            return np.zeros(len(gradient)), 0.0
         gradient, hessian = discount_slopes(gradient, hessian)
         means, _, evidence = self._fit(gradient, hessian, SLOPE_PRIOR_SDS)
         weight, total = weigh_priors(evidence)

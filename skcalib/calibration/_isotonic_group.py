@@ -14,7 +14,9 @@ from skcalib._core.hierarchy import (
     summarize_groups,
 )
 from skcalib._core.log import Log
+from skcalib._frames.fields import Field
 from skcalib._frames.tables import ColumnKey, Table, as_column_list
+from skcalib._frames.views import Views, column_names_of
 
 
 class IsotonicGroupCalibrator(MappedCalibrator):
@@ -23,8 +25,8 @@ class IsotonicGroupCalibrator(MappedCalibrator):
     All rows share one smooth curve on the logit. Each group, from the coarsest down,
     adds a level and a slope to its parent's, shrunk by empirical Bayes. A group whose
     clicks show another shape gets its own smoothed isotonic regression (SIR, Deng et
-    al., 2020), blended with the parent's. Within a group the output is strictly
-    increasing in the score, so rows are never tied or reordered.
+    al., 2020), blended with the parent's. Among rows that agree on ``group_by``, the
+    output is strictly increasing in the score, so they are never tied or reordered.
 
     Parameters
     ----------
@@ -33,8 +35,10 @@ class IsotonicGroupCalibrator(MappedCalibrator):
         cross-fitted, unless it is a ``FrozenEstimator`` or a :class:`ScoreColumn`.
     group_by : list of str or int, default=()
         The columns of the hierarchy, finest first, such as ``["item", "category"]``.
-        A group is a value together with its parents. Missing is a value, and
-        numbers that are not whole are cut at their deciles.
+        A group is a value together with its parents. Missing is a value. Numbers
+        and dates also get a smooth effect along their order, where the clicks show
+        one, which serves unseen values too. If they hardly repeat, their groups are
+        their deciles.
     min_group_size : float, default=0
         A group with less total weight uses its parent's curve.
     shrinkage : "auto" or None, default="auto"
@@ -121,9 +125,9 @@ class IsotonicGroupCalibrator(MappedCalibrator):
             ``len(group_by)`` for the global curve.
         """
         X = self._start_predict(X)
-        level = np.full(X.shape[0], len(self.fields_))
+        level = np.full(X.shape[0], len(column_names_of(self.fields_)))
         found = self.map_.locate(np.empty(0), self._encode(X))
-        for table, cell in zip(self.map_.tables, found, strict=True):
+        for table, cell in zip(self._group_tables(), found, strict=False):
             level -= cell < len(table.cells)
         return level
 
@@ -139,7 +143,7 @@ class IsotonicGroupCalibrator(MappedCalibrator):
         check_is_fitted(self)
         self._positive_index()
         levels, above = [], np.zeros(1, dtype=int)
-        for i, table in enumerate(self.map_.tables):
+        for i, table in enumerate(self._group_tables()):
             *parents, value = (
                 self.fields_[f].labels()[c] for f, c in self.map_.path(i)
             )
@@ -162,6 +166,10 @@ class IsotonicGroupCalibrator(MappedCalibrator):
         names = levels[0] if levels else []
         return {name: np.concatenate([part[name] for part in levels]) for name in names}
 
+    def _group_tables(self) -> list[Any]:
+        """Return the levels of the hierarchy, without the trends that follow them."""
+        return [table for table in self.map_.tables if table.curve is not None]
+
     def _check_parameters(self) -> None:
         check_number(self.min_group_size, "min_group_size", 0)
         check_choice(self.shrinkage, "shrinkage", ["auto", None])
@@ -170,10 +178,16 @@ class IsotonicGroupCalibrator(MappedCalibrator):
     def _field_columns(self) -> list[ColumnKey]:
         return as_column_list(self.group_by, "group_by")
 
+    def _select_fields(self, views: Views) -> list[Field]:
+        return views.fields[:2] if self.shrinkage else [views.groups]
+
     def _fit_log(self, log: Log) -> None:
         sizes, least = [field.size for field in self.fields_], self.min_group_size
         if self.shrinkage is None:
             self.map_ = fit_plain_hierarchy(log, sizes, least, self.bin_size)
         else:
-            self.map_ = fit_hierarchy(log, sizes, least)
+            self.map_ = fit_hierarchy(log, sizes, self._column_fields(), least)
         self.group_sums_ = summarize_groups(log, self.map_)
+        groups = range(len(column_names_of(self.fields_)))
+        self.map_, kept = self.map_.without_unused_fields(len(sizes), groups)
+        self.fields_ = [self.fields_[field] for field in kept]

@@ -13,6 +13,7 @@ from skcalib._core.stream import FIRST_FIELD, StreamState
 from skcalib._core.tables import ROOT, Cells, Table
 from skcalib._frames.columns import TEMPORAL
 from skcalib._frames.fields import Field
+from skcalib._frames.views import column_names_of
 from skcalib.debias._auction.steps import Groups, StepCurves
 
 #: No fit gives a larger correction, and with this one a prediction cannot overflow.
@@ -191,10 +192,13 @@ def _describes_cells(model: Any, name: str, n_rows: int) -> None:
 
 def hierarchy(model: Any) -> None:
     _describes_cells(model, "group_sums", 4)
+    n_levels = len(column_names_of(model.fields_))
     for i, each in enumerate(model.map_.tables):
-        place = each.cells.parent, each.cells.field
-        nested = place == (i - 1, len(model.fields_) - 1 - i) and each.curve is not None
-        _require(nested, f"table {i} is not a level of a hierarchy")
+        parent, field = each.cells.parent, each.cells.field
+        nested = (parent, field) == (i - 1, n_levels - 1 - i) and each.curve is not None
+        trend = parent == ROOT and each.curve is None
+        trend &= n_levels <= field < len(model.fields_)
+        _require(nested or trend, f"table {i} is not a level of a hierarchy")
 
 
 def forest(model: Any) -> None:

@@ -1,0 +1,59 @@
+"""Add smooth effects of ordered columns to a hierarchy of groups.
+
+A trend shifts the level only, so each value of the column keeps an increasing curve.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from skcalib._core.backfit import Backfit
+from skcalib._core.cells import Keyed
+from skcalib._core.log import Rows
+from skcalib._core.ordered import ColumnFields
+from skcalib._core.shrinkage import RowStatistics, estimate_cells
+from skcalib._core.smooth import SmoothPrior
+from skcalib._core.tables import Cells
+
+#: The log Bayes factor that a trend needs, beyond its column's order penalty.
+TREND_EVIDENCE = 1.0
+
+
+def _bin_sums(field: int, size: int, rows: Rows) -> list[Keyed]:
+    statistics = RowStatistics(rows, rows.state["variance"], slopes=False)
+    return [statistics.by(rows.codes[field].astype(np.intp), size)]
+
+
+class Trends:
+    """The tables of ordered bins in a backfit, and the columns that may yet get one."""
+
+    def __init__(self, fit: Backfit, sizes: Sequence[int]) -> None:
+        self.fit, self.sizes = fit, sizes
+        self.tables: list[int] = []
+        self.outdone: list[ColumnFields] = []
+
+    def try_column(self, column: ColumnFields, rival: float = -np.inf) -> bool:
+        """Fit a trend if its evidence is enough, and exceeds that of the groups."""
+        if column.fine is None:
+            return False
+        statistics = partial(_bin_sums, column.fine, self.sizes[column.fine])
+        (sums,) = self.fit.log.sum(statistics)
+        smooth = SmoothPrior.of(sums.keys, sums.values[0], slopes=False)
+        if smooth is None:
+            return False
+        estimate = estimate_cells(sums.values, smooth=smooth)
+        support = estimate.evidence - column.order_penalty
+        if support > max(TREND_EVIDENCE, rival):
+            cells = Cells.of_codes(column.fine, sums.keys)
+            self.tables.append(self.fit.add(cells, smooth))
+            self.fit.update(self.tables[-1], estimate)
+            return True
+        if support > TREND_EVIDENCE:
+            self.outdone.append(column)
+        return False
+
+    def try_outdone(self) -> bool:
+        """Fit the trends whose evidence has outlasted the fit of their groups."""
+        waiting, self.outdone = self.outdone, []
+        return sum(map(self.try_column, waiting)) > 0
