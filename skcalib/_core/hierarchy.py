@@ -80,7 +80,7 @@ def _fit_groups(
     """Fit the groups on top of the global ``curve``, with shapes on these bins."""
     fit = _NestedBackfit(log, Curves.pack([curve]))
     tables = [fit.add(cells) for cells in _nest(log, sizes[: len(columns)], min_size)]
-    trends = Trends(fit, sizes)
+    trends = Trends(fit, sizes, min_size)
     for table, column in zip_longest(tables, reversed(columns)):
         if table is None:  # All the groups of this level are too small.
             trends.try_column(column)

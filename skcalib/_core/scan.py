@@ -5,7 +5,7 @@ size, and the shares sum to 1, so overlap between segments can only
 make it cautious.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import combinations
 from typing import NamedTuple
 
@@ -33,6 +33,7 @@ def scan_segments(
     evidence: Evidence,
     codes: Sequence[np.ndarray],
     *,
+    ids_of: Mapping[int, int],
     pairs: bool,
     n_kept: int,
     alpha: float,
@@ -41,12 +42,15 @@ def scan_segments(
 
     ``codes`` has the score's bands first, then each field. The p-values are adjusted
     but not capped at 1. A pair counts only if it beats both of the values in it.
+
+    ``ids_of`` maps a field of bins to an earlier one that holds the same column's ids.
+    A bin counts only if it beats every id in it, so one wrong id is reported once.
     """
     sizes = [int(column.max()) + 1 for column in codes]
     of_values = [np.zeros(size) for size in sizes]
     findings: list[Finding] = []
     n_tested = n_failed = 0
-    for fields, budget in _groupings(codes, pairs):
+    for fields, budget in _groupings(codes, ids_of, pairs):
         keys = np.zeros(len(codes[0]), dtype=np.int64)
         for i in fields:
             keys = keys * sizes[i] + codes[i]
@@ -55,7 +59,16 @@ def scan_segments(
         log_p = log_p_values(totals) - np.log(share)
         values = np.unravel_index(cells, [sizes[i] for i in fields]) if fields else ()
         if len(fields) == 1:
-            of_values[fields[0]][cells] = log_p
+            (field,) = fields
+            best = of_values[field]
+            if field in ids_of:
+                ids = ids_of[field]
+                best[:] = np.inf
+                np.minimum.at(best, codes[field], of_values[ids].take(codes[ids]))
+                log_p[log_p >= best[cells]] = np.inf
+                best[cells] = np.minimum(best[cells], log_p)
+            else:
+                best[cells] = log_p
         if len(fields) == 2:
             for i, value in zip(fields, values, strict=True):
                 log_p[log_p >= of_values[i][value]] = np.inf
@@ -76,7 +89,7 @@ def scan_segments(
 
 
 def _groupings(
-    codes: Sequence[np.ndarray], pairs: bool
+    codes: Sequence[np.ndarray], ids_of: Mapping[int, int], pairs: bool
 ) -> Iterator[tuple[tuple[int, ...], float]]:
     """Yield each way to cut the rows, single fields before pairs, with its budget."""
     varied = [i for i, column in enumerate(codes) if np.ptp(column)]
@@ -84,7 +97,9 @@ def _groupings(
         "whole": [()],
         "score": [(i,) for i in varied if i == 0],
         "field": [(i,) for i in varied if i > 0],
-        "pair": list(combinations(varied, 2)) if pairs else [],
+        "pair": [
+            (i, j) for i, j in combinations(varied, 2) if pairs and ids_of.get(j) != i
+        ],
     }
     total = sum(BUDGET[kind] for kind, groupings in kinds.items() if groupings)
     for kind, groupings in kinds.items():

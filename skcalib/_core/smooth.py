@@ -47,7 +47,7 @@ class SmoothPrior:
 
         Fewer than two bins have no order, and get None.
         """
-        has_missing = bool(codes[0] == 0)
+        has_missing = 0 in codes[:1]
         return cls(count, has_missing, slopes) if len(codes) - has_missing > 1 else None
 
     def shrink_levels(

@@ -8,13 +8,13 @@ from functools import partial
 
 import numpy as np
 
-from skcalib._core.backfit import Backfit
+from skcalib._core.backfit import Backfit, select_cells
 from skcalib._core.cells import Keyed
 from skcalib._core.log import Rows
 from skcalib._core.ordered import ColumnFields
 from skcalib._core.shrinkage import RowStatistics, estimate_cells
 from skcalib._core.smooth import SmoothPrior
-from skcalib._core.tables import Cells
+from skcalib._core.tables import ROOT, Grid
 
 #: The log Bayes factor that a trend needs, beyond its column's order penalty.
 TREND_EVIDENCE = 1.0
@@ -28,8 +28,8 @@ def _bin_sums(field: int, size: int, rows: Rows) -> list[Keyed]:
 class Trends:
     """The tables of ordered bins in a backfit, and the columns that may yet get one."""
 
-    def __init__(self, fit: Backfit, sizes: Sequence[int]) -> None:
-        self.fit, self.sizes = fit, sizes
+    def __init__(self, fit: Backfit, sizes: Sequence[int], min_size: float) -> None:
+        self.fit, self.sizes, self.min_size = fit, sizes, min_size
         self.tables: list[int] = []
         self.outdone: list[ColumnFields] = []
 
@@ -39,13 +39,19 @@ class Trends:
             return False
         statistics = partial(_bin_sums, column.fine, self.sizes[column.fine])
         (sums,) = self.fit.log.sum(statistics)
-        smooth = SmoothPrior.of(sums.keys, sums.values[0], slopes=False)
+        split = (
+            ROOT,
+            column.fine,
+            Grid(np.arange(1), np.arange(self.sizes[column.fine])),
+        )
+        cells, kept = select_cells(split, sums.keys, sums.values[0], self.min_size)
+        values = sums.values[:, kept]
+        smooth = SmoothPrior.of(cells.codes, values[0], slopes=False)
         if smooth is None:
             return False
-        estimate = estimate_cells(sums.values, smooth=smooth)
+        estimate = estimate_cells(values, smooth=smooth)
         support = estimate.evidence - column.order_penalty
         if support > max(TREND_EVIDENCE, rival):
-            cells = Cells.of_codes(column.fine, sums.keys)
             self.tables.append(self.fit.add(cells, smooth))
             self.fit.update(self.tables[-1], estimate)
             return True

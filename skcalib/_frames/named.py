@@ -1,16 +1,19 @@
 """Read an argument that is one column or several, such as a metric's ``groups``."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, TypeAlias
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from skcalib._frames.columns import Column, as_column, get_column, whole_floats_as_ids
+from skcalib._frames.columns import as_column, get_column, whole_floats_as_ids
 from skcalib._frames.fields import N_BINS, Field, is_whole
 from skcalib._frames.tables import as_array, column_names, is_frame, unbatch
 from skcalib._frames.vectors import check_length
 from skcalib._frames.views import Views
+
+#: Chooses among the views of a column.
+Selector: TypeAlias = Callable[[Views], list[Field]]
 
 
 def named_columns(values: Any, name: str) -> dict[str, Any]:
@@ -43,34 +46,24 @@ def named_columns(values: Any, name: str) -> dict[str, Any]:
     return columns
 
 
-def read_groups(
-    groups: Any, weight: np.ndarray, n_bins: int = N_BINS
-) -> Iterator[tuple[Column, Views]]:
-    """Yield each column of ``groups`` with its views."""
+def encode_groups(
+    groups: Any,
+    weight: np.ndarray,
+    n_bins: int = N_BINS,
+    select: Selector | None = None,
+) -> list[tuple[Field, np.ndarray]]:
+    """Return the fields of each column of ``groups``, with the rows' codes.
+
+    A column gives the one field that groups its rows, unless ``select`` chooses.
+    """
+    encoded = []
     for name, values in named_columns(groups, "groups").items():
         check_length(values, len(weight), name)
         column = as_column(values, name)
-        yield column, Views.fit(column, weight, n_bins=n_bins)
-
-
-def encode_groups(
-    groups: Any, weight: np.ndarray, n_bins: int = N_BINS
-) -> list[tuple[Field, np.ndarray]]:
-    """Return each column of ``groups`` as one field, with the rows' codes."""
-    return [
-        (views.groups, views.groups.encode(column))
-        for column, views in read_groups(groups, weight, n_bins)
-    ]
-
-
-def encode_segments(groups: Any, weight: np.ndarray) -> list[tuple[Field, np.ndarray]]:
-    """Do as :func:`encode_groups` does, with both a column's ids and its deciles."""
-    return [
-        (field, field.encode(column))
-        for column, views in read_groups(groups, weight)
-        for field in (views.ids, views.coarse)
-        if field
-    ]
+        views = Views.fit(column, weight, n_bins=n_bins)
+        fields = select(views) if select else [views.groups]
+        encoded += [(field, field.encode(column)) for field in fields]
+    return encoded
 
 
 def encode_ids(groups: Any, n_rows: int) -> list[np.ndarray]:

@@ -29,8 +29,9 @@ def field_ece(
     y_prob : array-like of shape (n_samples,) or (n_samples, 2)
         The predicted probability of a click, or the output of ``predict_proba``.
     groups : array-like of shape (n_samples,), dataframe or dict of columns
-        Each row's group. Several columns give a group for each combination, and
-        non-whole numbers are cut at their deciles.
+        Each row's group. Several columns give a group for each combination.
+        Fractions are cut at their deciles, and so are numbers and dates that hardly
+        repeat, such as a timestamp.
     sample_weight : array-like of shape (n_samples,), default=None
         How many times each row counts.
     pos_label : label, default=None
@@ -80,8 +81,9 @@ def field_rce(
     y_prob : array-like of shape (n_samples,) or (n_samples, 2)
         The predicted probability of a click, or the output of ``predict_proba``.
     groups : array-like of shape (n_samples,), dataframe or dict of columns
-        Each row's group. Several columns give a group for each combination, and
-        non-whole numbers are cut at their deciles.
+        Each row's group. Several columns give a group for each combination.
+        Fractions are cut at their deciles, and so are numbers and dates that hardly
+        repeat, such as a timestamp.
     epsilon : float, default=0.01
         Added to each row's label. Lower it if the click rate is not well above it.
     sample_weight : array-like of shape (n_samples,), default=None

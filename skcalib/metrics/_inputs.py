@@ -11,7 +11,7 @@ from skcalib._core.cells import Sums, sum_by, unique_inverse
 from skcalib._core.segments import Evidence
 from skcalib._frames.columns import as_numbers
 from skcalib._frames.fields import N_BINS, Field
-from skcalib._frames.named import encode_groups, encode_ids, named_columns
+from skcalib._frames.named import Selector, encode_groups, encode_ids, named_columns
 from skcalib._frames.tables import as_array, is_frame, unbatch
 from skcalib._frames.vectors import (
     check_binary,
@@ -91,10 +91,10 @@ class Sample:
         return self.numbers(self._positive(y_prob, "y_prob"), "y_prob")
 
     def fields(
-        self, groups: Any, n_bins: int = N_BINS
+        self, groups: Any, n_bins: int = N_BINS, select: Selector | None = None
     ) -> list[tuple[Field, np.ndarray]]:
         """Read each column of ``groups`` as a field and the rows' codes."""
-        encoded = encode_groups(groups, self.given_weight, n_bins)
+        encoded = encode_groups(groups, self.given_weight, n_bins, select)
         return [(field, self.keep(codes, "groups")) for field, codes in encoded]
 
     def groups(self, groups: Any) -> np.ndarray:

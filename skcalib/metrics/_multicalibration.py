@@ -11,13 +11,17 @@ from skcalib._base.parameters import check_choice, check_number
 from skcalib._core.clusters import clustered_importance, variance_of_clusters
 from skcalib._core.kuiper import kuiper_ranges
 from skcalib._core.segments import class_importance
-from skcalib._frames.fields import MISSING
+from skcalib._frames.columns import TEMPORAL
+from skcalib._frames.fields import MISSING, Field
+from skcalib._frames.views import Views
 from skcalib.metrics._inputs import Sample, check_sample, cross
 
 #: A segment needs this many expected rows of each class for its noise to be normal.
 MIN_EXPECTED = 5
 #: The default depth makes at most this many combinations of fields.
 MAX_COMBINATIONS = 300
+#: Whole numbers with more distinct values than this are also cut at their quantiles.
+MANY_VALUES = 1000
 
 
 def multicalibration_error(
@@ -57,7 +61,8 @@ def multicalibration_error(
         to 24, and 1 beyond.
     max_values : int, default=3
         How many levels a field keeps: its commonest values and one for the rest, or
-        quantile bins of non-whole numbers. Missing values are one more level.
+        quantile bins of fractions. Dates, and whole numbers with over 1000 values,
+        are used in both ways. Missing values are one more level.
     scale : {"absolute", "relative", "sigma"}, default="absolute"
         ``"sigma"`` is :math:`K / \sigma`. ``"absolute"`` multiplies that by the
         standard error of the whole log's click rate, which makes it a probability.
@@ -97,7 +102,7 @@ def multicalibration_error(
         check_number(max_depth, "max_depth", 1, integer=True)
     sample = check_sample(y_true, sample_weight, pos_label, negative_rate)
     p = sample.probabilities(y_prob)
-    fields = [] if groups is None else sample.fields(groups, max_values)
+    fields = [] if groups is None else sample.fields(groups, max_values, _views)
     sample = sample.with_evidence([p, *(c for _, c in fields)], importance, clusters)
     order = np.argsort(p)
     levels = [
@@ -146,6 +151,15 @@ def _variances(sample: Sample, p: np.ndarray) -> np.ndarray:
         # With the other label, a down-sampled row would have the other weight.
         factor = (1 - p) * typical[1] + p * typical[0]
     return np.asarray(weight * hessian * (factor + shared))
+
+
+def _views(views: Views) -> list[Field]:
+    """Add the quantile bins of a column whose commonest values would say little."""
+    groups, bins = views.groups, views.coarse
+    if bins is None or groups is bins:
+        return [groups]
+    ordered = groups.kind in TEMPORAL or len(groups.values) > MANY_VALUES
+    return [groups, bins] if ordered else [groups]
 
 
 def _keep_commonest(codes: np.ndarray, weight: np.ndarray, n_levels: int) -> np.ndarray:

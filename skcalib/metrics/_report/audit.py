@@ -58,8 +58,10 @@ def audit_models(
         others = [field for field in fields if field[0].name != name]
         scanned, codes = zip(encode_values(p, name, weight), *others, strict=True)
         evidence = sample.evidence(p)
+        names = [field.name for field in scanned]
+        ids_of = {i: i - 1 for i in range(2, len(names)) if names[i] == names[i - 1]}
         findings, n_tested, n_failed = scan_segments(
-            evidence, codes, pairs=pairs, n_kept=n_segments, alpha=alpha
+            evidence, codes, ids_of=ids_of, pairs=pairs, n_kept=n_segments, alpha=alpha
         )
         segments = _describe(name, findings, scanned, alpha)
         summary = {

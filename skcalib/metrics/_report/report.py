@@ -5,7 +5,9 @@ from pathlib import Path
 from typing import Any
 
 from skcalib._base.parameters import check_number
+from skcalib._frames.fields import Field
 from skcalib._frames.named import build_table, library_of
+from skcalib._frames.views import Views
 from skcalib.metrics._inputs import check_sample
 from skcalib.metrics._report.audit import Audit, audit_models
 from skcalib.metrics._report.page import to_fragment, to_page
@@ -71,6 +73,10 @@ class CalibrationReport:
         return to_text(self._audit)
 
 
+def _ids_and_deciles(views: Views) -> list[Field]:
+    return [field for field in (views.ids, views.coarse) if field]
+
+
 def calibration_report(
     y_true: Any,
     y_prob: Any,
@@ -103,7 +109,8 @@ def calibration_report(
         The predicted probability of a click. Several columns are several models,
         each compared with the first.
     groups : dataframe, dict of columns or array-like, default=None
-        The fields to scan. One of non-whole numbers is cut at its deciles.
+        The fields to scan. Numbers and dates are scanned both by value and by decile,
+        so a trend along a price or a timestamp is found too.
     pairs : bool, default=True
         Whether to scan pairs of fields, which takes time in proportion to their
         number. A pair is listed only if its evidence beats that of both its values.
@@ -147,7 +154,7 @@ def calibration_report(
     check_number(alpha, "alpha", 0, 0.5, above=True)
     sample = check_sample(y_true, sample_weight, pos_label, negative_rate)
     scores = sample.models(y_prob)
-    fields = [] if groups is None else sample.fields(groups)
+    fields = [] if groups is None else sample.fields(groups, select=_ids_and_deciles)
     columns = [*scores.values(), *(codes for _, codes in fields)]
     audit = audit_models(
         sample.with_evidence(columns, importance, clusters),
