@@ -1,6 +1,7 @@
 """The base of the calibrators whose fitted form is a plain map."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from typing import Any, Self, cast
 
 import numpy as np
@@ -12,7 +13,7 @@ from skcalib._base.detach import detach
 from skcalib._base.inner import unfreeze
 from skcalib._core.evidence import weigh_evidence
 from skcalib._core.link import to_logit_one
-from skcalib._core.log import Log, MemoryLog, Rows
+from skcalib._core.log import Log, MemoryLog, Rows, keep_codes
 from skcalib._core.ordered import ColumnFields
 from skcalib._frames.columns import Column, read_column
 from skcalib._frames.fields import Field
@@ -92,28 +93,36 @@ class MappedCalibrator(BaseCalibrator):
     def _fit_scores(
         self, X: Table, logit: np.ndarray, y: np.ndarray, weights: Weights
     ) -> None:
-        counts = None if (weights.weight == 1).all() else weights.weight
+        weight = self._undo_sampling(weights, y > 0).weight
         found, encoded = [], {}
-        for column, views in self._read_views(X, counts):
+        for column, views in self._read_views(
+            X, None if (weight == 1).all() else weight
+        ):
             found.append(views)
             for field in views.fields:
                 # The narrowest type keeps a log of many fields small.
                 narrow = np.min_scalar_type(field.size)
                 encoded[field] = field.encode(column).astype(narrow)
-        keys = [encoded[f] for views in found for f in self._select_fields(views)[:2]]
+        keys = [encoded[field] for field in self._key_fields(found)]
         weights = self._read_weights(weights, keys, logit, y)
-        self._set_fields(found, weights.count.sum())
-        codes = [encoded[field] for field in self.fields_]
+        codes = list(encoded.values())
         rows = Rows.of(
             logit, y, weights.weight, weights.importance, codes, weights.cluster
         )
         log = MemoryLog(rows, self._n_threads())
-        if logit.ndim == 1:
-            weigh_evidence(
-                log,
-                sampled=rows.importance is not None,
-                clustered=rows.cluster is not None,
-            )
+        self._fit_views(found, log, clustered=rows.cluster is not None)
+
+    def _key_fields(self, found: Sequence[Views]) -> list[Field]:
+        """Return the fields in which copies of a row agree, and other rows may not."""
+        return [field for views in found for field in self._select_fields(views)[:2]]
+
+    def _fit_views(self, found: Sequence[Views], log: Log, *, clustered: bool) -> None:
+        """Fit to rows whose weights are read, and that have a code in every view."""
+        binary = len(self.classes_) == 2
+        n_observations = weigh_evidence(log, clustered=clustered and binary)
+        self._set_fields(found, n_observations)
+        every = [field for views in found for field in views.fields]
+        log.advance(partial(keep_codes, [every.index(field) for field in self.fields_]))
         self._fit_log(log)
 
     def _read_views(

@@ -16,19 +16,22 @@ OWN_IMPORTANCE = "own importance"
 N_BANDS = 10
 
 
-def weigh_evidence(log: Log, *, sampled: bool, clustered: bool) -> None:
-    """Set ``sampling`` and ``cluster_variance`` in the rows of a log of two classes.
+def weigh_evidence(log: Log, *, clustered: bool) -> float:
+    """Set ``sampling`` and ``cluster_variance`` in the rows of a log.
 
     With clusters, ``importance`` becomes the one that holds within a band of scores,
-    which suits the global curve. Tables work out their own, cell by cell.
+    which suits the global curve. Tables work out their own, cell by cell. Returns
+    the number of observations.
     """
-    if sampled:
-        weight, count = log.sum(_label_sums)[0].values
-        mean = weight / count
-        log.advance(partial(replace, sampling=float(mean[0] / mean[1])))
+    weight, count = log.sum(_label_sums)[0].values[1:].reshape(2, 2)
+    mean = weight / count
+    log.advance(partial(replace, sampling=float(mean[0] / mean[1])))
     if clustered:
         edges, rates, variance = _measure_clusters(log)
         log.advance(partial(_discount, edges, rates, variance))
+    else:
+        log.advance(partial(replace, cluster=None))
+    return float(count.sum())
 
 
 def discount_clusters(
@@ -46,8 +49,12 @@ def discount_clusters(
 
 
 def _label_sums(rows: Rows) -> list[Keyed]:
+    """Sum the weight, and then the observations, of the non-clicks and the clicks."""
     weight, importance = _weights(rows)
-    return [Keyed(rows.y.astype(np.intp), 2, [weight, weight / importance])]
+    parts = weight, weight / importance
+    clicked = np.minimum(rows.y, 1.0)
+    totals = np.array([[part @ (1 - clicked), part @ clicked] for part in parts])
+    return [Keyed(np.arange(2), 2, [None, *totals])]
 
 
 def _weights(rows: Rows) -> tuple[np.ndarray, np.ndarray]:

@@ -89,6 +89,11 @@ class Rows:
 Statistics: TypeAlias = Callable[[Rows], Iterable[Keyed]]
 
 
+def keep_codes(fields: Sequence[int], rows: Rows) -> Rows:
+    """Keep only the codes of these fields, in this order."""
+    return replace(rows, codes=[rows.codes[field] for field in fields])
+
+
 class Log(Protocol):
     """Rows that can be summed. The functions passed to it can be pickled."""
 

@@ -156,8 +156,15 @@ class Reading:
         if by_row:
             weight = n_rows
             unit, is_count = _common_unit(weight)
+        # Where every row weighs 1, counting rows and adding weights are the same.
+        by_row = by_row and not np.array_equal(census.weight, n_rows)
         growth = _growth_of_unit(weight / unit[:, None], census.score, is_count)
         return cls(unit * growth, by_row, growth > 1)
+
+    @property
+    def is_plain(self) -> bool:
+        """Whether the weights are counts as they stand."""
+        return not (self.by_row or self.needs_totals) and bool((self.unit == 1).all())
 
     def importance(
         self, cell: np.ndarray, label: np.ndarray, weight: np.ndarray

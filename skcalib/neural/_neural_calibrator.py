@@ -18,7 +18,7 @@ from skcalib.neural._base import NetworkMixin
 from skcalib.neural._calibration_network import CalibrationNetwork, Start
 from skcalib.neural._encoder import Encoder
 from skcalib.neural._layers import Embedder
-from skcalib.neural._rows import TrainingRows
+from skcalib.neural._rows import TrainingRows, as_drawn
 from skcalib.neural._training import evaluate
 
 
@@ -140,7 +140,7 @@ class NeuralCalibrator(NetworkMixin, BaseCalibrator):
         y: np.ndarray,
         weights: Weights,
     ) -> None:
-        weights = self._independent_rows(X, logit, y, weights)
+        weights, shift = as_drawn(y, self._independent_rows(X, logit, y, weights))
         weight, importance = weights.weight, weights.per_observation
         log = MemoryLog(Rows(logit, y, weight, importance))
         stand_ins = find_stand_ins(score_histogram(log))
@@ -158,6 +158,7 @@ class NeuralCalibrator(NetworkMixin, BaseCalibrator):
         # Rounded as training rounds it, so that a last digit cannot reorder the rows.
         columns = {"score": logit.astype(np.float32), "target": y}
         self._train(build, encoder.read(X) | columns, weight, importance)
+        self.network_.intercept.sub_(shift)
 
     def _calibrate(self, X: Table, logit: np.ndarray) -> np.ndarray:
         if self._ordered_scores_ is not None:

@@ -11,6 +11,7 @@ from typing import Self, TypeAlias
 import numpy as np
 import torch
 
+from skcalib._core.segments import class_importance
 from skcalib._frames.weights import Weights
 
 #: Named tensors with one entry for each row, such as ``codes`` and ``target``.
@@ -50,6 +51,24 @@ def distinct(columns: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     keys = np.ascontiguousarray(np.column_stack(columns) + 0.0)  # No -0.0.
     as_bytes = keys.view(f"V{keys[0].nbytes}").ravel()
     return np.unique(as_bytes, return_index=True, return_inverse=True)[1:]
+
+
+def as_drawn(y: np.ndarray, weights: Weights) -> tuple[Weights, float]:
+    """Trade the weights that undo down-sampling for a shift of the logit.
+
+    Under such weights, an id whose few non-clicks were all dropped looks like a sure
+    click. Returns the weights of the rows as they were drawn, and the amount by which
+    the logits of a fit to them are too high.
+    """
+    used = weights.weight > 0
+    typical = class_importance(
+        y[used], weights.weight[used], weights.per_observation[used]
+    )
+    if typical is None:
+        return weights, 0.0
+    own = typical[y.astype(np.intp)]
+    drawn = Weights(weights.weight / own, weights.per_observation / own)
+    return drawn, float(np.log(typical[0] / typical[1]))
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ from typing import Any, Protocol, TypeVar
 import numpy as np
 import pyarrow as pa
 from pandas.util import hash_array
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
 from pyspark.sql.functions import spark_partition_id
 
 from skcalib._core.log import BLOCK_SIZE
@@ -60,12 +60,22 @@ class Blocks:
         self.n_partitions = frame.select(spark_partition_id()).distinct().count()
 
     @classmethod
-    def read(cls, frame: DataFrame, caches: ExitStack) -> "Blocks":
-        """Read a frame, once, into blocks that are pyarrow tables."""
+    def read(
+        cls, frame: DataFrame, caches: ExitStack, together: Column | None = None
+    ) -> "Blocks":
+        """Read a frame, once, into blocks that are pyarrow tables.
+
+        Rows with equal values of ``together`` are shuffled into one block.
+        """
         _logger.info("Reading the frame")
         names = frame.columns
+        if together is not None:
+            frame = frame.select("*", together)
         # mapInArrow would parse the dots and backticks of a name.
-        plain = frame.toDF(*(f"c{i}" for i in range(len(names))))
+        plain = frame.toDF(*(f"c{i}" for i in range(len(frame.columns))))
+        if together is not None:
+            key = plain.columns[-1]
+            plain = plain.repartition(key).sortWithinPartitions(key)
         return cls(plain.mapInArrow(partial(_gather_tables, names), _SCHEMA), caches)
 
     def release(self) -> None:
@@ -114,20 +124,27 @@ def _load(payload: Any) -> Any:
 def _gather_tables(
     names: list[str], batches: Iterable[pa.RecordBatch]
 ) -> Iterator[pa.RecordBatch]:
+    """Join batches into blocks. A column beyond ``names`` is a sorted key."""
     held: list[pa.RecordBatch] = []
     n_rows = 0
-    for batch in batches:
+    for batch in filter(len, batches):
+        # A full block still takes the rows that go on with its last key.
+        cut = 0
+        if held and batch.num_columns > len(names):
+            keys = batch.columns[-1].to_numpy()
+            cut = int(np.searchsorted(keys, held[-1].columns[-1][-1].as_py(), "right"))
+        if n_rows >= BLOCK_SIZE and cut < len(batch):
+            yield _dump(0, _table([*held, batch.slice(0, cut)], names))
+            held, n_rows, batch = [], 0, batch.slice(cut)
         held.append(batch)
         n_rows += len(batch)
-        if n_rows >= BLOCK_SIZE:
-            yield _dump(0, _table(held, names))
-            held, n_rows = [], 0
     if n_rows:
         yield _dump(0, _table(held, names))
 
 
 def _table(batches: list[pa.RecordBatch], names: list[str]) -> pa.Table:
-    return pa.Table.from_batches(batches).combine_chunks().rename_columns(names)
+    table = pa.Table.from_batches(batches).select(range(len(names)))
+    return table.combine_chunks().rename_columns(names)
 
 
 def _run(

@@ -2,29 +2,37 @@
 
 from collections.abc import Iterator
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Self
 
 import numpy as np
 import pyarrow as pa
-from pyspark.sql import DataFrame
+from pyspark.sql import Column, DataFrame
+from pyspark.sql.functions import monotonically_increasing_id, when, xxhash64
 from sklearn.base import clone
 from sklearn.pipeline import Pipeline
 
 from skcalib._base.classifier import class_positions
+from skcalib._base.inner import unfreeze
 from skcalib._base.mapped import MappedCalibrator
-from skcalib._core.evidence import weigh_evidence
 from skcalib._core.log import Rows
 from skcalib._frames.columns import read_column, read_numbers
+from skcalib._frames.fields import Field
+from skcalib._frames.observations import Reading, cells_and_labels
+from skcalib._frames.tables import resolve_column
 from skcalib._frames.vectors import check_weights, encode_labels
+from skcalib._frames.views import encode_fields
+from skcalib._frames.weights import Weights, number_clusters
 from skcalib.spark._blocks import Blocks
+from skcalib.spark._census import CellSample, SampleAlgebra
 from skcalib.spark._columns import (
     calibrators_in,
     check_frame,
     columns_read,
     is_readable,
     keys_read,
+    named,
     readable,
     stand_in,
 )
@@ -55,11 +63,11 @@ def fit(
     label_column : str
         The column that holds the labels.
     weight_column : str, default=None
-        The column that says how many times each row counts, as in a log that was
-        aggregated with ``GROUP BY``.
+        The column that says how much each row matters, as ``sample_weight`` does in
+        ``model.fit``: a count, a bid or the weight that undoes sampling.
     importance_column : str, default=None
-        The factor of each weight that undoes sampling and is not a count, as
-        ``importance`` in ``model.fit``. It may be ``weight_column`` itself.
+        The weight of one independent observation in each row, as ``importance`` in
+        ``model.fit``. By default it is inferred.
 
     Returns
     -------
@@ -80,22 +88,34 @@ def fit(
     )
     source = spark_frame.select([readable(spark_frame, n) for n in layout.needed()])
     with ExitStack() as caches:
-        blocks = Blocks.read(source, caches)
+        blocks = Blocks.read(source, caches, _cluster_key(layout))
         if not blocks.n_partitions:
             raise ValueError(
                 f"spark_frame has no rows. {type(model).__name__} needs some."
             )
-        labels, counts, *fields = blocks.reduce(
-            partial(_survey, layout), TallyAlgebra()
-        )
+        labels, *tallies = blocks.reduce(partial(_survey, layout, None), TallyAlgebra())
         _start_fit(model, layout, labels)
-        views = [tally.to_views(bool(model._field_columns())) for tally in fields]
-        model._set_fields(views, counts.weight.sum())
-        log = SparkLog(blocks.map(partial(_encode, model, layout)))
+        if model.negative_rate != 1:  # Only now is it known which label is the click.
+            _, *tallies = blocks.reduce(partial(_survey, layout, model), TallyAlgebra())
+        views = [tally.to_views(bool(model._field_columns())) for tally in tallies]
+        reader = _RowReader(model, layout, model._key_fields(views))
+        if layout.importance is None:
+            census = blocks.reduce(reader.sample_cells, SampleAlgebra()).to_census()
+            reader = replace(reader, reading=(reading := Reading.of(census)))
+            if reading.needs_totals and census.n_rows.max() > 1 and not layout.cluster:
+                # Copies of a row have its score, and must meet to be counted as one.
+                blocks.release()
+                scores = unfreeze(calibrators_in(model)[-1].estimator)._columns()
+                names = [resolve_column(stand_in(layout.features), k) for k in scores]
+                blocks = Blocks.read(source, caches, xxhash64(*map(named, names)))
+        log = SparkLog(
+            blocks.map(partial(reader.read, [f for v in views for f in v.fields]))
+        )
         blocks.release()
-        if len(model.classes_) == 2:
-            weigh_evidence(log, sampled=layout.importance is not None, clustered=False)
-        model._fit_log(log)
+        clustered = (
+            layout.cluster is not None and layout.cluster not in model._field_columns()
+        )
+        model._fit_views(views, log, clustered=clustered)
     return model
 
 
@@ -131,6 +151,7 @@ class _Layout:
     label: str
     weight: str | None
     importance: str | None
+    cluster: str | None
 
     @classmethod
     def of(
@@ -168,16 +189,34 @@ class _Layout:
         # A column that was named is among the inputs, and is refused if unreadable.
         fields = [n for n in model._candidate_columns(table) if is_readable(frame, n)]
         inputs = list(dict.fromkeys([*inputs, *fields]))
-        return cls(features, inputs, fields, *roles)
+        clusters = [resolve_column(table, key) for key in model._cluster_columns()]
+        return cls(features, inputs, fields, *roles, next(iter(clusters), None))
 
     def needed(self) -> list[str]:
-        names = dict.fromkeys([*self.inputs, self.label, self.weight, self.importance])
+        names = dict.fromkeys(
+            [*self.inputs, self.label, self.weight, self.importance, self.cluster]
+        )
         return [name for name in names if name is not None]
 
-    def weights(self, block: pa.Table) -> tuple[np.ndarray, np.ndarray]:
-        """Return each row's weight, and the factor of it that is not a count."""
-        factor = _read_weights(block, self.importance)
-        return _read_weights(block, self.weight), np.where(factor > 0, factor, 1.0)
+    def weights(self, block: pa.Table) -> Weights:
+        """Return the weights of a block, which unlike the log may all be zero."""
+        importance = cluster = None
+        if self.importance is not None:
+            importance = _read_weights(block, self.importance)
+            importance = np.where(importance > 0, importance, 1.0)
+        if self.cluster is not None:
+            cluster = number_clusters(block[self.cluster], self.cluster)
+        return Weights(_read_weights(block, self.weight), importance, cluster)
+
+
+def _cluster_key(layout: _Layout) -> Column | None:
+    """Return a key for each cluster. Rows that have none are spread out."""
+    if layout.cluster is None:
+        return None
+    column = named(layout.cluster)
+    return when(column.isNull(), monotonically_increasing_id()).otherwise(
+        xxhash64(column)
+    )
 
 
 def _read_weights(block: pa.Table, name: str | None) -> np.ndarray:
@@ -198,19 +237,23 @@ def _check_name(frame: DataFrame, name: Any, parameter: str) -> None:
         )
 
 
-def _survey(layout: _Layout, blocks: Iterator[pa.Table]) -> list[Tally]:
-    """Tally the labels by weight and by count, and the fields of rows with weight."""
+def _survey(
+    layout: _Layout, model: MappedCalibrator | None, blocks: Iterator[pa.Table]
+) -> list[Tally]:
+    """Tally the labels, and the fields of rows with weight. A model undoes sampling."""
 
     def tallies(block: pa.Table) -> list[Tally]:
-        weight, importance = layout.weights(block)
+        weights = layout.weights(block)
+        if model is not None:
+            weights = model._undo_sampling(
+                weights, _labels(model, block[layout.label]) > 0
+            )
+        weight = weights.weight
         classes, index = encode_labels(block[layout.label], layout.label)
-        labels = [
-            Tally(layout.label, classes, np.bincount(index, amount))
-            for amount in (weight, weight / importance)
-        ]
+        labels = Tally(layout.label, classes, np.bincount(index, weight))
         block, weight = block.filter(weight > 0), weight[weight > 0]
         fields = (read_column(block, name) for name in layout.fields)
-        return [*labels, *(Tally.of(column, weight) for column in fields)]
+        return [labels, *(Tally.of(column, weight) for column in fields)]
 
     return TallyAlgebra().merge(map(tallies, blocks))
 
@@ -224,16 +267,59 @@ def _start_fit(model: MappedCalibrator, layout: _Layout, labels: Tally) -> None:
     model.estimator_ = model._fixed_estimator()
 
 
-def _positions(model: MappedCalibrator, labels: Any) -> np.ndarray:
-    return class_positions(model.classes_, *encode_labels(labels))
+def _labels(model: MappedCalibrator, labels: Any) -> np.ndarray:
+    """Return 1.0 for a click, or with more than two classes each one's position."""
+    y = class_positions(model.classes_, *encode_labels(labels))
+    if len(model.classes_) > 2:
+        return y
+    return (y == model._positive_index(strict=False)).astype(np.float64)
 
 
-def _encode(model: MappedCalibrator, layout: _Layout, block: pa.Table) -> Rows:
-    X, (weight, factor) = block.select(layout.inputs), layout.weights(block)
-    logit, kept = model._logits(X), weight > 0
-    y = _positions(model, block[layout.label])
-    if logit.ndim == 1:
-        y = (y == model._positive_index(strict=False)).astype(np.float64)
-    counts = None if layout.weight is None else weight[kept]
-    importance = None if layout.importance is None else factor[kept]
-    return Rows(logit[kept], y[kept], counts, importance, model._encode(X.filter(kept)))
+@dataclass(frozen=True)
+class _RowReader:
+    """Turns blocks into rows. ``keys`` are the fields that tell rows apart."""
+
+    model: MappedCalibrator
+    layout: _Layout
+    keys: list[Field]
+    reading: Reading | None = None
+
+    def sample_cells(self, blocks: Iterator[pa.Table]) -> CellSample:
+        def sample(block: pa.Table) -> CellSample:
+            logit, y, weights, codes = self._read(self.keys, block)
+            cell, label, score = cells_and_labels(codes, y, logit)
+            return CellSample(cell, label, weights.weight, score, np.ones(len(y)))
+
+        return SampleAlgebra().merge(map(sample, blocks))
+
+    def read(self, fields: list[Field], block: pa.Table) -> Rows:
+        logit, y, weights, codes = self._read(fields, block)
+        if self.reading is not None:
+            keys = [codes[fields.index(field)] for field in self.keys]
+            cell, label, _ = cells_and_labels(keys, y, logit)
+            importance = self.reading.importance(cell, label, weights.weight)
+            weights = replace(weights, importance=importance)
+        weights = self.model._undo_sampling(weights, y > 0)
+        # Every block must give the same statistics, even if its own weights are plain.
+        plain = self.reading and self.reading.is_plain and self.model.negative_rate == 1
+        return Rows(
+            logit,
+            y,
+            None if plain and self.layout.weight is None else weights.weight,
+            None if plain else weights.importance,
+            codes,
+            cluster=weights.cluster,
+        )
+
+    def _read(
+        self, fields: list[Field], block: pa.Table
+    ) -> tuple[np.ndarray, np.ndarray, Weights, list[np.ndarray]]:
+        X, weights = block.select(self.layout.inputs), self.layout.weights(block)
+        logit, kept = self.model._logits(X), weights.weight > 0
+        y = _labels(self.model, block[self.layout.label])
+        return (
+            logit[kept],
+            y[kept],
+            weights[kept],
+            encode_fields(fields, X.filter(kept)),
+        )

@@ -35,6 +35,17 @@ def test_a_down_sampled_log_is_not_learnt_by_heart():
     assert np.abs(net.predict_proba(X)[:, 1] - rate).mean() < 0.04
 
 
+@pytest.mark.parametrize("seed", range(3))
+def test_the_calibrator_keeps_the_level_of_one_non_click_in_100(seed):
+    rng, n = np.random.default_rng(seed), 200_000
+    X = np.column_stack([rng.zipf(1.2, n) % 2000, expit(rng.normal(-3.3, 0.9, n))])
+    y = rng.random(n) < X[:, 1]
+    kept = y | (rng.random(n) < 0.01)
+    model = NeuralCalibrator(ScoreColumn(1), field_columns=[0], random_state=0)
+    model.fit(X[kept], y[kept], np.where(y, 1, 100)[kept])
+    assert_allclose(model.predict_proba(X)[:, 1].mean(), y.mean(), rtol=0.08)
+
+
 @pytest.mark.parametrize("n_cells", [1000, 10**9])
 @pytest.mark.parametrize("kind", WEIGHTS)
 def test_a_weighted_row_is_one_observation_and_keeps_its_weight(kind, n_cells):

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import logging
+import pickle
 from decimal import Decimal
 
 import numpy as np
@@ -21,6 +22,7 @@ from skcalib import (
     TemperatureScaler,
 )
 from skcalib.datasets import make_ctr_log
+from skcalib.spark import _blocks
 
 SCORE = ScoreColumn("pctr")
 
@@ -104,12 +106,46 @@ def test_weights_that_undo_sampling_add_no_evidence(spark, log, model):
     X = log.drop_columns("click")
     expected, as_counts = (
         clone(model).fit(X, click, weight, importance=importance).predict_proba(X)
-        for importance in (weight, None)
+        for importance in (weight, 1)
     )
     assert_allclose(fitted.predict_proba(X), expected, atol=1e-9, rtol=0)
     assert np.abs(expected - as_counts).max() > 1e-3
     with pytest.raises(ValueError, match="as weight_column too"):
         skcalib.spark.fit(model, frame, "click", importance_column="w")
+
+
+@pytest.mark.parametrize("held", ["bids", "uneven copies", "sampled", "clustered"])
+def test_weights_and_clusters_are_read_as_in_memory(spark, log, held):
+    rng, model = np.random.default_rng(0), MBCTCalibrator(SCORE, max_depth=1)
+    weight_column = None
+    if held == "bids":
+        log, weight_column = (
+            log.append_column("w", [rng.integers(9, 99, len(log))]),
+            "w",
+        )
+    elif held == "uneven copies":
+        log = log.take(np.repeat(np.arange(len(log)), rng.integers(1, 5, len(log))))
+    elif held == "sampled":
+        model.set_params(negative_rate=0.1)
+    else:
+        user = log["item"].to_numpy() * 3 + rng.integers(3, size=len(log))
+        log = log.append_column("user", [pa.array(user, mask=user % 7 == 0)])
+        model.set_params(cluster_column="user")
+    frame = spark.createDataFrame(log).repartition(2)
+    fitted = skcalib.spark.fit(model, frame, "click", weight_column=weight_column)
+    assert_same_fit(fitted, model, log, weight_column)
+
+
+def test_blocks_never_part_the_rows_of_a_key(monkeypatch):
+    monkeypatch.setattr(_blocks, "BLOCK_SIZE", 10)
+    key = np.sort(np.random.default_rng(0).integers(12, size=100))
+    batches = pa.table({"c0": key, "c1": key}).to_batches(7)
+    dumped = _blocks._gather_tables(["key"], batches)
+    blocks = [
+        pickle.loads(part["pickle"][0].as_py())["key"].to_pylist() for part in dumped
+    ]
+    assert_array_equal(np.concatenate(blocks), key)
+    assert 3 < len(blocks) <= sum(len(set(block)) for block in blocks) == 12
 
 
 def test_counts_from_group_by_equal_the_rows(spark, log):

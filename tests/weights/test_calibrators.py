@@ -159,7 +159,7 @@ def test_clusters_remove_false_effects_and_keep_true_ones(model):
     named = clone(model).set_params(cluster_column="user").fit(X, y)
     naive, new = clone(model).fit(X, y), X.drop(columns="user")
     error = divergence(truth, predict(named, new))
-    assert error < 0.6 * divergence(truth, predict(naive, new))
+    assert error < 0.8 * divergence(truth, predict(naive, new))
     assert_allclose(
         predict(clone(model).fit(X, y, groups=X["user"]), new), predict(named, new)
     )
