@@ -129,16 +129,20 @@ def _fit_step(step: Any, name: str, rows: TrainingRows) -> tuple[Any, TrainingRo
     if isinstance(step, Pipeline):
         own = replace(rows, params=params)
         return step, replace(rows, X=_fit_pipeline(step, own, is_transformer=True).X)
+    routed = {}
     if uses_routing(step):
         offered = {k: v for k, v in rows.params.items() if base_name(k) not in UNROUTED}
-        params |= requested(step, consumed(step, offered | _weights(rows)))
+        routed = requested(step, consumed(step, offered | _weights(rows)))
     if hasattr(step, "fit_resample"):
-        return step, _resample(step, rows, params)
-    params = _weights(rows, step) | params
-    X, y = rows.X, rows.observed().y
-    if hasattr(step, "fit_transform"):
-        return step, replace(rows, X=as_table(step.fit_transform(X, y, **params)))
-    return step, replace(rows, X=as_table(step.fit(X, y, **params).transform(X)))
+        return step, _resample(step, rows, params | routed)
+    params, y = _weights(rows, step) | params | routed, rows.observed().y
+    # Routing is on only where it has work to do. Some steps fail under it otherwise.
+    with config_context(enable_metadata_routing=bool(routed)):
+        if hasattr(step, "fit_transform"):
+            X = step.fit_transform(rows.X, y, **params)
+        else:
+            X = step.fit(rows.X, y, **params).transform(rows.X)
+    return step, replace(rows, X=as_table(X))
 
 
 def _resample(sampler: Any, rows: TrainingRows, params: dict[str, Any]) -> TrainingRows:
