@@ -71,13 +71,13 @@ Calibrated, 8 idle fields  0.6 [-0.0, 1.2]          0.9 [0.3, 1.4]     0.6 [-0.0
 Two staircases             1800.8 [1797.3, 1804.3]  29.6 [25.5, 33.7]  156.8 [149.6, 163.9]
 =========================  =======================  =================  ====================
 
-**Ten classes.** On ``multiclass_cifar10``, temperature scaling has the same log loss as
-scikit-learn's:
+**Ten classes.** On ``multiclass_cifar10``, the default finds the level of some classes
+wrong and fits intercepts, which scikit-learn's temperature scaling does not have:
 
 =================  ===========  ==========
 Model              Fitted half  Other half
 =================  ===========  ==========
 raw                0.257105     0.241237
 scikit-learn       0.225018     0.214308
-TemperatureScaler  0.225018     0.214308
+TemperatureScaler  0.220643     0.212493
 =================  ===========  ==========

@@ -5,9 +5,10 @@ importance weights ``w``, the sums are scaled to Kish's effective sample size,
 ``sum(w)**2 / sum(w**2)`` (Kish, "Survey Sampling", 1965).
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from typing import Self
+from typing import Self, TypeAlias
 
 import numpy as np
 
@@ -22,6 +23,9 @@ REACH = 2**19
 ZOOM = 1024
 _ONE = np.float64(1).view(np.int64)
 _HALF = 1 << DROPPED_BITS - 1
+
+#: Gives a block of rows another score and label to summarise.
+View: TypeAlias = Callable[[Rows], Rows]
 
 
 @dataclass(frozen=True)
@@ -90,7 +94,8 @@ class Histogram:
         return moment / weight, weight, clicks
 
 
-def _statistics(axis: Axis, rows: Rows) -> list[Keyed]:
+def _statistics(axis: Axis, view: View | None, rows: Rows) -> list[Keyed]:
+    rows = rows if view is None else view(rows)
     clicks = rows.weighted(rows.y)
     statistics = [rows.weight, rows.weighted(rows.score), clicks]
     if rows.importance is not None:
@@ -98,18 +103,20 @@ def _statistics(axis: Axis, rows: Rows) -> list[Keyed]:
     return [Keyed(axis.bin_of(rows.score), 2 * REACH, statistics)]
 
 
-def score_histogram(log: Log) -> Histogram:
+def score_histogram(log: Log, view: View | None = None) -> Histogram:
     """Summarise a log's scores and labels: in one pass, unless the scores are close."""
     axis = Axis()
-    (sums,) = log.sum(partial(_statistics, axis))
+    (sums,) = log.sum(partial(_statistics, axis, view))
     while np.ptp(sums.keys) < ZOOM // 4 and axis.zoom < ZOOM**2:
         axis = Axis(float(axis.upper_edge(sums.keys[:1])[0]), axis.zoom * ZOOM)
-        (sums,) = log.sum(partial(_statistics, axis))
+        (sums,) = log.sum(partial(_statistics, axis, view))
     weight, moment, clicks, *squares = sums.values
     share = 1.0
     if squares:
         # Kish's effective size, for all rows or for the clicks, whichever is smaller.
-        share = min(weight.sum() / squares[0].sum(), clicks.sum() / squares[1].sum())
+        share = min(
+            weight.sum() / squares[0].sum(), clicks.sum() / (squares[1].sum() or 1)
+        )
     # Weights that were normalised still hold one row of each label.
     share = max(share, 1 / max(min(clicks.sum(), (weight - clicks).sum()), 1e-250))
     count = weight * (np.minimum(weight / squares[0], share) if squares else share)

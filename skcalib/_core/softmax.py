@@ -4,17 +4,21 @@ The model is ``softmax(slope * log(p + smoothing) + shift)``, fitted by maximum
 likelihood (Guo et al., "On Calibration of Modern Neural Networks", 2017). The paper has
 no ``smoothing``. It learns what a probability of exactly 0 means, such as a class that
 no tree voted for, and is 0 unless the lowest score is tied.
+
+A whole row may be a stand-in too, such as "class 0 for certain" after a timeout. Those
+are found by the two-class model of ``stand_ins``, applied to the top class.
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from scipy.optimize import minimize_scalar
-from scipy.special import chdtrc
+from scipy.special import chdtrc, expit
 
 from skcalib._core.cells import Keyed
-from skcalib._core.histogram import REACH, Axis
+from skcalib._core.histogram import REACH, Axis, Histogram, score_histogram
 from skcalib._core.link import to_log
 from skcalib._core.log import Log, Rows
 from skcalib._core.logistic import (
@@ -24,6 +28,7 @@ from skcalib._core.logistic import (
     minimize,
 )
 from skcalib._core.maps import SoftmaxMap, smooth_logits
+from skcalib._core.stand_ins import find_stand_ins
 
 #: The prior precision of a class's intercept, which keeps an absent class finite.
 SHIFT_PRECISION = 0.01
@@ -37,6 +42,9 @@ PRIOR_ZEROS = 0.5
 MIN_TIED_SHARE = 0.001
 #: A gain in log-likelihood that one parameter rarely makes by chance.
 CLEAR_GAIN = 4.0
+#: Misleading stand-ins weigh this share of the other rows at most. More would predict
+#: them better, and bend the fit for all the others.
+STAND_IN_SHARE = 0.001
 
 
 class _Fit(NamedTuple):
@@ -52,6 +60,11 @@ def fit_softmax(
 
     Also returns whether the slope stopped at its lower bound.
     """
+    # The priors count in observations, so the weights must too, whatever their unit.
+    total, squares = log.sum(_weight_moments)[0].values[1]
+    if total != squares:
+        log.advance(partial(_scale_weights, total / squares))
+    _limit_stand_ins(log)
     (lowest,) = log.sum(_lowest_scores)
     weight = lowest.values[0]
     has_zeros = lowest.keys[0] == Axis().bin_of(to_log(np.zeros(1)))[0]
@@ -71,6 +84,32 @@ def fit_softmax(
     if intercept is None and _levels_are_wrong(log, best.map):
         best = fit(True)
     return best.map, best.bounded
+
+
+def _limit_stand_ins(log: Log) -> None:
+    """Cut the weight of stand-ins that are surer than most rows, yet more wrong."""
+    stand_ins = find_stand_ins(score_histogram(log, _top_class))
+    real, found = stand_ins.real, stand_ins.found
+    is_surer = found.score > real.quantiles(np.array([0.5]))
+    is_worse = expit(stand_ins.logit) < real.clicks.sum() / real.weight.sum()
+    misleading = found[is_surer & is_worse]
+    allowed = STAND_IN_SHARE * real.weight.sum()
+    if misleading.weight.sum() > allowed:
+        log.advance(partial(_scale_bins, misleading, allowed / misleading.weight.sum()))
+
+
+def _top_class(rows: Rows) -> Rows:
+    """View each row as binary: the lead of its top class, and whether that is right."""
+    top = np.arange(len(rows.y)), rows.score.argmax(axis=1)
+    others = rows.score.copy()
+    others[top] = -np.inf
+    lead = rows.score[top] - others.max(axis=1)
+    return replace(rows, score=lead, y=(top[1] == rows.y).astype(np.float64))
+
+
+def _scale_bins(histogram: Histogram, factor: float, rows: Rows) -> Rows:
+    inside = np.isin(histogram.axis.bin_of(_top_class(rows).score), histogram.bins)
+    return _scale_weights(np.where(inside, factor, 1), rows)
 
 
 def _fit_smoothing(log: Log, n_classes: int, intercept: bool) -> _Fit:
@@ -131,6 +170,18 @@ def _levels_are_wrong(log: Log, fitted: SoftmaxMap) -> bool:
 def _totals(*values: np.ndarray | float) -> list[Keyed]:
     flat = np.concatenate([np.ravel(value) for value in values])
     return [Keyed(np.arange(len(flat)), len(flat), [None, flat])]
+
+
+def _weight_moments(rows: Rows) -> list[Keyed]:
+    weight = rows.weighted(np.ones(len(rows.y)))
+    squares = weight if rows.importance is None else weight * rows.importance
+    return _totals(weight.sum(), squares.sum())
+
+
+def _scale_weights(factor: float | np.ndarray, rows: Rows) -> Rows:
+    factors = np.full(len(rows.y), factor)
+    importance = factors if rows.importance is None else factor * rows.importance
+    return replace(rows, weight=rows.weighted(factors), importance=importance)
 
 
 def _lowest_scores(rows: Rows) -> list[Keyed]:

@@ -91,12 +91,39 @@ def test_auto_fits_an_intercept_only_where_the_level_is_wrong(n_classes, offset)
     assert np.any(auto.intercept_) == (offset > 0)
 
 
-@pytest.mark.parametrize("floor", [0, 1e-15])
-def test_classes_without_votes_get_the_smoothing_of_their_prior(floor):
+@pytest.mark.parametrize(("floor", "unit"), [(0, 1), (1e-15, 1), (0, 1e-5)])
+def test_classes_without_votes_get_the_smoothing_of_their_prior(floor, unit):
     # Under a Dirichlet prior, the posterior mean adds its parameter to each count.
     rng = np.random.default_rng(0)
     truth = rng.dirichlet(np.full(6, 0.5), 10_000)
     votes, y = rng.multinomial(10, truth), draw(rng, np.log(truth))
     p = (votes / 10).clip(floor)
-    model = TemperatureScaler(ScoreColumn(list(range(6)))).fit(p, y)
+    model = TemperatureScaler(ScoreColumn(list(range(6)))).fit(
+        p, y, np.full(len(y), unit)
+    )
     assert_allclose(model.predict_proba(p), (votes + 0.5) / 13, rtol=0.12)
+
+
+@pytest.mark.parametrize("rest", [0, 1e-6])
+def test_a_stand_in_row_of_many_classes_spares_the_other_rows(rest):
+    rng = np.random.default_rng(0)
+    z = rng.normal(0, 2, (10_000, 5))
+    truth, y = softmax(z, axis=1), draw(rng, z)
+    p = truth.copy()
+    p[:500] = 1 - 4 * rest, rest, rest, rest, rest
+    model = TemperatureScaler(ScoreColumn(list(range(5)))).fit(p, y)
+    assert np.abs(model.predict_proba(truth) - truth).mean() < 0.005
+    assert model.predict_proba(p[:1]).min() > max(rest, 1e-4 * (rest == 0))
+
+
+def test_many_classes_whose_top_class_is_always_right():
+    p = 0.1 + 0.7 * np.eye(3)
+    model = TemperatureScaler(ScoreColumn([0, 1, 2])).fit(p, [0, 1, 2], [0.1, 2, 3.3])
+    assert_array_equal(model.predict(p), [0, 1, 2])
+
+
+def test_many_classes_whose_top_class_is_always_wrong():
+    p, weight = 0.1 + 0.7 * np.eye(3), [0.1, 2, 3.3]
+    model = TemperatureScaler(ScoreColumn([0, 1, 2]), fit_intercept=False)
+    with pytest.warns(ConvergenceWarning, match="upper bound"):
+        model.fit(p, [1, 2, 0], weight)
