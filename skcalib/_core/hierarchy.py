@@ -31,7 +31,7 @@ SHAPE_EVENTS = 100
 #: Shapes are fitted on this many quantile bins of the score.
 SHAPE_BINS = 512
 #: A group whose slope fell below this share of its curve's has no order to shape.
-SHAPE_TILT = 0.2
+MIN_SHAPE_SLOPE = 0.2
 
 
 def fit_hierarchy(
@@ -209,8 +209,10 @@ def _add_shapes(
     curve = above[cells.parents]
     tables[table] = replace(tables[table], curve=curve)
     shift = _inherited(tables, table, "shift")[0]
-    tilt = 1 + _inherited(tables, table, "slope")[0]
-    large = np.flatnonzero((events >= SHAPE_EVENTS * (1 - 1e-9)) & (tilt >= SHAPE_TILT))
+    slope = 1 + _inherited(tables, table, "slope")[0]
+    large = np.flatnonzero(
+        (events >= SHAPE_EVENTS * (1 - 1e-9)) & (slope >= MIN_SHAPE_SLOPE)
+    )
     if not len(large):
         return replace(fitted, tables=tables)
 
@@ -221,20 +223,20 @@ def _add_shapes(
     groups = _by_group(sums, len(edges) + 1, bent)
     for cell, values in zip(large[bent], groups, strict=True):
         x, y = curves[curve[cell]]
-        if own := _own_shape((x, shift[cell] + tilt[cell] * y), values):
+        if own := _own_shape((x, shift[cell] + slope[cell] * y), values):
             curve[cell] = len(curves)
-            curves.append((own[0], (own[1] - shift[cell]) / tilt[cell]))
+            curves.append((own[0], (own[1] - shift[cell]) / slope[cell]))
     return replace(fitted, curves=Curves.pack(curves), tables=tables)
 
 
 def _bends(sums: Sums, stride: int, n_groups: int) -> np.ndarray:
     """Mark the groups worth a shape, by a lenient chi-squared test of them all."""
-    _, observed, expected, curvature = deflate(sums.values)[0][:4]
+    _, observed, expected, hessian = deflate(sums.values)[0][:4]
     group, bins = np.divmod(sums.keys, stride)
     bent = np.zeros(n_groups, dtype=bool)
     for n_bins in (8, 32, 128):
         coarse = group * n_bins + bins * n_bins // stride
-        pooled = sum_by(coarse, [None, observed - expected, curvature])
+        pooled = sum_by(coarse, [None, observed - expected, hessian])
         _, residual, variance = pooled.values
         owner = pooled.keys // n_bins
         square = np.bincount(owner, residual**2 / (variance + 1e-3), n_groups)
@@ -245,10 +247,10 @@ def _bends(sums: Sums, stride: int, n_groups: int) -> np.ndarray:
 def _own_shape(parent: Knots, sums: np.ndarray) -> Knots | None:
     """Fit a shape to one group's bins, net of the corrections of its subgroups."""
     inflation = deflate(sums.sum(axis=1))[1]
-    _, observed, expected, curvature, moment = sums[:5, sums[3] > 1e-200] / inflation
-    score = moment / curvature
+    _, observed, expected, hessian, moment = sums[:5, sums[3] > 1e-200] / inflation
+    score = moment / hessian
     # Rows on the group's own curve that have the same residual and information.
     p = expit(interpolate(parent, score)).clip(1e-12, 1 - 1e-12)
-    weight = curvature / (p * (1 - p))
+    weight = hessian / (p * (1 - p))
     clicks = (weight * p + observed - expected).clip(0, weight)
     return blended_sir(parent, score, weight, clicks)

@@ -116,9 +116,8 @@ class StandIns:
         # Each floor lifts the real scores below it, and any stand-in among them. A
         # stand-in beyond them all gets its own rate, or the floor if that is lower.
         median = sign * self.real.quantiles(np.array([0.5]))[0]
-        floors = np.linspace(*interpolate(curve, np.array([edge, median])), 128)[
-            :, None
-        ]
+        lowest, highest = interpolate(curve, np.array([edge, median]))
+        floors = np.linspace(lowest, highest, 128)[:, None]
         real, weight, _ = self.real.pooled(256)
         fitted = interpolate(curve, sign * real)
         cost = _cross_entropy(fitted, np.maximum(fitted, floors)) @ weight
@@ -154,15 +153,8 @@ def find_stand_ins(histogram: Histogram) -> StandIns:
     is_certain = is_candidate & np.isclose(np.abs(values.score), CERTAIN_LOGIT, 1e-9)
     # A line through a far or common stand-in fits it well, and so hides it. Each start
     # leaves out some of those.
-    starts = [
-        [],
-        [0],
-        [n_bins - 1],
-        [0, n_bins - 1],
-        commonest[:1],
-        outermost,
-        candidates,
-    ]
+    ends = candidates[[0, -1]]
+    starts = ends[:0], ends[:1], ends[1:], ends, commonest[:1], outermost, candidates
     best_cost, best, tried = np.inf, None, set()
     for start in starts:
         aside = is_certain | np.isin(position, np.searchsorted(candidates, start))
