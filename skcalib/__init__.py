@@ -10,6 +10,7 @@ from skcalib.calibration import (
     TemperatureScaler,
 )
 from skcalib.debias import (
+    BoostedWinRate,
     IPSWeighter,
     KaplanMeierWinRate,
     OutbidRate,
@@ -43,6 +44,7 @@ from skcalib.objectives import (
 from skcalib.serving import load, save, sql_lookup_tables, to_sql
 
 __all__ = [
+    "BoostedWinRate",
     "CalibrationReport",
     "ECPMPairwiseClassifier",
     "ESMMClassifier",

@@ -1,5 +1,6 @@
 """Estimators that correct for how a log was collected."""
 
+from skcalib.debias._boosted_win_rate import BoostedWinRate
 from skcalib.debias._ips import IPSWeighter
 from skcalib.debias._kaplan_meier import KaplanMeierWinRate
 from skcalib.debias._outbid import OutbidRate
@@ -9,6 +10,7 @@ from skcalib.debias._scorer import make_ips_scorer
 from skcalib.debias._survival import SurvivalWinRate
 
 __all__ = [
+    "BoostedWinRate",
     "IPSWeighter",
     "KaplanMeierWinRate",
     "OutbidRate",

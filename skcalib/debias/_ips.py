@@ -2,20 +2,23 @@
 
 import warnings
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
+from skcalib._base.calibrator import BaseCalibrator
 from skcalib._base.classifier import BaseClassifier, atomic
 from skcalib._base.inner import (
-    fit_clone,
     is_fixed,
     predict_logits,
     take_params,
     unfreeze,
     walk,
 )
+from skcalib._base.parameters import check_choice
+from skcalib._base.slot_predictions import SlotPredictionsMixin
 from skcalib._base.transformer import TransformingWrapper
 from skcalib._core.link import to_probability
 from skcalib._frames.tables import (
@@ -27,26 +30,39 @@ from skcalib._frames.tables import (
     take_rows,
 )
 from skcalib._frames.vectors import check_weights
-from skcalib.debias._weights import InverseWeights
+from skcalib._frames.weights import Weights
+from skcalib.debias._correction import Choice, Training
+from skcalib.debias._given_propensity import (
+    check_propensity,
+    fit_propensity,
+    is_fitted,
+    keep_shown,
+    shown_rows,
+)
+from skcalib.debias._popularity import PopularityPropensity
+from skcalib.debias._weights import MIN_PROPENSITY, MOST_ROWS, InverseWeights, all_parts
 
-#: With more than this share of rows clipped, the weights are all but constant.
-MOST_ROWS = 0.9
+#: Below this many effective clicks, the level's standard error is above 14%.
+FEW_CLICKS = 50
+#: Above this share of auctions out of reach, the result rests on extrapolation.
+MUCH_UNWINNABLE = 0.2
 
 
-class IPSWeighter(TransformingWrapper):
-    r"""Fit a classifier with inverse propensity weights.
+class IPSWeighter(SlotPredictionsMixin, TransformingWrapper):
+    r"""Fit a classifier for all rows, from a log that favours some of them.
 
     A row that had the chance :math:`p_i` of being logged gets the weight
 
     .. math:: v_i \propto 1 / \max(p_i, \text{min\_propensity}),
 
     scaled to a mean of 1 so that the classifier's regularisation keeps its meaning.
-    The weighted log stands for all the rows that had some chance. That helps where
-    the classifier is misspecified, or where selection depends on the click in ways
-    that the features miss. Otherwise it only adds variance.
+    Such weights remove bias, but add variance. So by default they set only the level
+    of the predictions, unless weighting the whole fit is clearly better out of fold.
+    With an auction propensity, the default also learns how the click rate changes with
+    the market price, and allows for the dear auctions that were lost.
 
-    Calibrators belong inside it. An unweighted one in a later Pipeline step would fit
-    the biased click rate again.
+    Calibrators belong inside it. An unweighted one around it would fit the biased
+    click rate again.
 
     Read more in the guides to :ref:`auctions <guide-auctions>` and
     :ref:`popularity <guide-popularity>`.
@@ -55,10 +71,19 @@ class IPSWeighter(TransformingWrapper):
     ----------
     estimator : classifier
         An unfitted classifier, Pipeline or calibrator with ``predict_proba``. One that
-        takes no weights is fitted on a weighted resample, drawn with a fixed seed.
-    propensity : FrozenEstimator or ScoreColumn
-        A fitted classifier whose ``predict_proba(X)[:, 1]`` is the chance that a row
-        was logged, or the column that holds that chance. It is used only in ``fit``.
+        takes no weights is fitted on a weighted resample, drawn with a fixed seed. Of
+        a frozen classifier or a :class:`ScoreColumn`, only the level is corrected.
+    propensity : classifier, str or int
+        A fitted classifier, frozen or not, whose ``predict_proba(X)[:, 1]`` is the
+        chance that a row was logged, or the column that holds that chance. An unfitted
+        :class:`PopularityPropensity` is fitted on ``X``. So is an unfitted auction
+        propensity, if ``X`` has the lost auctions too, with null prices.
+    correction : {"auto", "level", "full"}, default="auto"
+        ``"level"`` fits without weights, and shifts the logits by as much as the
+        weights and the price move the level of out-of-fold predictions. ``"auto"``
+        does that too, unless weighting the whole fit lowers the weighted out-of-fold
+        log loss by two standard errors. They cost about three and five fits.
+        ``"full"`` is one fit with the weights :math:`v_i`, and no model of the price.
     min_propensity : float, default=0.01
         Smaller propensities are raised to this, which trades variance for bias.
     hide_columns : list of str or int, default=()
@@ -74,9 +99,21 @@ class IPSWeighter(TransformingWrapper):
         The labels.
     estimator_ : classifier
         The fitted clone of ``estimator``.
+    propensity_ : classifier
+        The fitted propensity.
+    correction_ : {"level", "full"}
+        The correction that was made. ``"auto"`` gives ``"full"`` where the weights are
+        all equal, or the log cannot be cross-fitted.
+    logit_shift_ : float
+        What is added to the logits of ``estimator_``. It is 0 around a calibrator,
+        which takes the level into its own map, so that it can be served alone.
     effective_sample_size_ : float
         Kish's :math:`(\sum v_i)^2 / \sum v_i^2`: how many unweighted rows the log is
         now worth.
+    effective_clicks_ : float
+        The same over the clicked rows. The weighted click rate has a relative standard
+        error of about one over its square root. ``fit`` warns if the weights leave
+        under a third of the clicks, and fewer than 50.
     clipped_share_ : float
         The share of rows whose propensity was below ``min_propensity``. Above 90%,
         ``fit`` warns.
@@ -108,12 +145,14 @@ class IPSWeighter(TransformingWrapper):
         estimator: Any,
         *,
         propensity: Any,
-        min_propensity: float = 0.01,
+        correction: str = "auto",
+        min_propensity: float = MIN_PROPENSITY,
         hide_columns: Sequence[ColumnKey] = (),
         pos_label: Any = None,
     ) -> None:
         self.estimator = estimator
         self.propensity = propensity
+        self.correction = correction
         self.min_propensity = min_propensity
         self.hide_columns = hide_columns
         self.pos_label = pos_label
@@ -134,11 +173,11 @@ class IPSWeighter(TransformingWrapper):
         ----------
         X : dataframe, array or sparse matrix of shape (n_samples, n_features)
             The impressions, with the columns that the propensity reads. Lost auctions
-            do not belong here.
+            belong here only if the propensity is unfitted.
         y : array-like of shape (n_samples,)
-            Their clicks.
+            Their clicks. Those of lost auctions are not read.
         sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row counts. It multiplies the inverse propensity.
+            How much each row matters. It multiplies the inverse propensity.
         importance : array-like of shape (n_samples,), default=None
             The factor of each ``sample_weight`` that comes from reweighting and not
             from repeated rows. An ``IPSWeighter`` around this one passes it.
@@ -150,27 +189,29 @@ class IPSWeighter(TransformingWrapper):
         self
         """
         self._check_estimator()
-        weights = InverseWeights(self.propensity, self.min_propensity)
-        X, target, given = self._start_fit(X, y, sample_weight)
-        private = weights.private_columns(X)
+        X = as_table(X)
+        given = Weights.check(X.shape[0], sample_weight, importance)
+        self.propensity_ = fit_propensity(self.propensity, X, given.weight)
+        inverse = InverseWeights(self.propensity_, self.min_propensity)
+        shown = shown_rows(self.propensity, X)
+        X, y, weight = keep_shown(self.propensity, X, y, given.weight)
+        X, target, _ = self._start_fit(X, y, weight)
+        private = inverse.private_columns(X)
         self._hide(X, private)
-        params, _ = self._route(params)
-        earlier = check_weights(importance, len(target), "importance")
-        if not given.all():
-            rows = np.flatnonzero(given)
-            params = take_params(params, rows, len(target))
-            X, target, given, earlier = (
-                take_rows(part, rows) for part in (X, target, given, earlier)
-            )
-        ips, clipped = weights.compute(X, given)
-        weight, importance = given * ips, earlier * ips
-        self.effective_sample_size_ = float(weight.sum() ** 2 / (weight @ importance))
-        self.clipped_share_ = float(np.average(clipped, weights=given / earlier))
+        used = np.flatnonzero(shown & (given.weight > 0))
+        params = take_params(self._route(params)[0], used, len(shown))
+        if not weight.all():
+            X, target = take_rows(X, np.flatnonzero(weight)), target[weight > 0]
+        weights = given[used].read_table(X, target)
+        ips, clipped = inverse.compute(X, weights.weight)
+        positive = self._positive_index(strict=False)
+        clicked = (target == positive).astype(np.float64)
         inner, labels = self._inner_input(X), self.classes_[target]
+        training = Training(
+            self.estimator, inner, labels, clicked, positive, weights, params
+        )
         try:
-            self.estimator_ = fit_clone(
-                self.estimator, inner, labels, weight, importance, **params
-            )
+            self._fit_corrected(training, ips, inverse, X)
         except (KeyError, ValueError) as error:
             if private:
                 error.add_note(
@@ -178,7 +219,14 @@ class IPSWeighter(TransformingWrapper):
                     "which must fit on the other columns."
                 )
             raise
-        self._warn_if_flattened()
+        weight, count = weights.weight * ips, weights.count
+        self.effective_sample_size_ = _effective_size(weight, count)
+        self.effective_clicks_ = _effective_size(weight * clicked, count)
+        self.clipped_share_ = float(np.average(clipped, weights=count))
+        self._warn_of_poor_overlap(
+            _effective_size(weights.weight * clicked, count),
+            inverse.unwinnable_share(X, weight),
+        )
         return self
 
     def predict_proba(self, X: Table) -> np.ndarray:
@@ -199,12 +247,47 @@ class IPSWeighter(TransformingWrapper):
         logit = predict_logits(
             self.estimator_, inner, self._positive_index(strict=False)
         )
-        return self._two_columns(to_probability(logit))
+        return self._two_columns(to_probability(logit + self.logit_shift_))
+
+    def score(self, X: Table, y: Any, sample_weight: Any = None) -> float:
+        """Return the negative log loss, with rows weighted by inverse propensity.
+
+        As with :func:`make_ips_scorer`, the candidates of a search are all weighted
+        alike: ``min_propensity`` and the ``power`` of an unfitted
+        :class:`PopularityPropensity` count as their defaults.
+
+        Parameters
+        ----------
+        X : dataframe, array or sparse matrix of shape (n_samples, n_features)
+            Rows like those given to ``fit``. A frame without the column that the
+            propensity reads is taken for an unbiased sample, and is not weighted.
+        y : array-like of shape (n_samples,)
+            Their labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How much each row matters. It multiplies the inverse propensity.
+
+        Returns
+        -------
+        float
+            Higher is better, and 0 is perfect.
+        """
+        X = self._start_predict(X)
+        weight, propensity = check_weights(sample_weight, X.shape[0]), self.propensity_
+        if not InverseWeights(propensity, MIN_PROPENSITY).can_weight(X):
+            return super().score(X, y, weight)
+        given = check_propensity(self.propensity)
+        if isinstance(given, PopularityPropensity):
+            propensity = fit_propensity(
+                PopularityPropensity(given.item_column), X, weight
+            )
+        X, y, weight = keep_shown(given, X, y, weight)
+        ips = InverseWeights(propensity, MIN_PROPENSITY).for_scoring(X, weight)
+        return super().score(X, y, weight * ips)
 
     def compute_sample_weight(self, X: Table) -> np.ndarray:
         """Return the clipped inverse propensities, scaled to a mean of 1 over ``X``.
 
-        It needs no earlier ``fit``.
+        It needs no earlier ``fit``, unless the propensity is yet to be fitted.
 
         Parameters
         ----------
@@ -214,18 +297,63 @@ class IPSWeighter(TransformingWrapper):
         Returns
         -------
         ndarray of shape (n_samples,)
-            The weights that ``fit`` would give to these rows.
+            The weights that ``correction="full"`` would give to these rows.
         """
-        X, weights = as_table(X), InverseWeights(self.propensity, self.min_propensity)
-        return weights.compute(X, np.ones(X.shape[0]))[0]
+        X, propensity = as_table(X), check_propensity(self.propensity)
+        if not is_fixed(propensity):
+            propensity = getattr(self, "propensity_", propensity)
+        inverse = InverseWeights(fit_propensity(propensity, X), self.min_propensity)
+        return inverse.compute(X, np.ones(X.shape[0]))[0]
+
+    def _fit_corrected(
+        self, training: Training, ips: np.ndarray, inverse: InverseWeights, X: Table
+    ) -> None:
+        """Choose the correction, and fit ``estimator_`` on all rows."""
+        self.correction_, factor, shift = self._choose(training, ips, inverse, X)
+        if shift and _has_calibrator(self.estimator):
+            # Multiplying the clicks' weights by exp(shift) adds shift to the log odds,
+            # so the calibrator's own map holds the correction wherever it is served.
+            factor, shift = np.exp(shift * training.clicked), 0.0
+        self.estimator_, self.logit_shift_ = training.fit(factor), shift
+
+    def _choose(
+        self, training: Training, ips: np.ndarray, inverse: InverseWeights, X: Table
+    ) -> Choice:
+        if self.correction == "full":
+            return Choice("full", ips)
+        market = inverse.market_position(X)
+        if _is_all_fixed(self.estimator):
+            return training.correct_fixed(ips, market)
+        folds = training.deal_folds(X)
+        can_split = folds.hold_both_labels(training.clicked)
+        if self.correction == "level":
+            if not can_split:
+                raise ValueError(
+                    "correction='level' cross-fits the estimator, but y has too few "
+                    "rows of one class for that. Pass correction='full'."
+                )
+            return training.choose(folds, ips, market, try_full=False)
+        if not can_split or (market is None and not np.ptp(ips)):
+            return Choice("full", ips)
+        try:
+            return training.choose(folds, ips, market, try_full=True)
+        except (ValueError, IndexError) as error:
+            # An encoder that refuses unseen levels, or a list of folds, needs all rows.
+            training.fit()  # Raises if the folds are not to blame.
+            warnings.warn(
+                "The estimator cannot be cross-fitted, so IPSWeighter weights the "
+                "whole fit and does not use the price. Remove the cause, or pass "
+                f"correction='full'. The cause: {error}",
+                stacklevel=5,
+            )
+            return Choice("full", ips)
 
     def _check_estimator(self) -> None:
-        classifiers = [
-            part
-            for part in walk(self.estimator)
-            if hasattr(part, "predict_proba") and not isinstance(part, Pipeline)
-        ]
-        if classifiers and all(map(is_fixed, classifiers)):
+        check_choice(self.correction, "correction", ["auto", "level", "full"])
+        # A frozen calibrator could be exported from estimator_ without its shift.
+        if _is_all_fixed(self.estimator) and (
+            self.correction == "full" or _has_calibrator(self.estimator)
+        ):
             raise ValueError(
                 f"estimator={self.estimator!r} is frozen or logged, so weights cannot "
                 "change it. Pass an unfitted classifier, or put a calibrator around "
@@ -244,7 +372,7 @@ class IPSWeighter(TransformingWrapper):
             visible = column_names(X) if visible is None else visible
             self._inner_columns_ = [name for name in visible if name not in hidden]
 
-    def _warn_if_flattened(self) -> None:
+    def _warn_of_poor_overlap(self, clicks: float, unwinnable: float) -> None:
         if self.clipped_share_ > MOST_ROWS and self.min_propensity < 1:
             warnings.warn(
                 f"{self.clipped_share_:.0%} of the propensities are below "
@@ -253,6 +381,46 @@ class IPSWeighter(TransformingWrapper):
                 "propensity was fitted on.",
                 stacklevel=4,
             )
+        if unwinnable > MUCH_UNWINNABLE:
+            warnings.warn(
+                f"Poor overlap: no logged bid would have won about {unwinnable:.0%} of "
+                "the auctions. Weights cannot stand in for those, so their click rate "
+                "is extrapolated. Bid higher on a random share of the traffic.",
+                stacklevel=4,
+            )
+        if self.effective_clicks_ < min(FEW_CLICKS, clicks / 3):
+            warnings.warn(
+                f"Poor overlap: the weights leave {self.effective_clicks_:.0f} "
+                f"effective clicks of {clicks:,.0f}, too few to correct the click rate "
+                "reliably. Log more rows, or randomise more of what is shown.",
+                stacklevel=4,
+            )
+
+    def __sklearn_clone__(self) -> Self:
+        twin = super().__sklearn_clone__()
+        if is_fitted(self.propensity) and not is_fixed(self.propensity):
+            # The lost auctions that it learned from will not be there to refit it.
+            twin.propensity = FrozenEstimator(self.propensity)
+        return cast(Self, twin)
+
+
+def _effective_size(weight: np.ndarray, count: np.ndarray) -> float:
+    """Return Kish's effective sample size, for rows of ``count`` impressions each."""
+    return float(weight.sum() ** 2 / (weight @ (weight / count)))
+
+
+def _is_all_fixed(estimator: Any) -> bool:
+    """Tell whether no classifier in the estimator learns from ``fit``."""
+    classifiers = [
+        part
+        for part in walk(estimator)
+        if hasattr(part, "predict_proba") and not isinstance(part, Pipeline)
+    ]
+    return bool(classifiers) and all(map(is_fixed, classifiers))
+
+
+def _has_calibrator(estimator: Any) -> bool:
+    return any(isinstance(part, BaseCalibrator) for part in all_parts(estimator))
 
 
 def _named_columns(estimator: Any) -> set[str]:

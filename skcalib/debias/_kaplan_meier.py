@@ -96,17 +96,17 @@ class KaplanMeierWinRate(GroupedPropensity):
         self.pos_label = pos_label
 
     @atomic
-    def fit(self, X: Table, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Table, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn each group's win curve.
 
         Parameters
         ----------
         X : dataframe or array of shape (n_auctions, n_features)
             Every auction, won or lost. The price of a lost one is not read.
-        y : array-like of shape (n_auctions,)
-            Whether each was won.
+        y : array-like of shape (n_auctions,), default=None
+            Whether each was won. By default, those that have a price.
         sample_weight : array-like of shape (n_auctions,), default=None
-            How many times each row counts.
+            How much each row matters, in any unit.
 
         Returns
         -------

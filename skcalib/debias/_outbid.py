@@ -7,9 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from skcalib._base.classifier import atomic
-from skcalib._frames.auctions import read_paid_prices
+from skcalib._frames.auctions import read_bids, read_paid_prices
 from skcalib._frames.fields import N_BINS
-from skcalib._frames.tables import ColumnKey, Table
+from skcalib._frames.tables import ColumnKey, Table, has_column
+from skcalib.debias._auction.price_effect import MarketPosition
 from skcalib.debias._auction.steps import StepCurves
 from skcalib.debias._auction.win_curves import product_limit, share_above
 from skcalib.debias._propensity import GroupedPropensity
@@ -100,17 +101,17 @@ class OutbidRate(GroupedPropensity):
         self.pos_label = pos_label
 
     @atomic
-    def fit(self, X: Table, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: Table, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn each group's distribution of bids.
 
         Parameters
         ----------
         X : dataframe or array of shape (n_auctions, n_features)
             Every auction, won or lost. The price of a lost one is not read.
-        y : array-like of shape (n_auctions,)
-            Whether each was won.
+        y : array-like of shape (n_auctions,), default=None
+            Whether each was won. By default, those that have a price.
         sample_weight : array-like of shape (n_auctions,), default=None
-            How many times each row counts.
+            How much each row matters, in any unit.
 
         Returns
         -------
@@ -150,3 +151,13 @@ class OutbidRate(GroupedPropensity):
 
     def _win_rate(self, X: Table, bids: np.ndarray) -> np.ndarray:
         return self._evaluate(self.win_curves_, X, bids)
+
+    def _market_position(self, X: Table) -> MarketPosition | None:
+        if self.win_curves_ is None or not has_column(X, self.bid_column):
+            return None
+        beaten = self._win_rate(X, read_bids(X, self.bid_column))
+        winnable = self._win_rate(X, np.full(len(beaten), np.inf))
+        return MarketPosition(*self._price_quantiles(X), beaten, winnable)
+
+    def _unwinnable_share(self, X: Table, weight: np.ndarray) -> float:
+        return self.unwinnable_share_

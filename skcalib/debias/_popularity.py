@@ -77,7 +77,7 @@ class PopularityPropensity(BasePropensity):
         y : array-like of shape (n_samples,), default=None
             Whether each row was *shown*, not whether it was clicked. None means all.
         sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row counts.
+            How much each row matters, in any unit.
 
         Returns
         -------

@@ -8,13 +8,25 @@ from sklearn import config_context
 from sklearn.metrics import check_scoring, get_scorer
 from sklearn.utils.metadata_routing import MetadataRequest
 
+from skcalib._base.classifier import BaseClassifier
+from skcalib._base.inner import last_step
+from skcalib._base.parameters import check_number
 from skcalib._frames.tables import Table, as_table
 from skcalib._frames.vectors import check_weights
-from skcalib.debias._weights import InverseWeights
+from skcalib.debias._given_propensity import (
+    check_propensity,
+    fit_propensity,
+    keep_shown,
+)
+from skcalib.debias._ips import IPSWeighter
+from skcalib.debias._weights import MIN_PROPENSITY, InverseWeights
 
 
 def make_ips_scorer(
-    propensity: Any, *, scoring: Any = "neg_log_loss", min_propensity: float = 0.01
+    propensity: Any,
+    *,
+    scoring: Any = "neg_log_loss",
+    min_propensity: float = MIN_PROPENSITY,
 ) -> Callable[..., float]:
     """Make a scorer that weights the held-out impressions by inverse propensity.
 
@@ -23,8 +35,8 @@ def make_ips_scorer(
 
     Parameters
     ----------
-    propensity : FrozenEstimator or ScoreColumn
-        As in :class:`IPSWeighter`.
+    propensity : classifier, str or int
+        As in :class:`IPSWeighter`. An unfitted one is learned from the scored rows.
     scoring : str, callable or None, default="neg_log_loss"
         The name of a scikit-learn scorer, or any scorer that takes ``sample_weight``.
         None means the estimator's own ``score``.
@@ -46,24 +58,33 @@ def make_ips_scorer(
     >>> round(scorer(ScoreColumn("pctr"), shown, [1, 0]), 4)
     -0.5004
     """
-    return _IPSScorer(InverseWeights(propensity, min_propensity), get_scorer(scoring))
+    check_number(min_propensity, "min_propensity", 0, 1)
+    return _IPSScorer(check_propensity(propensity), min_propensity, get_scorer(scoring))
 
 
 @dataclass(frozen=True, eq=False)
 class _IPSScorer:
-    weights: InverseWeights
+    propensity: Any
+    min_propensity: float
     scorer: Callable[..., float] | None
 
     def __call__(
         self, estimator: Any, X: Table, y: Any, sample_weight: Any = None
     ) -> float:
-        table = as_table(X)
-        count = check_weights(sample_weight, table.shape[0])
-        weight = count * self.weights.compute(table, count)[0]
+        X = as_table(X)
+        weight = check_weights(sample_weight, X.shape[0])
+        fitted = fit_propensity(self.propensity, X, weight)
+        X, y, weight = keep_shown(self.propensity, X, y, weight)
+        ips, _ = InverseWeights(fitted, self.min_propensity).compute(X, weight)
+        if self.scorer is None and isinstance(
+            (last := last_step(estimator, X))[0], IPSWeighter
+        ):
+            # Its own score would apply a second set of inverse propensities.
+            return BaseClassifier.score(*last, y, weight * ips)
         # With routing off, a scorer takes the weights without having requested them.
         with config_context(enable_metadata_routing=False):
             scorer = check_scoring(estimator, self.scorer)
-            return float(scorer(estimator, X, y, sample_weight=weight))
+            return float(scorer(estimator, X, y, sample_weight=weight * ips))
 
     def _accept_sample_weight(self) -> bool:
         """Answer what a search asks of each of several scorers, with routing off."""

@@ -1,19 +1,17 @@
 """Ask a fitted propensity model for the weights of a log of impressions."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-from sklearn.exceptions import NotFittedError
 from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import check_is_fitted
 
 from skcalib._base.classifier import BaseClassifier
 from skcalib._base.inner import (
     check_input_is_safe,
     fitted_names,
-    is_fixed,
+    last_step,
     unfreeze,
     walk,
 )
@@ -28,6 +26,7 @@ from skcalib._frames.auctions import (
 from skcalib._frames.tables import (
     ColumnKey,
     Table,
+    as_column_list,
     column_names,
     has_column,
     is_frame,
@@ -35,40 +34,30 @@ from skcalib._frames.tables import (
     select_columns,
 )
 from skcalib._frames.vectors import check_probabilities, refuse_rows
+from skcalib.debias._auction.price_effect import MarketPosition
+from skcalib.debias._outbid import OutbidRate
 from skcalib.debias._propensity import AuctionPropensity
+
+#: The default floor of a propensity. A higher one trades variance for bias.
+MIN_PROPENSITY = 0.01
+#: With more than this share of rows clipped, the weights are all but constant.
+MOST_ROWS = 0.9
 
 
 @dataclass(frozen=True)
 class InverseWeights:
-    """A fixed propensity model and its floor, both checked."""
+    """A fixed propensity model and its floor."""
 
     propensity: Any
     min_propensity: float
 
     def __post_init__(self) -> None:
         check_number(self.min_propensity, "min_propensity", 0, 1)
-        model = unfreeze(self.propensity)
-        if not hasattr(model, "predict_proba"):
-            raise TypeError(
-                f"propensity must be a classifier with predict_proba, got {model!r}. "
-                "For a logged propensity, pass ScoreColumn(column)."
-            )
-        remedy = "on all auctions, won and lost, and pass it in a FrozenEstimator."
-        try:
-            check_is_fitted(model)
-        except NotFittedError:
-            message = f"propensity={model!r} is not fitted. Fit it {remedy}"
-            raise NotFittedError(message) from None
-        if not is_fixed(self.propensity):
-            raise ValueError(
-                f"propensity={model!r} is not frozen, so cloning would erase its fit. "
-                "Pass it in a FrozenEstimator."
-            )
 
     def private_columns(self, X: Table) -> set[Any]:
         """Return the bids, prices and logged propensities among the columns."""
         keys = []
-        for part in _parts(self.propensity):
+        for part in all_parts(self.propensity):
             if isinstance(part, AuctionPropensity):
                 keys += [part.bid_column, *_price_columns(part, X)]
             elif isinstance(part, ScoreColumn):
@@ -86,8 +75,46 @@ class InverseWeights:
         weight = floored.min() / floored
         return weight / np.average(weight, weights=count), p < self.min_propensity
 
+    def can_weight(self, X: Table) -> bool:
+        """Tell whether ``X`` has the column that the propensity is a function of."""
+        parts = list(all_parts(self.propensity))
+        for part in parts:
+            if isinstance(part, OutbidRate):
+                return has_column(X, part.price_column)
+            for role in ("bid_column", "item_column", "column"):
+                if isinstance(part, BaseClassifier) and hasattr(part, role):
+                    keys = as_column_list(getattr(part, role), role)
+                    return all(has_column(X, key) for key in keys)
+        names = fitted_names(parts[0], column_names(X)) if is_frame(X) else []
+        return all(has_column(X, name) for name in names)
+
+    def for_scoring(self, X: Table, weight: np.ndarray) -> np.ndarray:
+        """Return weights that do not depend on ``min_propensity``.
+
+        The floor is the default, unless that would flatten the weights. It is then the
+        same share of the largest propensity.
+        """
+        p = self._predict(X)
+        flattened = np.average(p < MIN_PROPENSITY, weights=weight) > MOST_ROWS
+        floor = MIN_PROPENSITY * (p.max() if flattened and p.any() else 1)
+        return replace(self, min_propensity=floor).compute(X, weight)[0]
+
+    def market_position(self, X: Table) -> MarketPosition | None:
+        """Place each impression in its market, if the propensity knows of one."""
+        model, X = last_step(self.propensity, X)
+        if not isinstance(model, AuctionPropensity):
+            return None
+        return model._market_position(X)
+
+    def unwinnable_share(self, X: Table, weight: np.ndarray) -> float:
+        """Estimate the share of auctions that no logged bid would have won."""
+        model, X = last_step(self.propensity, X)
+        if not isinstance(model, AuctionPropensity):
+            return 0.0
+        return model._unwinnable_share(X, weight)
+
     def _check_all_won(self, X: Table) -> None:
-        for part in _parts(self.propensity):
+        for part in all_parts(self.propensity):
             if not isinstance(part, AuctionPropensity):
                 continue
             for key in _price_columns(part, X):
@@ -117,10 +144,10 @@ def _price_columns(model: AuctionPropensity, X: Table) -> list[ColumnKey]:
     return [model.price_column] if has_column(X, model.price_column) else []
 
 
-def _parts(estimator: Any) -> Iterator[Any]:
+def all_parts(estimator: Any) -> Iterator[Any]:
     """Yield an estimator and those nested in it, frozen or not."""
     for part in walk(unfreeze(estimator)):
-        yield from [part] if unfreeze(part) is part else _parts(part)
+        yield from [part] if unfreeze(part) is part else all_parts(part)
 
 
 def _fitted_columns(model: Any, X: Table) -> Table:
@@ -128,7 +155,7 @@ def _fitted_columns(model: Any, X: Table) -> Table:
     if not is_frame(X) or not (wanted := fitted_names(model, column_names(X))):
         return X
     if isinstance(model, Pipeline) or any(
-        isinstance(part, BaseClassifier) for part in _parts(model)
+        isinstance(part, BaseClassifier) for part in all_parts(model)
     ):
         wanted = [name for name in wanted if name in column_names(X)]
     return select_columns(X, [resolve_column(X, name) for name in wanted])

@@ -6,6 +6,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 
 from skcalib import (
+    BoostedWinRate,
     IPSWeighter,
     KaplanMeierWinRate,
     OutbidRate,
@@ -39,6 +40,10 @@ class CheckedOutbid(OnRandomNumbers, OutbidRate):
     pass
 
 
+class CheckedBoosted(OnRandomNumbers, BoostedWinRate):
+    pass
+
+
 class CheckedSurvival(OnRandomNumbers, SurvivalWinRate):
     pass
 
@@ -48,6 +53,7 @@ EVEN_CHANCE = FrozenEstimator(DummyClassifier().fit([[0], [0]], [0, 1]))
 INSTANCES = [
     CheckedKaplanMeier(**COLUMNS, group_by=[2], min_group_size=3, n_bins=2),
     CheckedOutbid(**COLUMNS),
+    CheckedBoosted(**COLUMNS, feature_columns=[2]),
     PopularityPropensity(0),
     IPSWeighter(LogisticRegression(tol=1e-10), propensity=EVEN_CHANCE),
 ]

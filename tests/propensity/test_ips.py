@@ -27,7 +27,7 @@ from skcalib import (
 from skcalib._core.resample import weighted_resample
 from skcalib.datasets import make_auction_log
 
-LOGGED = ScoreColumn("p")
+LOGGED, FULL = ScoreColumn("p"), {"correction": "full"}
 
 
 def logged(n=400, seed=0):
@@ -76,7 +76,8 @@ def test_equals_a_fit_with_mean_one_weights(make_frame, routing):
     scaled = scaler.transform(X[["x"]])
     expected = LogisticRegression(C=0.01).fit(scaled, y, weight).predict_proba(scaled)
     inner = make_pipeline(StandardScaler(), LogisticRegression(C=0.01))
-    model = IPSWeighter(inner, propensity=LOGGED).fit(make_frame(X.to_dict("list")), y)
+    model = IPSWeighter(inner, propensity=LOGGED, correction="full")
+    model.fit(make_frame(X.to_dict("list")), y)
     assert_allclose(model.predict_proba(make_frame({"x": X["x"].tolist()})), expected)
     assert_allclose(model.compute_sample_weight(X), weight)
 
@@ -111,8 +112,8 @@ def test_nested_weighters_multiply_their_weights(routing):
     X, y = logged()
     X["item"] = (X["x"] > 1).astype(int)
     popularity = PopularityPropensity("item").fit(X)
-    inner = IPSWeighter(DummyClassifier(), propensity=FrozenEstimator(popularity))
-    model = IPSWeighter(inner, propensity=LOGGED).fit(X, y)
+    inner = IPSWeighter(DummyClassifier(), propensity=popularity, correction="full")
+    model = IPSWeighter(inner, propensity=LOGGED, correction="full").fit(X, y)
     weight = 1 / (X["p"] * popularity.predict_proba(X)[:, 1])
     assert_allclose(model.predict_proba(X)[:, 1], np.average(y, weights=weight))
     size = weight.sum() ** 2 / (weight @ weight)
@@ -128,7 +129,7 @@ def test_serving_needs_neither_bid_nor_price(log):
     served = model.predict_proba(log.data[["x1", "x0", "pctr"]])
     assert_array_equal(served, model.predict_proba(log.data))
     model.fit(log.shown.drop(columns="price"), log.clicked)
-    assert_array_equal(served, model.predict_proba(log.data))
+    assert model.estimator_.feature_names_in_.tolist() == ["pctr", "x0", "x1"]
 
 
 def test_the_columns_of_an_array_are_hidden_by_position(log):
@@ -166,7 +167,9 @@ def test_any_frozen_classifier_is_a_propensity(log, classifier):
 
 def test_a_classifier_without_weights_is_fitted_on_a_seeded_resample():
     X, y = logged(2000)
-    model = IPSWeighter(KNeighborsClassifier(2000), propensity=LOGGED)
+    model = IPSWeighter(
+        KNeighborsClassifier(2000), propensity=LOGGED, correction="full"
+    )
     first = model.fit(X, y).predict_proba(X[:1])
     assert first[0, 1] == pytest.approx(np.average(y, weights=1 / X["p"]), abs=0.015)
     assert_array_equal(model.fit(X, y).predict_proba(X[:1]), first)
@@ -206,13 +209,14 @@ def fitted_on(labels):
     [
         ({"propensity": KaplanMeierWinRate()}, "not fitted.*FrozenEstimator"),
         ({"propensity": FrozenEstimator(OutbidRate())}, "not fitted"),
-        ({"propensity": fitted_on([0, 1])}, "not frozen"),
-        ({"propensity": "p"}, "ScoreColumn"),
+        ({"propensity": DummyClassifier()}, "not fitted"),
+        ({"propensity": np.ones(400)}, "each row.*column of X"),
+        ({"correction": "some"}, "correction"),
         ({"propensity": ScoreColumn("x")}, r"in \[0, 1\]"),
         ({"propensity": FrozenEstimator(fitted_on(["seen", "unseen"]))}, "booleans"),
-        ({"estimator": FrozenEstimator(fitted_on([0, 1]))}, "frozen.*unfitted"),
-        ({"estimator": make_pipeline(StandardScaler(), LOGGED)}, "frozen.*unfitted"),
-        ({"estimator": LOGGED}, "calibrator"),
+        ({"estimator": FrozenEstimator(fitted_on([0, 1])), **FULL}, "frozen.*unfitted"),
+        ({"estimator": make_pipeline(StandardScaler(), LOGGED), **FULL}, "frozen"),
+        ({"estimator": LOGGED, **FULL}, "calibrator"),
         ({"estimator": LinearSVC()}, "predict_proba"),
         ({"min_propensity": 2}, "min_propensity"),
     ],
@@ -254,7 +258,7 @@ def test_the_scorer_can_use_the_estimators_own_score():
     X, y = logged()
     model = IPSWeighter(DummyClassifier(), propensity=LOGGED).fit(X, y)
     score = make_ips_scorer(LOGGED, scoring=None)(model, X, y)
-    assert score == pytest.approx(model.score(X, y, 1 / X["p"]))
+    assert score == pytest.approx(model.score(X, y))
 
 
 def test_the_price_of_a_first_price_log_is_hidden_and_marks_lost_rows(log, make_frame):

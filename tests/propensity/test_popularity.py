@@ -31,7 +31,8 @@ def test_a_power_of_one_gives_every_item_an_equal_say():
     X = pd.DataFrame({"item": [0] * 90 + [1] * 10})
     clicked = np.r_[np.arange(90) < 45, np.arange(10) < 1]
     popularity = FrozenEstimator(PopularityPropensity("item", power=1).fit(X))
-    model = IPSWeighter(DummyClassifier(), propensity=popularity).fit(X, clicked)
+    model = IPSWeighter(DummyClassifier(), propensity=popularity, correction="full")
+    model.fit(X, clicked)
     assert_allclose(model.predict_proba(X)[:, 1], (0.5 + 0.1) / 2)
 
 

@@ -1,0 +1,100 @@
+"""Turn whatever a user passes as ``propensity`` into a fitted, fixed model."""
+
+from inspect import isclass
+from numbers import Integral
+from typing import Any, cast
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.exceptions import NotFittedError
+from sklearn.frozen import FrozenEstimator
+from sklearn.utils.validation import check_is_fitted
+
+from skcalib._base.inner import (
+    is_fixed,
+    unfreeze,
+)
+from skcalib._base.score_column import ScoreColumn
+from skcalib._frames.auctions import (
+    read_money,
+)
+from skcalib._frames.tables import (
+    ColumnKey,
+    Table,
+    as_array,
+    has_column,
+    take_rows,
+)
+from skcalib._frames.vectors import check_length
+from skcalib.debias._propensity import AuctionPropensity, BasePropensity
+
+
+def check_propensity(propensity: Any) -> Any:
+    """Return a fixed model, or an unfitted one that can be learned from ``X`` alone."""
+    if isinstance(propensity, str | Integral):
+        return ScoreColumn(cast(ColumnKey, propensity))
+    model = unfreeze(propensity)
+    if isclass(model) or not hasattr(model, "predict_proba"):
+        got = "one value for each row" if np.ndim(model) else repr(model)
+        raise TypeError(
+            f"propensity must be a classifier with predict_proba, got {got}. Put a "
+            "logged propensity in a column of X, so that it follows its row through "
+            "splits, and pass the column's name or a ScoreColumn."
+        )
+    if is_fitted(model):
+        return propensity if is_fixed(propensity) else FrozenEstimator(model)
+    if not isinstance(propensity, BasePropensity):
+        raise _not_fitted(model)
+    return propensity
+
+
+def is_fitted(model: Any) -> bool:
+    """Tell whether ``model`` is an estimator that has been fitted."""
+    try:
+        check_is_fitted(model)
+    except (NotFittedError, TypeError):
+        return False
+    return True
+
+
+def shown_rows(propensity: Any, X: Table) -> np.ndarray:
+    """Mark the impressions: all rows, unless ``X`` is to teach an auction model."""
+    if isinstance(propensity, AuctionPropensity) and not is_fitted(propensity):
+        if propensity.price_column is None or not has_column(
+            X, propensity.price_column
+        ):
+            raise _not_fitted(propensity)
+        return ~np.isnan(read_money(X, propensity.price_column))
+    return np.ones(X.shape[0], dtype=bool)
+
+
+def keep_shown(
+    propensity: Any, X: Table, y: Any, weight: np.ndarray
+) -> tuple[Table, Any, np.ndarray]:
+    """Drop the lost auctions, whose labels are not read."""
+    shown = shown_rows(propensity, X)
+    if shown.all():
+        return X, y, weight
+    y, rows = as_array(y), np.flatnonzero(shown)
+    check_length(y, len(shown), "y")
+    return take_rows(X, rows), np.array(y[rows].tolist()), weight[rows]
+
+
+def fit_propensity(propensity: Any, X: Table, weight: np.ndarray | None = None) -> Any:
+    """Return the propensity as a fixed model, learning an unfitted one from ``X``."""
+    propensity = check_propensity(propensity)
+    if is_fixed(propensity):
+        return propensity
+    shown = shown_rows(propensity, X)
+    if isinstance(propensity, AuctionPropensity) and shown.all():
+        raise _not_fitted(propensity)
+    model = clone(propensity).set_params(pos_label=None)
+    return FrozenEstimator(model.fit(X, shown, weight))
+
+
+def _not_fitted(model: Any) -> NotFittedError:
+    return NotFittedError(
+        f"propensity={model!r} is not fitted. Fit it on all auctions or candidates, "
+        "shown or not, and pass it as it is or in a FrozenEstimator. An auction model "
+        "can also be learned from X, if that has the lost auctions, with null prices."
+    )
