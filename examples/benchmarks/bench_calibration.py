@@ -61,6 +61,20 @@ def real_logs(data):
     print_gains("Gain in points, as published", cases, published)
 
 
+def down_sampled(data):
+    methods = {"Platt": lambda _: TemperatureScaler(SCORE, fit_intercept=True)}
+    methods |= {"Group isotonic": isotonic, "MBCT": mbct}
+    cases, rates = list(load_cases(data)), (10, 100)
+    columns = [(make, rate) for rate in rates for make in methods.values()]
+    gains = np.array([[c.gain(make(c), 1 / r) for make, r in columns] for c in cases])
+    rows = [*zip((c.name for c in cases), gains, strict=True), ("mean", gains.mean(0))]
+    print_table(
+        "Gain in points, fitted on one in 10 or 100 of the commoner label",
+        ["Case", *(f"{name}, {rate}" for rate in rates for name in methods)],
+        [[name, *(f"{gain:.2f}" for gain in row)] for name, row in rows],
+    )
+
+
 def multiclass(data):
     log = pd.read_parquet(data / "multiclass_cifar10.parquet")
     X, y = log.drop(columns="label").astype(float), log["label"]
@@ -112,3 +126,4 @@ if __name__ == "__main__":
     if data:
         multiclass(data)
         real_logs(data)
+        down_sampled(data)

@@ -22,11 +22,18 @@ class Case:
     hierarchy: list
     recorded: dict
 
-    def gain(self, model):
-        """Predict each fold from the other four, and return the gain in points."""
-        proba = np.empty(len(self.y))
+    def gain(self, model, rate=1.0):
+        """Predict each fold from the other four, and return the gain in points.
+
+        The fits get a share ``rate`` of the commoner label, weighted to make up for it.
+        """
+        common = self.y == (self.y.mean() > 0.5)
+        kept = ~common | (np.random.default_rng(0).random(len(common)) < rate)
+        proba, weight = np.empty(len(self.y)), np.where(common, 1 / rate, 1)
         for train, test in PredefinedSplit(self.fold).split():
-            fitted = clone(model).fit(self.X.iloc[train], self.y[train])
+            train = train[kept[train]]
+            weights = {"sample_weight": weight[train]} if rate < 1 else {}
+            fitted = clone(model).fit(self.X.iloc[train], self.y[train], **weights)
             proba[test] = fitted.predict_proba(self.X.iloc[test])[:, 1]
         return 100 * (1 - log_loss(self.y, proba) / self.recorded["raw"])
 
