@@ -48,7 +48,7 @@ MAX_CELLS = 2**17
 MAX_SEARCH_CELLS, MIN_SPLIT_COST = 2**25, 2**15
 #: One pass sums about this many cells for each row of the log, within these bounds.
 #: Larger passes are fewer, and take more memory.
-PASS_CELLS_PER_ROW, PASS_CELLS = 8, (2**20, 2**23)
+PASS_CELLS_PER_ROW, PASS_CELLS = 8, (2**20, 2**22)
 #: Only this many of a depth's best splits are held in memory, for each tree allowed.
 CANDIDATES_PER_TREE = 3
 #: Below the second level, only this many of the best tables are split again.
@@ -376,7 +376,7 @@ class TreeGrower:
     def _rank(self, candidates: Iterable[Candidate]) -> list[Candidate]:
         """Return the best candidates that the evidence supports, the best first."""
         together, each = self._evidence_needed()
-        n_kept = max(CANDIDATES_PER_TREE * self.growth.n_trees, len(self.columns))
+        n_kept = CANDIDATES_PER_TREE * self.growth.n_trees
         evidence, supported = [], []
         for candidate in candidates:
             if candidate.support() > each:

@@ -11,6 +11,7 @@ from skcalib._frames.columns import read_quantity
 from skcalib._frames.fields import Field, fit_field
 from skcalib._frames.tables import ColumnKey, Table, resolve_column
 from skcalib._frames.vectors import refuse_rows
+from skcalib._frames.views import encode_fields
 
 #: Standardised numbers are clipped here, so that no outlier sends a logit astray.
 LARGEST_DEVIATION = 8.0
@@ -105,7 +106,7 @@ class Encoder:
 
 def read_codes(fields: Sequence[Field], X: Table) -> np.ndarray:
     """Return the codes of ``X``, with one column for each field."""
-    codes = np.array([field.read(X) for field in fields], np.int64)
+    codes = np.array(encode_fields(fields, X), np.int64)
     return codes.reshape(len(fields), X.shape[0]).T
 
 

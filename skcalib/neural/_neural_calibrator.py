@@ -18,6 +18,7 @@ from skcalib.neural._base import NetworkMixin
 from skcalib.neural._calibration_network import CalibrationNetwork, Start
 from skcalib.neural._encoder import Encoder
 from skcalib.neural._layers import Embedder
+from skcalib.neural._quantities import choose_fields
 from skcalib.neural._rows import TrainingRows, as_drawn
 from skcalib.neural._training import evaluate
 
@@ -39,8 +40,9 @@ class NeuralCalibrator(NetworkMixin, BaseCalibrator):
         Gives the score: a classifier or Pipeline to cross-fit, a fitted one in a
         ``FrozenEstimator``, or a :class:`~skcalib.ScoreColumn`.
     field_columns : list of str or int, default=()
-        The columns that :math:`g` reads. Fractions are cut at quantiles. With none,
-        there is no :math:`g`, and the order of all rows is kept.
+        The columns that :math:`g` reads. A number or a date is an id, and is also cut
+        at its deciles where the error follows its order. With no columns, there is no
+        :math:`g`, and the order of all rows is kept.
     negative_rate : float, default=1.0
         The share of the non-clicks that the log given to ``fit`` and ``score`` kept.
     cv : int or splitter, default=5
@@ -147,7 +149,10 @@ class NeuralCalibrator(NetworkMixin, BaseCalibrator):
         start = Start.fit(stand_ins.real)
         self._ordered_scores_ = stand_ins.ordered_scores(start.curve)
         logit = stand_ins.impute(start.curve, logit)
-        self._encoder_ = encoder = Encoder.fit(X, self._field_names(X), [], weight)
+        fields = choose_fields(
+            X, self._field_names(X), Rows(logit, y, weight, importance)
+        )
+        self._encoder_ = encoder = Encoder(tuple(fields), ())
 
         def build(rows: TrainingRows, generator: torch.Generator) -> CalibrationNetwork:
             embedder = Embedder(encoder, rows, self.embedding_size, generator)

@@ -1,0 +1,48 @@
+"""Choose whether a calibrating network reads a column by id, in order, or both."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from skcalib._core.log import MemoryLog, Rows
+from skcalib._core.ordered import ColumnFields
+from skcalib._core.trees import Growth, TreeGrower
+from skcalib._frames.columns import read_column
+from skcalib._frames.fields import Field
+from skcalib._frames.tables import ColumnKey, Table
+from skcalib._frames.views import Views
+
+
+def choose_fields(X: Table, names: Sequence[ColumnKey], rows: Rows) -> list[Field]:
+    """Return each column's ids, and its deciles if the score's error follows its order.
+
+    A fit of additive lookup tables weighs the evidence, as in ``MBCTCalibrator``.
+    """
+    assert rows.weight is not None
+    n_observations = np.sum(
+        rows.weight / (1 if rows.importance is None else rows.importance)
+    )
+    fields: list[Field] = []
+    columns, codes = [], []
+    for name in names:
+        column = read_column(X, name)
+        views = Views.fit(column, rows.weight).among(n_observations)
+        first, *others = range(len(fields), len(fields) + len(views.fields))
+        columns.append(ColumnFields(first, views.ids is not None, *others))
+        fields += views.fields
+        codes += [field.encode(column) for field in views.fields]
+    chosen = [fields[column.groups] for column in columns]
+    if all(column.coarse is None for column in columns):
+        return chosen
+
+    growth = Growth(len(fields), max_depth=1, min_leaf_size=0, criterion="log_loss")
+    log = MemoryLog(replace(rows, codes=codes))
+    grower = TreeGrower(log, [field.size for field in fields], columns, growth)
+    list(grower.grow())
+    used = {table.cells.field for table in grower.result().map.tables}
+    return chosen + [
+        fields[column.coarse]
+        for column in columns
+        if column.coarse is not None and column.fine in used
+    ]
