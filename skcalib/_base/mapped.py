@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
+from dataclasses import replace
 from typing import Any, Self, cast
 
 import numpy as np
@@ -146,6 +147,17 @@ class MappedCalibrator(BaseCalibrator):
         chosen = [self._select_fields(views.among(n_observations)) for views in found]
         others = [field for fields in chosen for field in fields[1:]]
         self.fields_ = [fields[0] for fields in chosen if fields] + others
+
+    def _drop_unused_fields(self, keep: Sequence[int]) -> None:
+        """Keep only the fields that the map reads, and those in ``keep``."""
+        self.map_, kept = self.map_.without_unused_fields(len(self.fields_), keep)
+        fields = [self.fields_[number] for number in kept]
+        # New values of a quantity are served by its bins, so they are no cause to warn.
+        ordered = {field.name for field in fields if field.binned}
+        self.fields_ = [
+            replace(field, recurs=False) if field.name in ordered else field
+            for field in fields
+        ]
 
     def _column_fields(self) -> list[ColumnFields]:
         """Say which of the fields that :meth:`_set_fields` set read each column."""

@@ -188,6 +188,4 @@ class IsotonicGroupCalibrator(MappedCalibrator):
         else:
             self.map_ = fit_hierarchy(log, sizes, self._column_fields(), least)
         self.group_sums_ = summarize_groups(log, self.map_)
-        groups = range(len(column_names_of(self.fields_)))
-        self.map_, kept = self.map_.without_unused_fields(len(sizes), groups)
-        self.fields_ = [self.fields_[field] for field in kept]
+        self._drop_unused_fields(range(len(column_names_of(self.fields_))))

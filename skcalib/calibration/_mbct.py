@@ -240,9 +240,8 @@ class MBCTCalibrator(MappedCalibrator):
         self.feature_importances_ = gains / (gains.sum() or 1)
         # A column that was named stays, so that it is checked whatever the fit found.
         named = [] if self._splits_by_all else [column.groups for column in columns]
-        self.map_, kept = forest.map.without_unused_fields(len(sizes), named)
-        self.fields_ = [self.fields_[field] for field in kept]
-        self.leaves_ = forest.leaves
+        self.map_, self.leaves_ = forest.map, forest.leaves
+        self._drop_unused_fields(named)
 
     def _growth(self) -> Growth:
         least = self.min_leaf_size

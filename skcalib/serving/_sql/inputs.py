@@ -26,7 +26,7 @@ from skcalib.serving._sql.syntax import (
     literal,
 )
 
-NUMERIC = "u?(tiny|small|big|huge)?int|float|double|decimal|boolean"
+NUMERIC = "u?(tiny|small|big|huge)?int(eger)?$|float|double|decimal|boolean"
 NOT_TEXT = "blob|binary|struct|map|array|.*]$"
 #: The most digits of an integer that both engines hold exactly.
 MAX_DIGITS = 38
