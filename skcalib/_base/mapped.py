@@ -1,8 +1,8 @@
 """The base of the calibrators whose fitted form is a plain map."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from functools import partial
 from dataclasses import replace
+from functools import partial
 from typing import Any, Self, cast
 
 import numpy as np

@@ -169,7 +169,7 @@ def gc_n(
         The predicted probability of a click, or the output of ``predict_proba``.
     groups : array-like of shape (n_samples,), dataframe or dict of columns
         Each row's group. Several columns give a group for each combination, and
-        non-whole numbers are cut at their deciles.
+        quantities are cut at their deciles: see :ref:`guide-fields`.
     n_bins : int, default=10
         N, the number of bins within each group.
     sample_weight : array-like of shape (n_samples,), default=None

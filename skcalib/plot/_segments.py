@@ -127,7 +127,7 @@ class SegmentPCOCDisplay(Display):
             The predicted probability of a click, with a column for each model.
         groups : array-like of shape (n_samples,), dataframe or dict of columns
             Each row's segment. Several columns give one for each combination, and
-            non-whole numbers are cut at their deciles.
+            quantities are cut at their deciles: see :ref:`guide-fields`.
         max_segments : int, default=20
             How many of the largest segments to draw.
         alpha : float, default=0.05

@@ -84,7 +84,7 @@ def test_the_unit_does_not_matter_however_the_model_is_served(make, spell, tmp_p
     assert any(field.binned for field in model.fields_)
     for table in X, pl.from_pandas(X), pa.Table.from_pandas(X):
         assert_allclose(proba(model, table), expected, rtol=1e-9)
-    rows = [dict(x=x, p=p) for x, p in zip(X["x"][:50], X["p"], strict=False)]
+    rows = [{"x": x, "p": p} for x, p in zip(X["x"][:50], X["p"], strict=False)]
     assert_allclose([model.calibrate_one(row) for row in rows], expected[:50])
     database = duckdb.connect()
     database.register("log", pa.Table.from_pandas(X.assign(i=X.index)))

@@ -242,3 +242,30 @@ def test_the_source_is_read_once_and_its_cache_is_kept(spark, log, cached):
     assert seen.value == len(log)
     assert cached() == 1
     mine.unpersist(blocking=True)
+
+
+def test_quantities_and_automatic_fields_give_the_fit_in_memory(spark):
+    rng, n = np.random.default_rng(0), 6000
+    price, day, wait = rng.lognormal(size=n), *rng.integers(200, size=(2, n))
+    rate = 1 / (1 + price**0.7 * np.exp((day + wait) / 150))
+    table = pa.table(
+        {
+            "pctr": np.full(n, 0.2),
+            "price": price,
+            "day": np.datetime64("2026-01-01") + day,
+            "wait": wait.astype("timedelta64[s]").astype("timedelta64[us]"),
+            "row": np.arange(n),
+            "tags": [["a"]] * n,
+            "click": rng.random(n) < rate,
+        }
+    )
+    frame, model = spark.createDataFrame(table), MBCTCalibrator(SCORE, max_depth=1)
+    fitted = skcalib.spark.fit(model, frame, "click")
+    assert fitted.split_by_ == ["price", "day", "wait"]
+    assert all(fitted.feature_importances_ > 0)
+    assert_same_fit(fitted, model, table)
+    frame.createOrReplaceTempView("quantities")
+    query = skcalib.to_sql(fitted, "quantities", dialect="spark")
+    for served in skcalib.spark.transform(fitted, frame), spark.sql(query):
+        proba = served.orderBy("row").select("proba").toArrow()["proba"]
+        assert_allclose(proba, fitted.predict_proba(table)[:, 1])

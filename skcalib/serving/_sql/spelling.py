@@ -55,7 +55,7 @@ def refusal_of_zone(
     is_date = _matches(cast(column, "TEXT"), "[0-9]{4}-.*")
     # Spark's usual timestamp stands for both: an instant, and the session's local time.
     if query.dialect == "duckdb":
-        typed_zone = either = has_type(column, "timestamp with")
+        typed_zone = either = has_type(column, "timestamp(tz| with)")
     else:
         typed_zone, either = exp.false(), has_type(column, "timestamp$")
     if zoned:
