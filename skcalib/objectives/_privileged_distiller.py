@@ -12,7 +12,9 @@ from skcalib._base.external_score import ExternalScore
 from skcalib._base.fixed_scores import fixed_logits
 from skcalib._base.folded_log import FoldedLog
 from skcalib._base.inner import check_scorer, is_fixed, predict_logits, unfreeze
+from skcalib._base.inner.catboost_soft import distilled_labels
 from skcalib._base.inner.fit_params import VALIDATION, base_name, map_validation
+from skcalib._base.inner.nesting import comes_from, walk
 from skcalib._base.parameters import check_number
 from skcalib._base.soft_fit import check_keeps_weights, check_trainable
 from skcalib._base.transformer import TransformingWrapper
@@ -150,12 +152,15 @@ class PrivilegedDistiller(TransformingWrapper):
             params["sample_weight"] = weight
         seen = drop_columns(X, super()._hidden_columns())
         folds = FoldedLog.split(self.cv, seen, target, params, groups, self.n_jobs)
-        soft = target = target[folds.rows]
+        target = target[folds.rows]
+        labels = soft_labels(target)
         if self.alpha:
             taught = self._teach(folds.take(X), folds.take(seen), target, folds, given)
-            soft = (1 - self.alpha) * target + self.alpha * taught
+            labels = soft_labels((1 - self.alpha) * target + self.alpha * taught)
+            if any(comes_from(part, "catboost") for part in walk(self.estimator)):
+                labels = distilled_labels(target, taught, self.alpha)
         inner = folds.take(self._inner_input(X))
-        self.estimator_ = folds.fit(self.estimator, inner, target, soft_labels(soft))
+        self.estimator_ = folds.fit(self.estimator, inner, target, labels)
         return self
 
     def predict_proba(self, X: Table) -> np.ndarray:

@@ -18,6 +18,7 @@ from skcalib import (
     ESMMClassifier,
     PositionDebiasWrapper,
     PrivilegedDistiller,
+    ScoreColumn,
     TemperatureScaler,
 )
 from skcalib._base.soft_fit import fit_soft
@@ -135,3 +136,23 @@ def test_the_position_wrapper_stops_on_relevance(log):
         held = {"eval_set": [(X[:300], y[:300])]}
     model = PositionDebiasWrapper(booster, cv=2).fit(X, y, **held)
     assert np.abs(model.predict_relevance(X) - log.truth).mean() < 0.07
+
+
+@pytest.mark.parametrize("alpha", [0.5, 0.9])
+def test_catboost_counts_the_logged_clicks_of_a_distilled_label(alpha, catboost):
+    rng = np.random.default_rng(0)
+    item = rng.integers(600, size=8000)
+    truth = expit(rng.normal(-3, 1.5, 600))[item]
+    X = pd.DataFrame({"item": item.astype(str)})
+    X["teacher"], y = truth.mean(), (rng.random(8000) < truth).astype(int)
+    X["teacher"] *= rng.uniform(0.9, 1.1, 8000)
+    # The teacher knows nothing, so the order of the items must come from the clicks.
+    model = PrivilegedDistiller(
+        catboost(cat_features=("item",)),
+        teacher=ScoreColumn("teacher"),
+        privileged_columns=["teacher"],
+        alpha=alpha,
+    )
+    p = model.fit(X, y).predict_proba(X)[:, 1]
+    assert np.corrcoef(p, truth)[0, 1] > 0.75
+    assert p.mean() == pytest.approx(y.mean(), rel=0.15)

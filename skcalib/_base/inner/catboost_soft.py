@@ -1,16 +1,19 @@
 """Give CatBoost a soft target, which it cannot take as weighted pairs of rows.
 
 Its statistics of a category count rows and ignore their weights. With each row entered
-under both labels, every category would have a rate of one half.
+under both labels, every category would have a rate of one half. Of a soft target they
+count how often it is above a border, so that border should part the logged labels.
 """
 
 from dataclasses import replace
 from types import SimpleNamespace
 from typing import Any
 
+import numpy as np
 from sklearn.base import clone
 
 from skcalib._base.inner.rows import TrainingRows
+from skcalib._core.label_weights import soft_labels
 
 #: Settings that its ``CrossEntropy`` loss, the one for soft targets, does not allow.
 NEEDS_LABELS = (
@@ -21,6 +24,9 @@ NEEDS_LABELS = (
     "scale_pos_weight",
     "target_border",
 )
+#: Its default statistics on a CPU, with the border moved from the median of the targets
+#: to the middle of their range.
+MIDRANGE_STATISTICS = ["Borders:TargetBorderType=Uniform", "Counter"]
 
 
 def use_cross_entropy(model: Any, rows: TrainingRows) -> TrainingRows:
@@ -42,5 +48,28 @@ def use_cross_entropy(model: Any, rows: TrainingRows) -> TrainingRows:
         params = rows.params | {"callbacks": [stop]}
         probe = clone(model).fit(rows.X, rows.y, **params)
         model.set_params(learning_rate=probe.learning_rate_)
+    if settings.get("task_type") != "GPU" and _midrange_parts_labels(rows):
+        unset = {"simple_ctr", "combinations_ctr"} - set(settings)
+        model.set_params(**dict.fromkeys(unset, MIDRANGE_STATISTICS))
     model.set_params(**{key: "CrossEntropy"})
     return replace(rows.hard(), y=rows.soft_target)
+
+
+def distilled_labels(y: np.ndarray, teacher: np.ndarray, alpha: float) -> np.ndarray:
+    """Return label weights for ``(1 - alpha) * y + alpha * teacher`` that keep ``y``.
+
+    Above an ``alpha`` of one half, a click's target can fall below 0.5, where CatBoost
+    would not count it. Such a row gets the target ``(y + teacher) / 2`` and the weight
+    ``2 * (1 - alpha)``, which has the same gradient at the teacher's prediction.
+    """
+    target = (1 - alpha) * y + alpha * teacher
+    moved = ((target > 0.5) != y) & (alpha < 1)
+    target = np.where(moved, (y + teacher) / 2, target)
+    return soft_labels(target, np.where(moved, 2 * (1 - alpha), 1))
+
+
+def _midrange_parts_labels(rows: TrainingRows) -> bool:
+    """Tell whether the middle of the targets' range tells most logged labels apart."""
+    target, y = np.asarray(rows.soft_target), rows.observed().y
+    above = target > (target.min() + target.max()) / 2
+    return bool((above != y).sum() < np.bincount(y, minlength=2).min() / 2)
