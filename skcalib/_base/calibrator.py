@@ -104,12 +104,13 @@ class BaseCalibrator(SlotPredictionsMixin, TransformingWrapper):
                 X, logit, target = take_rows(X, rows), logit[rows], target[rows]
                 weights = weights[rows]
         else:
-            if sample_weight is not None:
-                params |= {
-                    "sample_weight": weights.weight,
-                    "importance": weights.importance,
-                }
             weights = weights.read_table(self._columns_read(X), target)
+            if sample_weight is not None:
+                natural = weights.in_natural_unit(target)
+                params["sample_weight"] = natural.weight
+                params["importance"] = (
+                    None if importance is None else natural.importance
+                )
             logit, rows, share = self._cross_fit(X, target, weights, groups, params)
             X, target, weights = take_rows(X, rows), target[rows], weights[rows]
             weights = replace(weights, weight=weights.weight * share)
@@ -331,7 +332,7 @@ class BaseCalibrator(SlotPredictionsMixin, TransformingWrapper):
         Also returns the row that each belongs to, and its share of that row's weight.
         """
         inner, labels, n_rows = self._inner_input(X), self.classes_[target], len(target)
-        weight = weights.weight
+        weight = params.get("sample_weight", weights.weight)
         if not (total := np.bincount(target, weight)).all():
             raise ValueError(
                 f"Class {self.classes_.tolist()[total.argmin()]!r} has no weight, so "

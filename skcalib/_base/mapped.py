@@ -120,7 +120,7 @@ class MappedCalibrator(BaseCalibrator):
     def _fit_views(self, found: Sequence[Views], log: Log, *, clustered: bool) -> None:
         """Fit to rows whose weights are read, and that have a code in every view."""
         binary = len(self.classes_) == 2
-        n_observations = weigh_evidence(log, clustered=clustered and binary)
+        n_observations = weigh_evidence(log, binary=binary, clustered=clustered)
         self._set_fields(found, n_observations)
         every = [field for views in found for field in views.fields]
         log.advance(partial(keep_codes, [every.index(field) for field in self.fields_]))

@@ -15,7 +15,6 @@ from skcalib._core.shrinkage import (
     RowStatistics,
     deflate,
     estimate_cells,
-    row_statistics,
 )
 from skcalib._core.smooth import SmoothPrior
 from skcalib._core.tables import ROOT, Cells, Grid, Table, gather
@@ -104,7 +103,7 @@ def _move(table: int, change: np.ndarray, rows: Rows) -> Rows:
 
 
 def _total_sums(rows: Rows) -> list[Keyed]:
-    statistics = row_statistics(rows, rows.state["variance"])
+    statistics = RowStatistics(rows, rows.state["variance"]).statistics
     totals = [
         np.array([len(rows.y) if s is None else s.sum()], float) for s in statistics
     ]

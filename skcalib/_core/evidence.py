@@ -16,7 +16,7 @@ OWN_IMPORTANCE = "own importance"
 N_BANDS = 10
 
 
-def weigh_evidence(log: Log, *, clustered: bool) -> float:
+def weigh_evidence(log: Log, *, binary: bool, clustered: bool) -> float:
     """Set ``sampling`` and ``cluster_variance`` in the rows of a log.
 
     With clusters, ``importance`` becomes the one that holds within a band of scores,
@@ -24,13 +24,13 @@ def weigh_evidence(log: Log, *, clustered: bool) -> float:
     the number of observations.
     """
     weight, count = log.sum(_label_sums)[0].values[1:].reshape(2, 2)
-    mean = weight / count
-    log.advance(partial(replace, sampling=float(mean[0] / mean[1])))
-    if clustered:
+    if binary and clustered:
         edges, rates, variance = _measure_clusters(log)
         log.advance(partial(_discount, edges, rates, variance))
     else:
         log.advance(partial(replace, cluster=None))
+    if binary:
+        log.advance(partial(replace, sampling=float(np.divide(*(weight / count)))))
     return float(count.sum())
 
 

@@ -37,7 +37,8 @@ LINE_REACH = 8.0
 def fit_global_curve(histogram: Histogram) -> Knots:
     """Fit a smooth curve to the real scores, and give each stand-in its own rate."""
     stand_ins = find_stand_ins(histogram)
-    return stand_ins.insert(fit_smooth_curve(stand_ins.real))
+    x, y = stand_ins.insert(fit_smooth_curve(stand_ins.real))
+    return x, y - histogram.offset
 
 
 def fit_smooth_curve(histogram: Histogram) -> Knots:

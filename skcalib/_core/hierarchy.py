@@ -16,11 +16,11 @@ from skcalib._core.backfit import MAX_SWEEPS, MIN_TILT, Backfit, count_cells, lo
 from skcalib._core.cells import Keyed, Sums, sum_by
 from skcalib._core.curves import Curves, Knots, compose, interpolate
 from skcalib._core.global_curve import fit_smooth_curve
-from skcalib._core.histogram import REACH, Axis, score_histogram
+from skcalib._core.histogram import REACH, Axis, Histogram, score_histogram
 from skcalib._core.log import Log, Rows
 from skcalib._core.maps import CalibrationMap
 from skcalib._core.ordered import ColumnFields
-from skcalib._core.shrinkage import deflate, row_statistics
+from skcalib._core.shrinkage import RowStatistics, deflate
 from skcalib._core.sir import blended_sir, plain_sir
 from skcalib._core.stand_ins import StandIns, find_stand_ins
 from skcalib._core.tables import Cells, Grid, Table
@@ -46,12 +46,12 @@ def fit_hierarchy(
     histogram = stand_ins.real
     curve = fit_smooth_curve(histogram)
     curve = blended_sir(curve, *histogram.pooled(SHAPE_BINS)) or curve
-    fitted = CalibrationMap(Curves.pack([curve]))
+    served = curve[0], curve[1] - histogram.offset
+    fitted = CalibrationMap(Curves.pack([served]))
     if sizes:
         # Stand-in rows tell of their groups like any other, at the score of their rate.
         log.advance(partial(_impute_scores, stand_ins, curve))
-        edges = histogram.edges(SHAPE_BINS)
-        fitted = _fit_groups(log, curve, sizes, columns, min_size, edges)
+        fitted = _fit_groups(log, served, sizes, columns, min_size, histogram)
         log.advance(_restore_scores)
     ordered = stand_ins.ordered_scores(curve)
     curves = [
@@ -75,9 +75,9 @@ def _fit_groups(
     sizes: Sequence[int],
     columns: Sequence[ColumnFields],
     min_size: float,
-    edges: np.ndarray,
+    histogram: Histogram,
 ) -> CalibrationMap:
-    """Fit the groups on top of the global ``curve``, with shapes on these bins."""
+    """Fit the groups on top of the global ``curve``."""
     fit = _NestedBackfit(log, Curves.pack([curve]))
     tables = [fit.add(cells) for cells in _nest(log, sizes[: len(columns)], min_size)]
     trends = Trends(fit, sizes, min_size)
@@ -97,7 +97,7 @@ def _fit_groups(
             break
     fitted = fit.to_map()
     for table in tables:
-        fitted = _add_shapes(log, fitted, table, fit.events[table], edges)
+        fitted = _add_shapes(log, fitted, table, fit.events[table], histogram)
     return fitted
 
 
@@ -195,12 +195,15 @@ def _shape_sums(
     _, logit = fitted.evaluate(rows.score, _cells(rows, len(fitted.tables)))
     keys = rank[kept].astype(np.int64) * stride + np.searchsorted(edges, rows.score)
     rows = rows.with_state(base=rows.score, logit=logit)
-    statistics = row_statistics(rows, np.zeros(len(kept)))
-    return [Keyed(keys, len(large) * stride, statistics)]
+    return [RowStatistics(rows, np.zeros(len(kept))).by(keys, len(large) * stride)]
 
 
 def _add_shapes(
-    log: Log, fitted: CalibrationMap, table: int, events: np.ndarray, edges: np.ndarray
+    log: Log,
+    fitted: CalibrationMap,
+    table: int,
+    events: np.ndarray,
+    histogram: Histogram,
 ) -> CalibrationMap:
     """Give their own curves to the groups of one table whose residuals bend."""
     tables, cells = list(fitted.tables), fitted.tables[table].cells
@@ -208,7 +211,9 @@ def _add_shapes(
     assert above is not None
     curve = above[cells.parents]
     tables[table] = replace(tables[table], curve=curve)
-    shift = _inherited(tables, table, "shift")[0]
+    # Shapes are fitted to the rows as drawn.
+    shift = _inherited(tables, table, "shift")[0] + histogram.offset
+    edges = histogram.edges(SHAPE_BINS)
     slope = 1 + _inherited(tables, table, "slope")[0]
     large = np.flatnonzero(
         (events >= SHAPE_EVENTS * (1 - 1e-9)) & (slope >= MIN_SHAPE_SLOPE)

@@ -54,7 +54,8 @@ class Histogram:
 
     Where the rows carry importance weights, ``weight`` and ``clicks`` are scaled to
     the effective sample size. ``count`` is ``weight``, capped at the bin's own
-    effective size, so that one row of great importance is one observation.
+    effective size, so that one row of great importance is one observation. The rows
+    are counted as drawn, so their logits are too high by ``offset``.
     """
 
     axis: Axis
@@ -63,10 +64,11 @@ class Histogram:
     weight: np.ndarray
     clicks: np.ndarray
     count: np.ndarray
+    offset: float = 0.0
 
     def __getitem__(self, kept: np.ndarray) -> Self:
         columns = self.bins, self.score, self.weight, self.clicks, self.count
-        return type(self)(self.axis, *(column[kept] for column in columns))
+        return type(self)(self.axis, *(column[kept] for column in columns), self.offset)
 
     def quantiles(self, levels: np.ndarray) -> np.ndarray:
         """Return the distinct logits at these quantile levels."""
@@ -95,21 +97,22 @@ class Histogram:
 
 
 def _statistics(axis: Axis, view: View | None, rows: Rows) -> list[Keyed]:
-    rows = rows if view is None else view(rows)
+    rows = (rows if view is None else view(rows)).as_drawn()
     clicks = rows.weighted(rows.y)
     statistics = [rows.weight, rows.weighted(rows.score), clicks]
     if rows.importance is not None:
         statistics += [rows.weighted(rows.importance), clicks * rows.importance]
-    return [Keyed(axis.bin_of(rows.score), 2 * REACH, statistics)]
+    offset = Keyed(np.zeros(1, dtype=np.intp), 1, [None, np.log([rows.sampling])])
+    return [Keyed(axis.bin_of(rows.score), 2 * REACH, statistics), offset]
 
 
 def score_histogram(log: Log, view: View | None = None) -> Histogram:
     """Summarise a log's scores and labels: in one pass, unless the scores are close."""
     axis = Axis()
-    (sums,) = log.sum(partial(_statistics, axis, view))
+    sums, offsets = log.sum(partial(_statistics, axis, view))
     while np.ptp(sums.keys) < ZOOM // 4 and axis.zoom < ZOOM**2:
         axis = Axis(float(axis.upper_edge(sums.keys[:1])[0]), axis.zoom * ZOOM)
-        (sums,) = log.sum(partial(_statistics, axis, view))
+        sums, offsets = log.sum(partial(_statistics, axis, view))
     weight, moment, clicks, *squares = sums.values
     share = 1.0
     if squares:
@@ -121,5 +124,11 @@ def score_histogram(log: Log, view: View | None = None) -> Histogram:
     share = max(share, 1 / max(min(clicks.sum(), (weight - clicks).sum()), 1e-250))
     count = weight * (np.minimum(weight / squares[0], share) if squares else share)
     return Histogram(
-        axis, sums.keys, moment / weight, weight * share, clicks * share, count
+        axis,
+        sums.keys,
+        moment / weight,
+        weight * share,
+        clicks * share,
+        count,
+        float(offsets.values[1, 0] / offsets.values[0, 0]),
     )

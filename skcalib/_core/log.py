@@ -67,6 +67,18 @@ class Rows:
         """Multiply by the rows' weights."""
         return values if self.weight is None else values * self.weight
 
+    def as_drawn(self) -> Self:
+        """Take the down-sampling out of the weights, which raises the odds by it.
+
+        Under weights, a cell whose few non-clicks were all dropped would pass for a
+        sure click. As drawn, it is only a cell of a few rows.
+        """
+        if self.importance is None or self.sampling == 1:
+            return self
+        drawn = np.where(self.y, 1, 1 / self.sampling)
+        importance = self.importance * drawn
+        return replace(self, weight=self.weighted(drawn), importance=importance)
+
     def with_state(self, **state: np.ndarray) -> Self:
         """Return the block with these entries of ``state`` set."""
         return replace(self, state=self.state | state)

@@ -47,13 +47,10 @@ class RowStatistics:
     def __init__(self, rows: Rows, variance: np.ndarray, slopes: bool = True) -> None:
         y, base, current = rows.y, rows.state["base"], rows.state["logit"]
         if rows.importance is not None:
-            # Down-sampled non-clicks are counted as drawn, at odds that are higher to
-            # match. Otherwise a cell that lost them all would pass for a sure click.
-            drawn = np.where(y, 1, 1 / rows.sampling)
-            importance = rows.state.get(OWN_IMPORTANCE, rows.importance) * drawn
-            rows = replace(rows, weight=rows.weighted(drawn), importance=importance)
+            own = rows.state.get(OWN_IMPORTANCE, rows.importance)
+            rows = replace(rows, importance=own).as_drawn()
             current = current + np.log(rows.sampling)
-            variance = variance * importance
+            variance = variance * rows.importance
         p = _sigmoid(current)
         if variance.any():
             p = _sigmoid(current - variance * (y - p))
@@ -85,13 +82,6 @@ class RowStatistics:
         )
         *others, noise, _ = self.statistics
         return Keyed(cell, size, [*others, noise, noise * importance])
-
-
-def row_statistics(
-    rows: Rows, variance: np.ndarray, slopes: bool = True
-) -> list[np.ndarray | None]:
-    """Return the statistics for sums in which clusters can be ignored."""
-    return RowStatistics(rows, variance, slopes).statistics
 
 
 def _sigmoid(z: np.ndarray) -> np.ndarray:

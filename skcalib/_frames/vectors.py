@@ -48,21 +48,6 @@ def check_weights(
     return weight
 
 
-def check_importance(
-    importance: Any, sample_weight: Any, n_rows: int
-) -> np.ndarray | None:
-    """Return the factor of each weight that is not a count, if one is given."""
-    if importance is None:
-        return None
-    if sample_weight is None:
-        raise ValueError(
-            "importance only says which part of sample_weight is not a count. Pass the "
-            "weights as sample_weight too."
-        )
-    factor = check_weights(importance, n_rows, "importance")
-    return np.where(factor > 0, factor, 1.0)
-
-
 def check_probabilities(values: Any, name: ColumnKey) -> np.ndarray:
     """Return a column of probabilities as float64."""
     p = as_numbers(values, name)

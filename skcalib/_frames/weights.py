@@ -16,6 +16,9 @@ from skcalib._frames.observations import cells_and_labels, infer_importance
 from skcalib._frames.tables import Table
 from skcalib._frames.vectors import check_length, check_weights, refuse_rows
 
+#: An observation that weighs within this factor of 1 keeps its weight in a learner.
+NATURAL_RANGE = 8.0
+
 
 @dataclass(frozen=True)
 class Weights:
@@ -100,6 +103,21 @@ class Weights:
         if self.importance is not None:
             return self
         return self.read([row_hashes(X, self.weight)], y)
+
+    def in_natural_unit(self, y: np.ndarray) -> Self:
+        """Rescale weights that were read, if an observation weighs far from 1.
+
+        A learner's penalties and leaf sizes take weights for rows, so it would learn
+        nothing from weights that sum to 1. Others reach it as the user gave them.
+        """
+        label = y.astype(np.intp)
+        weight, count = np.bincount(label, self.weight), np.bincount(label, self.count)
+        unit = (weight[count > 0] / count[count > 0]).min()
+        if 1 / NATURAL_RANGE < unit < NATURAL_RANGE:
+            return self
+        return replace(
+            self, weight=self.weight / unit, importance=self.per_observation / unit
+        )
 
     def undo_sampling(self, clicked: np.ndarray, negative_rate: float) -> Self:
         """Weight the non-clicks up, if the log kept only this share of them."""

@@ -2,6 +2,8 @@
 
 import warnings
 from collections.abc import Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -121,7 +123,8 @@ def _fit_binary(
     log: Log, intercept: bool | None
 ) -> tuple[CalibrationMap, float, float, bool]:
     """Return the map, its slope and shift, and whether the scores run backwards."""
-    histogram = score_histogram(log)
+    # A line may be wrong, so it is fitted to the weighted rows and not to those drawn.
+    histogram = score_histogram(log, partial(replace, sampling=1.0))
     stand_ins = find_stand_ins(histogram)
     if intercept is None:
         intercept = needs_intercept(stand_ins.real)

@@ -19,7 +19,7 @@ from skcalib._frames.tables import (
     as_table,
     has_column,
 )
-from skcalib._frames.vectors import check_importance
+from skcalib._frames.weights import Weights
 from skcalib.neural._adversarial_position_removal import (
     AdversarialPositionRemoval,
     Bypass,
@@ -31,7 +31,7 @@ from skcalib.neural._ctr_network import CTRNetwork
 from skcalib.neural._encoder import resolve_columns
 from skcalib.neural._exposure_contrast import Candidates, ExposureContrast
 from skcalib.neural._layers import Embedder, Tower, starting_logit
-from skcalib.neural._rows import TrainingRows
+from skcalib.neural._rows import TrainingRows, as_drawn, read_weights
 from skcalib.neural._training import evaluate
 
 Loss = TypeVar("Loss", bound=AuxiliaryLoss)
@@ -179,7 +179,7 @@ class CTRNetClassifier(BaseNetClassifier):
         """
         self._check_losses()
         X, target, weight = self._start_fit(X, y, sample_weight)
-        importance = check_importance(importance, sample_weight, len(weight))
+        importance = Weights.check(len(weight), sample_weight, importance).importance
         smoothing = self._loss(AdversarialSmoothing)
         removal = self._loss(AdversarialPositionRemoval)
         contrast = self._loss(ExposureContrast)
@@ -222,7 +222,10 @@ class CTRNetClassifier(BaseNetClassifier):
             intercept = starting_logit(rows, rows.columns["target"])
             return CTRNetwork(embedder, tower, intercept, bypass, terms)
 
-        self._train(build, self._encoder_.read(X) | columns, weight, importance)
+        columns = self._encoder_.read(X) | columns
+        weights, shift = as_drawn(target, read_weights(columns, weight, importance))
+        self._train(build, columns, weights.weight, weights.importance)
+        self.network_.intercept.sub_(shift)
         return self
 
     def predict_proba(self, X: Table) -> np.ndarray:

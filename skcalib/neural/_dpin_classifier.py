@@ -10,7 +10,7 @@ from skcalib._base.classifier import atomic
 from skcalib._core.link import to_probability
 from skcalib._frames.slots import Slots
 from skcalib._frames.tables import ColumnKey, Table, as_column_list
-from skcalib._frames.vectors import check_importance
+from skcalib._frames.weights import Weights
 from skcalib.neural._base import BaseNetClassifier
 from skcalib.neural._dpin_network import DPINNetwork
 from skcalib.neural._encoder import resolve_columns
@@ -140,7 +140,7 @@ class DPINClassifier(BaseNetClassifier):
         self
         """
         X, target, weight = self._start_fit(X, y, sample_weight)
-        importance = check_importance(importance, sample_weight, len(weight))
+        importance = Weights.check(len(weight), sample_weight, importance).importance
         slots = Slots.fit(X, self.position_column, self.reference_position, weight)
         if (n_slots := len(slots.positions)) > MAX_POSITIONS:
             raise ValueError(

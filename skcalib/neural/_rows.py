@@ -53,6 +53,14 @@ def distinct(columns: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     return np.unique(as_bytes, return_index=True, return_inverse=True)[1:]
 
 
+def read_weights(
+    columns: Mapping[str, np.ndarray], weight: np.ndarray, importance: np.ndarray | None
+) -> Weights:
+    """Settle the evidence in each row, from all that the network sees of it."""
+    outcome = np.sum([columns[name] for name in LABELS if name in columns], axis=0)
+    return Weights(weight, importance).read(_features(columns), outcome)
+
+
 def as_drawn(y: np.ndarray, weights: Weights) -> tuple[Weights, float]:
     """Trade the weights that undo down-sampling for a shift of the logit.
 
@@ -87,8 +95,7 @@ class TrainingRows:
         importance: np.ndarray | None = None,
     ) -> Self:
         """Merge equal rows, and drop those of weight zero."""
-        label = np.sum([columns[name] for name in LABELS if name in columns], axis=0)
-        weights = Weights(weight, importance).read(_features(columns), label)
+        weights = read_weights(columns, weight, importance)
         used = np.flatnonzero(weight)
         weights, keys = weights[used], [values[used] for values in columns.values()]
         first, index = distinct([*keys, weights.per_observation.astype(np.float32)])

@@ -207,9 +207,9 @@ class ECPMPairwiseClassifier(BaseClassifier):
         self._features_ = Features.fit(X, self._feature_columns(X), weight)
         matrix = self._features_.read(X)
         weights = Weights.check(len(click), sample_weight, importance, session)
-        weights = weights.read_table(X, target)
+        weights = weights.read_table(X, target).in_natural_unit(target)
         log = SessionLog(
-            matrix, click, weight, weights.per_observation, session, bid, cost
+            matrix, click, weights.weight, weights.per_observation, session, bid, cost
         )
 
         trainer = self._trainer()

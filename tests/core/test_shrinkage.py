@@ -7,12 +7,12 @@ from scipy.special import expit, logit
 from skcalib._core import priors
 from skcalib._core.cells import sum_by
 from skcalib._core.log import Rows
-from skcalib._core.shrinkage import estimate_cells, row_statistics
+from skcalib._core.shrinkage import RowStatistics, estimate_cells
 
 
 def estimate(cell, z, y, slopes=True):
     rows = Rows(z, y * 1.0, state={"base": z, "logit": z})
-    statistics = row_statistics(rows, np.zeros(len(z)), slopes)
+    statistics = RowStatistics(rows, np.zeros(len(z)), slopes).statistics
     return estimate_cells(sum_by(cell, statistics).values)
 
 

@@ -92,6 +92,31 @@ def test_negative_rate_equals_weights_in_fit_and_score(model):
     assert stated.score(*log) == pytest.approx(-loss)
 
 
+@pytest.mark.parametrize("model", BATCH, ids=name)
+@pytest.mark.parametrize("common", [False, True], ids=["non-clicks", "clicks"])
+def test_a_few_heavy_rows_do_not_bend_the_curve(model, common):
+    errors = []
+    for seed in range(4):
+        X, y, truth = simulate(seed, 20_000, item_error=0)
+        kept = y | (np.arange(len(y)) % 200 == 0)
+        if common:
+            X, y, truth = X.assign(p=1 - X["p"]), ~y, 1 - truth
+        log = X[kept], y[kept], np.where(y[kept] == common, 200, 1)
+        fits = clone(model), TemperatureScaler(SCORE, fit_intercept=True)
+        errors.append([divergence(truth, predict(m.fit(*log), X)) for m in fits])
+    own, platt = np.mean(errors, axis=0)
+    assert own < platt + 5e-4
+
+
+def test_a_classifier_inside_learns_from_weights_that_sum_to_one():
+    X, y, _ = simulate(n_users=3000)
+    model, X = TemperatureScaler(LogisticRegression()), X[["p"]]
+    scaled = clone(model).fit(X, y, np.full(len(y), 1 / len(y)))
+    assert_allclose(
+        scaled.estimator_.coef_, model.fit(X, y).estimator_.coef_, rtol=1e-6
+    )
+
+
 @pytest.mark.parametrize("rate", [0, 1.5, "0.1"])
 def test_a_bad_negative_rate_is_refused(rate):
     X, y, _ = simulate(n_users=200)
