@@ -53,6 +53,11 @@ class ExternalScore(BaseClassifier):
         """Return the checked score: one column, or one for each class."""
         raise NotImplementedError
 
+    def _unlabelled(self) -> Self:
+        """Return a copy that scores class 1 of 0 and 1, whatever the user's labels."""
+        score: Self = clone(self).set_params(pos_label=None)
+        return score
+
     def _for_labels(self, classes: np.ndarray, pos_label: Any) -> Self:
         """Return a copy that has a wrapper's classes and, by default, its click."""
         score: Self = clone(self)

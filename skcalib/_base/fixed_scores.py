@@ -4,9 +4,9 @@ from typing import Any
 
 import numpy as np
 
+from skcalib._base.external_score import ExternalScore
 from skcalib._base.inner import fitted_names, predict_logits, unfreeze
 from skcalib._base.score_column import ScoreColumn
-from skcalib._base.score_function import ScoreFunction
 from skcalib._frames.tables import (
     Table,
     column_names,
@@ -23,10 +23,10 @@ def fixed_logits(model: Any, X: Table, visible: Table) -> np.ndarray:
     ``visible``, the part of ``X`` that is not hidden.
     """
     score = unfreeze(model)
+    if isinstance(score, ExternalScore):
+        model = score._unlabelled()
     if isinstance(score, ScoreColumn):
-        return predict_logits(ScoreColumn(score.column, kind=score.kind), X)
-    if isinstance(score, ScoreFunction):
-        model = ScoreFunction(score.function, kind=score.kind)
-    if is_frame(X) and (keys := fitted_names(score, column_names(X))):
+        visible = X
+    elif is_frame(X) and (keys := fitted_names(score, column_names(X))):
         visible = select_columns(X, [resolve_column(X, key) for key in keys])
     return predict_logits(model, visible)

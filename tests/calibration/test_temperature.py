@@ -4,9 +4,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy.optimize import minimize
 from scipy.special import expit, log_softmax, softmax
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LogisticRegression
 
 from skcalib import ScoreColumn, TemperatureScaler
+from tests.peers import logistic
 
 
 def draw(rng, logits):
@@ -19,7 +19,7 @@ def test_binary_fit_is_a_logistic_regression(intercept):
     z, weight = rng.normal(-2, 3, (5000, 1)), rng.lognormal(size=5000)
     y = rng.random(5000) < expit(z[:, 0] / 2 - 0.5)
     ours = TemperatureScaler(ScoreColumn(0, kind="logit"), fit_intercept=intercept)
-    peer = LogisticRegression(C=1e12, fit_intercept=intercept, tol=1e-10)
+    peer = logistic(1e-12, fit_intercept=intercept, tol=1e-10)
     ours.fit(z, y, weight), peer.fit(z, y, weight)
     assert_allclose(ours.predict_proba(z), peer.predict_proba(z), atol=1e-5)
     assert 1 / ours.temperature_ == pytest.approx(peer.coef_.item(), rel=1e-4)

@@ -121,7 +121,10 @@ def test_fit_transform_leaks_no_labels():
 def test_calibrators_chain_in_a_searched_pipeline(make_grouped, log):
     first = TemperatureScaler(LogisticRegression(), hide_columns=["item"], cv=2)
     chain = make_pipeline(first, make_grouped(ScoreColumn("proba"), ["item"]))
-    X, grid = log.data[[*FEATURES, "item"]], {"temperaturescaler__estimator__C": [1, 9]}
+    X, grid = (
+        log.data[[*FEATURES, "item"]],
+        {"temperaturescaler__estimator__tol": [1e-4, 1e-5]},
+    )
     search = GridSearchCV(chain, grid, cv=2, error_score="raise").fit(X, log.target)
     assert search.score(X, log.target) > first.fit(X, log.target).score(X, log.target)
     out = search.transform(X)
@@ -135,7 +138,7 @@ def test_parallel_folds_and_searches_change_nothing(log):
     scores = [
         GridSearchCV(
             TemperatureScaler(LogisticRegression(), n_jobs=inner),
-            {"estimator__C": [0.01, 1]},
+            {"estimator__fit_intercept": [False, True]},
             cv=2,
             n_jobs=outer,
         )

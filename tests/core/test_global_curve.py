@@ -7,7 +7,6 @@ from numpy.testing import assert_allclose
 from scipy import optimize
 from scipy.special import expit
 from scipy.stats import chi2
-from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
 
 from skcalib._core.curves import interpolate
@@ -15,6 +14,7 @@ from skcalib._core.global_curve import fit_smooth_curve, make_increasing
 from skcalib._core.histogram import score_histogram
 from skcalib._core.log import MemoryLog, Rows
 from skcalib._core.logistic import fit_platt, needs_intercept
+from tests.peers import logistic
 
 
 def histogram(z, y):
@@ -41,7 +41,7 @@ def test_the_line_and_its_intercept_test_agree_with_logistic_regression(shift):
     z = rng.normal(-2, 1.5, (3000, 1))
     y = rng.random(3000) < expit(0.7 * z[:, 0] + shift)
     without, peer = (
-        LogisticRegression(C=1e12, tol=1e-10, fit_intercept=choice).fit(z, y)
+        logistic(1e-12, tol=1e-10, fit_intercept=choice).fit(z, y)
         for choice in (False, True)
     )
     scores = histogram(z[:, 0], y)

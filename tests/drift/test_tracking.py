@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit, logit, rel_entr
-from sklearn.linear_model import LogisticRegression
 
 from skcalib import RefineCalibrator, ScoreColumn
+from tests.peers import logistic
 
 
 def refine(**params):
@@ -74,7 +74,7 @@ def test_without_forgetting_it_is_a_logistic_regression(make_stream, order):
     clock = "time" if order == "one time" else None
     model = refine(group_by=["site"], half_life=np.inf, time_column=clock)
     design = np.column_stack([logit(X["pctr"]), pd.get_dummies(X["site"])])
-    peer = LogisticRegression(C=100).fit(design, y).decision_function(design)
+    peer = logistic(0.01).fit(design, y).decision_function(design)
     ours = logit(model.fit(X.assign(time=0), y).predict_proba(X)[:, 1])
     assert np.abs(ours - peer).mean() < 0.03
 

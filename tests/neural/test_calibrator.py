@@ -2,11 +2,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit, logit
-from sklearn.linear_model import LogisticRegression
 
 from skcalib import ScoreColumn
 from skcalib.datasets import make_ctr_log
 from skcalib.neural import NeuralCalibrator
+from tests.peers import logistic
 
 
 def calibrator(column="pctr", kind="probability", **params):
@@ -14,7 +14,7 @@ def calibrator(column="pctr", kind="probability", **params):
 
 
 def platt(X, y):
-    return LogisticRegression(C=1e10, tol=1e-10).fit(logit(X[["pctr"]]), y)
+    return logistic(1e-10, tol=1e-10).fit(logit(X[["pctr"]]), y)
 
 
 def test_it_starts_at_platt_scaling():

@@ -17,6 +17,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from skcalib import PositionDebiasWrapper, ScoreColumn, TemperatureScaler
+from tests.peers import logistic
 
 PAGE = ["top", "side", "middle", "foot"]
 
@@ -165,8 +166,9 @@ def test_any_splitter_gives_about_the_same_effects(fit, log, cv, routing):
 
 def test_a_search_prefers_the_better_inner_model(log):
     model = PositionDebiasWrapper(LogisticRegression())
-    search = GridSearchCV(model, {"estimator__C": [1e-6, 1]}, cv=2)
-    assert search.fit(log.data, log.target).best_params_ == {"estimator__C": 1}
+    candidates = [logistic(1e6), logistic(1)]
+    search = GridSearchCV(model, {"estimator": candidates}, cv=2)
+    assert search.fit(log.data, log.target).best_index_ == 1
 
 
 def test_transform_adds_the_chance_in_the_logged_slot(fit, log):

@@ -29,6 +29,7 @@ from skcalib import (
 )
 from skcalib.datasets import make_auction_log
 from skcalib.debias._auction.folds import HashedFolds
+from tests.peers import logistic
 
 FEATURES = ["x0", "x1", "x2"]
 
@@ -169,7 +170,7 @@ def test_neither_row_order_nor_the_unit_of_weights_matters(log):
     for rows, unit in [(np.arange(20_000), 1e-4), (order, 1e3)]:
         X, w, won = log.data.iloc[rows], unit * weight[rows], log.target[rows]
         outbid = OutbidRate(group_by=["pctr"]).fit(X, won, w)
-        model = weighter(outbid, LogisticRegression(C=0.01, tol=1e-9))
+        model = weighter(outbid, logistic(100, tol=1e-9))
         model.fit(X[won], log.click[rows][won], w[won])
         fits.append([*model.predict_proba(log.data[:5])[:, 1], model.effective_clicks_])
     assert_allclose(*fits, rtol=1e-5)

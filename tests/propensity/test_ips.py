@@ -26,6 +26,7 @@ from skcalib import (
 )
 from skcalib._core.resample import weighted_resample
 from skcalib.datasets import make_auction_log
+from tests.peers import logistic
 
 LOGGED, FULL = ScoreColumn("p"), {"correction": "full"}
 
@@ -74,8 +75,8 @@ def test_equals_a_fit_with_mean_one_weights(make_frame, routing):
     weight = 1 / X["p"] / (1 / X["p"]).mean()
     scaler = StandardScaler().fit(X[["x"]], sample_weight=weight)
     scaled = scaler.transform(X[["x"]])
-    expected = LogisticRegression(C=0.01).fit(scaled, y, weight).predict_proba(scaled)
-    inner = make_pipeline(StandardScaler(), LogisticRegression(C=0.01))
+    expected = logistic(100).fit(scaled, y, weight).predict_proba(scaled)
+    inner = make_pipeline(StandardScaler(), logistic(100))
     model = IPSWeighter(inner, propensity=LOGGED, correction="full")
     model.fit(make_frame(X.to_dict("list")), y)
     assert_allclose(model.predict_proba(make_frame({"x": X["x"].tolist()})), expected)

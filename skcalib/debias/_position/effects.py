@@ -129,7 +129,9 @@ def fit_click_model(
     start[n_effects] = logit(np.average(log.click, weights=weight)) - np.mean(offset)
     point, hessian = find_mode(objective, start, scales)
     share = log.traffic.sum(axis=1) / log.traffic.sum()
-    average = sparse.kron(share[None], sparse.identity(log.n_slots + 1)) @ design
+    average = (
+        sparse.kron(sparse.csr_matrix(share), sparse.identity(log.n_slots + 1)) @ design
+    )
     return ClickModel(
         (start_table + design @ point[:n_effects]).reshape(log.n_contexts, -1),
         posterior_covariance(hessian, sparse.csr_matrix(average)),
@@ -190,7 +192,9 @@ def shared_design(log: Impressions) -> np.ndarray:
 def _effect_design(log: Impressions) -> tuple[sparse.csr_matrix, np.ndarray]:
     """Map the parameters to each cell's log effect, and give their prior scales."""
     size, depth = log.n_slots + 1, log.depth
-    parts = [sparse.kron(np.ones((log.n_contexts, 1)), shared_design(log))]
+    parts = [
+        sparse.kron(sparse.csr_matrix(np.ones((log.n_contexts, 1))), shared_design(log))
+    ]
     scales = [SLOT] * size + [EXPONENT]
     if log.n_contexts > 1:
         own = np.column_stack([np.eye(size), np.ones(size), depth - depth.mean()])
