@@ -14,7 +14,6 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
 from scipy.special import expit, softmax
-from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 
 from skcalib import IPSWeighter, PopularityPropensity
@@ -31,10 +30,9 @@ shown, clicked = catalogue.iloc[item], rng.uniform(size=len(item)) < true_ctr[it
 _, ax = plt.subplots(layout="constrained")
 ax.plot(catalogue["quality"], true_ctr, "k--", label="truth")
 for power in (0, 0.5, 1):
-    popularity = PopularityPropensity("item", power=power).fit(shown)
     model = IPSWeighter(
         LogisticRegression(),
-        propensity=FrozenEstimator(popularity),
+        propensity=PopularityPropensity("item", power=power),
         hide_columns=["item"],
     ).fit(shown, clicked)
     ctr = model.predict_proba(catalogue)[:, 1]

@@ -5,7 +5,6 @@ import pandas as pd
 from reporting import interval, make_parser, print_table
 from sklearn.base import clone
 from sklearn.compose import make_column_transformer
-from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import roc_auc_score
 from sklearn.pipeline import make_pipeline
@@ -20,11 +19,14 @@ def coat(ratings, fields, title):
     plain = make_pipeline(one_hot, LogisticRegression(C=0.1))
     propensities = {"logged propensity": ScoreColumn("propensity")}
     for power in (0.5, 1):
-        popularity = PopularityPropensity("item_id", power=power).fit(train)
-        propensities[f"popularity, power {power}"] = FrozenEstimator(popularity)
+        popularity = PopularityPropensity("item_id", power=power)
+        propensities[f"popularity, power {power}"] = popularity
     models = {"unweighted": clone(plain)} | {
         name: IPSWeighter(plain, propensity=p) for name, p in propensities.items()
     }
+    models["logged propensity, full"] = IPSWeighter(
+        plain, propensity="propensity", correction="full"
+    )
     losses, rows = {}, []
     for name, model in models.items():
         p = model.fit(train, train["liked"]).predict_proba(test)[:, 1]

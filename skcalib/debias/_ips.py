@@ -31,6 +31,7 @@ from skcalib._frames.tables import (
 )
 from skcalib._frames.vectors import check_weights
 from skcalib._frames.weights import Weights
+from skcalib.debias._auction.overlap import effective_size, warn_of_poor_overlap
 from skcalib.debias._correction import Choice, Training
 from skcalib.debias._given_propensity import (
     check_propensity,
@@ -40,12 +41,7 @@ from skcalib.debias._given_propensity import (
     shown_rows,
 )
 from skcalib.debias._popularity import PopularityPropensity
-from skcalib.debias._weights import MIN_PROPENSITY, MOST_ROWS, InverseWeights, all_parts
-
-#: Below this many effective clicks, the level's standard error is above 14%.
-FEW_CLICKS = 50
-#: Above this share of auctions out of reach, the result rests on extrapolation.
-MUCH_UNWINNABLE = 0.2
+from skcalib.debias._weights import MIN_PROPENSITY, InverseWeights, all_parts
 
 
 class IPSWeighter(SlotPredictionsMixin, TransformingWrapper):
@@ -113,7 +109,7 @@ class IPSWeighter(SlotPredictionsMixin, TransformingWrapper):
     effective_clicks_ : float
         The same over the clicked rows. The weighted click rate has a relative standard
         error of about one over its square root. ``fit`` warns if the weights leave
-        under a third of the clicks, and fewer than 50.
+        under a third of the clicks, and fewer than 30.
     clipped_share_ : float
         The share of rows whose propensity was below ``min_propensity``. Above 90%,
         ``fit`` warns.
@@ -220,12 +216,15 @@ class IPSWeighter(SlotPredictionsMixin, TransformingWrapper):
                 )
             raise
         weight, count = weights.weight * ips, weights.count
-        self.effective_sample_size_ = _effective_size(weight, count)
-        self.effective_clicks_ = _effective_size(weight * clicked, count)
+        self.effective_sample_size_ = effective_size(weight, count)
+        self.effective_clicks_ = effective_size(weight * clicked, count)
         self.clipped_share_ = float(np.average(clipped, weights=count))
-        self._warn_of_poor_overlap(
-            _effective_size(weights.weight * clicked, count),
-            inverse.unwinnable_share(X, weight),
+        warn_of_poor_overlap(
+            clipped_share=self.clipped_share_,
+            min_propensity=self.min_propensity,
+            unwinnable=inverse.unwinnable_share(X, weight),
+            effective_clicks=self.effective_clicks_,
+            clicks=effective_size(weights.weight * clicked, count),
         )
         return self
 
@@ -372,41 +371,12 @@ class IPSWeighter(SlotPredictionsMixin, TransformingWrapper):
             visible = column_names(X) if visible is None else visible
             self._inner_columns_ = [name for name in visible if name not in hidden]
 
-    def _warn_of_poor_overlap(self, clicks: float, unwinnable: float) -> None:
-        if self.clipped_share_ > MOST_ROWS and self.min_propensity < 1:
-            warnings.warn(
-                f"{self.clipped_share_:.0%} of the propensities are below "
-                f"min_propensity={self.min_propensity}, so the weights correct almost "
-                "nothing. Lower it, or check that the bids have the unit that the "
-                "propensity was fitted on.",
-                stacklevel=4,
-            )
-        if unwinnable > MUCH_UNWINNABLE:
-            warnings.warn(
-                f"Poor overlap: no logged bid would have won about {unwinnable:.0%} of "
-                "the auctions. Weights cannot stand in for those, so their click rate "
-                "is extrapolated. Bid higher on a random share of the traffic.",
-                stacklevel=4,
-            )
-        if self.effective_clicks_ < min(FEW_CLICKS, clicks / 3):
-            warnings.warn(
-                f"Poor overlap: the weights leave {self.effective_clicks_:.0f} "
-                f"effective clicks of {clicks:,.0f}, too few to correct the click rate "
-                "reliably. Log more rows, or randomise more of what is shown.",
-                stacklevel=4,
-            )
-
     def __sklearn_clone__(self) -> Self:
         twin = super().__sklearn_clone__()
         if is_fitted(self.propensity) and not is_fixed(self.propensity):
             # The lost auctions that it learned from will not be there to refit it.
             twin.propensity = FrozenEstimator(self.propensity)
         return cast(Self, twin)
-
-
-def _effective_size(weight: np.ndarray, count: np.ndarray) -> float:
-    """Return Kish's effective sample size, for rows of ``count`` impressions each."""
-    return float(weight.sum() ** 2 / (weight @ (weight / count)))
 
 
 def _is_all_fixed(estimator: Any) -> bool:

@@ -34,14 +34,13 @@ from skcalib._frames.tables import (
     select_columns,
 )
 from skcalib._frames.vectors import check_probabilities, refuse_rows
+from skcalib.debias._auction.overlap import MOST_ROWS
 from skcalib.debias._auction.price_effect import MarketPosition
 from skcalib.debias._outbid import OutbidRate
 from skcalib.debias._propensity import AuctionPropensity
 
 #: The default floor of a propensity. A higher one trades variance for bias.
 MIN_PROPENSITY = 0.01
-#: With more than this share of rows clipped, the weights are all but constant.
-MOST_ROWS = 0.9
 
 
 @dataclass(frozen=True)

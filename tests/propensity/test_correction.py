@@ -20,6 +20,7 @@ from skcalib import (
     MBCTCalibrator,
     OutbidRate,
     PopularityPropensity,
+    PositionDebiasWrapper,
     ScoreColumn,
     TemperatureScaler,
     load,
@@ -284,3 +285,17 @@ def test_an_unfitted_popularity_is_learned_from_x_and_scored_at_one_power():
         assert model.predict_proba(X)[0, 1] == pytest.approx(rate, abs=0.02)
         assert model.score(X, y) == pytest.approx(scorer(model, X, y))
         assert not hasattr(popularity, "field_")
+
+
+def test_slot_predictions_carry_the_shift(log):
+    rng = np.random.default_rng(0)
+    X = log.shown.assign(position=rng.integers(1, 3, len(log.shown)))
+    y = log.clicked * (rng.random(len(X)) < 1 / X["position"])
+    inner = PositionDebiasWrapper(LogisticRegression(), cv=2)
+    model = weighter(log.outbid, inner, correction="level").fit(X, y)
+    rows = X[[*FEATURES, "position"]][:50]
+    slots = model.predict_slots(rows)
+    assert model.logit_shift_ > 0.1
+    shifted = expit(logit(model.estimator_.predict_slots(rows)) + model.logit_shift_)
+    assert_allclose(slots, shifted)
+    assert_allclose(model.predict_relevance(rows), slots[:, 0])
