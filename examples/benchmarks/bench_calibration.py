@@ -61,12 +61,18 @@ def real_logs(data):
     print_gains("Gain in points, as published", cases, published)
 
 
-def down_sampled(data):
+def down_sampled(data, n_seeds=3):
     methods = {"Platt": lambda _: TemperatureScaler(SCORE, fit_intercept=True)}
     methods |= {"Group isotonic": isotonic, "MBCT": mbct}
     cases, rates = list(load_cases(data)), (10, 100)
     columns = [(make, rate) for rate in rates for make in methods.values()]
-    gains = np.array([[c.gain(make(c), 1 / r) for make, r in columns] for c in cases])
+    gains = np.mean(
+        [
+            [[c.gain(make(c), 1 / r, seed) for make, r in columns] for c in cases]
+            for seed in range(n_seeds)
+        ],
+        axis=0,
+    )
     rows = [*zip((c.name for c in cases), gains, strict=True), ("mean", gains.mean(0))]
     print_table(
         "Gain in points, fitted on one in 10 or 100 of the commoner label",

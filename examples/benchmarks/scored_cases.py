@@ -22,13 +22,13 @@ class Case:
     hierarchy: list
     recorded: dict
 
-    def gain(self, model, rate=1.0):
+    def gain(self, model, rate=1.0, seed=0):
         """Predict each fold from the other four, and return the gain in points.
 
         The fits get a share ``rate`` of the commoner label, weighted to make up for it.
         """
         common = self.y == (self.y.mean() > 0.5)
-        kept = ~common | (np.random.default_rng(0).random(len(common)) < rate)
+        kept = ~common | (np.random.default_rng(seed).random(len(common)) < rate)
         proba, weight = np.empty(len(self.y)), np.where(common, 1 / rate, 1)
         for train, test in PredefinedSplit(self.fold).split():
             train = train[kept[train]]

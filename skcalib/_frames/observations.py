@@ -34,6 +34,9 @@ from scipy.optimize import brentq
 SAMPLE_CELLS = 2**15
 #: A pattern among fewer values than this may be chance, or a made-up example.
 MIN_REPEATS = 20
+#: This many cells that hold one unit and nothing else attest it. Made-up examples have
+#: round counts, but no such cells.
+MIN_SINGLES = 5
 #: A prediction is refuted if what was seen differs from it by more than this factor.
 #: Segments differ in their rates, so true counts miss it by a factor of up to about 2.
 TOLERANCE = 4.0
@@ -214,11 +217,11 @@ def _common_unit(total: np.ndarray) -> tuple[np.ndarray, bool]:
 
 
 def _attested(total: np.ndarray, alone: np.ndarray) -> float | None:
-    """Return a divisor of many different totals, or one that many cells weigh."""
-    if len(total) < MIN_REPEATS or (unit := _divisor(total)) is None:
+    """Return a divisor of many different totals, or one that several cells weigh."""
+    if len(total) < MIN_SINGLES or (unit := _divisor(total)) is None:
         return None
     varied = len(np.unique(np.rint(total / unit))) >= MIN_REPEATS
-    return unit if varied or np.sum(np.rint(alone / unit) == 1) >= MIN_REPEATS else None
+    return unit if varied or np.sum(np.rint(alone / unit) == 1) >= MIN_SINGLES else None
 
 
 def _divisor(total: np.ndarray) -> float | None:
