@@ -14,7 +14,7 @@ from scipy.special import chdtrc, expit
 
 from skcalib._core.backfit import MAX_SWEEPS, MIN_TILT, Backfit, count_cells, locate
 from skcalib._core.cells import Keyed, Sums, sum_by
-from skcalib._core.curves import Curves, Knots, compose, interpolate
+from skcalib._core.curves import Curves, Knots, interpolate
 from skcalib._core.global_curve import fit_smooth_curve
 from skcalib._core.histogram import REACH, Axis, Histogram, score_histogram
 from skcalib._core.log import Log, Rows
@@ -53,11 +53,8 @@ def fit_hierarchy(
         log.advance(partial(_impute_scores, stand_ins, curve))
         fitted = _fit_groups(log, served, sizes, columns, min_size, histogram)
         log.advance(_restore_scores)
-    ordered = stand_ins.ordered_scores(curve)
-    curves = [
-        compose(fitted.curves.knots(c), ordered) for c in range(len(fitted.curves))
-    ]
-    return replace(fitted, curves=Curves.pack(curves))
+    curves = [fitted.curves.knots(c) for c in range(len(fitted.curves))]
+    return replace(fitted, curves=Curves.pack(stand_ins.level_off_each(curve, curves)))
 
 
 def _impute_scores(stand_ins: StandIns, curve: Knots, rows: Rows) -> Rows:

@@ -15,9 +15,11 @@ Driessen, "Computing LTS Regression for Large Data Sets" (2006).
 
 Curves are then fitted to the real scores alone. One that may reorder rows gives each
 stand-in its own rate (:meth:`StandIns.insert`). One that keeps the order levels off
-towards the stand-ins at its ends (:meth:`StandIns.level_off`).
+towards the stand-ins at its ends, unless their clicks plainly contradict that order
+(:meth:`StandIns.level_off`).
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -42,6 +44,9 @@ MISFITS = np.array([0, 0.025, 0.05, 0.1, 0.2, 0.4, 0.8])
 LEVELLING_COST = 3e-4
 #: A levelled end still rises by this many logits, so that it ties no scores.
 LEVELLED_RISE = 2e-3
+#: A stand-in leaves the order if its rate is this many standard errors beyond that of
+#: the nearest of this many quantile bands of real scores.
+CONTRADICTION, END_BANDS = 4.0, 5
 
 
 @dataclass(frozen=True)
@@ -78,10 +83,46 @@ class StandIns:
         return np.where(self.found.bins[at] == bins, equivalent[at], score)
 
     def level_off(self, curve: Knots) -> Knots:
-        """Return ``curve``, still increasing, with its ends drawn to the stand-ins."""
-        return compose(curve, self.ordered_scores(curve))
+        """Return ``curve``, with its ends drawn to the stand-ins."""
+        return self.level_off_each(curve, [curve])[0]
 
-    def ordered_scores(self, curve: Knots) -> Knots | None:
+    def level_off_each(self, curve: Knots, curves: Sequence[Knots]) -> list[Knots]:
+        """Do as :meth:`level_off` does, to curves that are corrections of ``curve``.
+
+        Each still increases, but for a step to any stand-in that no order could serve.
+        """
+        apart = self._contradicts_order()
+        ordered = self._subset(~apart)._ordered_scores(curve)
+        equivalent = interpolate(invert(curve), self.logit[apart])
+        return [
+            StandIns(
+                self.real, self.found[apart], interpolate(each, equivalent)
+            ).insert(compose(each, ordered))
+            for each in curves
+        ]
+
+    def _subset(self, kept: np.ndarray) -> "StandIns":
+        return StandIns(self.real, self.found[kept], self.logit[kept])
+
+    def _contradicts_order(self) -> np.ndarray:
+        """Mark the stand-ins at an end whose rate belongs further in, such as timeouts.
+
+        A low one is compared with the lowest real scores, and a high one with the
+        highest. Observed rates are compared, so a curve's misfit plays no part.
+        """
+        found, (_, weight, clicks) = self.found, self.real.pooled(END_BANDS)
+        low, high = self.real.quantiles(np.array([0.01, 0.99]))[[0, -1]]
+        sign = (found.score < low).astype(int) - (found.score > high)
+        end = np.where(sign > 0, 0, -1)
+        own = found.count * found.clicks / found.weight
+        # Woolf's test of a log odds ratio, with half a row added to each count.
+        table = np.array([own, found.count - own, clicks[end], (weight - clicks)[end]])
+        table = table.clip(0) + 0.5
+        log_odds_ratio = np.array([1, -1, -1, 1]) @ np.log(table)
+        z = sign * log_odds_ratio / np.sqrt((1 / table).sum(axis=0))
+        return np.asarray(z > CONTRADICTION)
+
+    def _ordered_scores(self, curve: Knots) -> Knots | None:
         """Return a strictly increasing map of scores, to apply before ``curve``.
 
         It moves the stand-ins near either end as close to their rates as the order

@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from skcalib._base.calibrator import BaseCalibrator
-from skcalib._core.curves import interpolate
+from skcalib._core.curves import interpolate, straight_line
 from skcalib._core.histogram import score_histogram
 from skcalib._core.link import to_probability
 from skcalib._core.log import MemoryLog, Rows
@@ -147,7 +147,9 @@ class NeuralCalibrator(NetworkMixin, BaseCalibrator):
         log = MemoryLog(Rows(logit, y, weight, importance))
         stand_ins = find_stand_ins(score_histogram(log))
         start = Start.fit(stand_ins.real)
-        self._ordered_scores_ = stand_ins.ordered_scores(start.curve)
+        (self._score_map_,) = stand_ins.level_off_each(
+            start.curve, [straight_line(1, 0)]
+        )
         logit = stand_ins.impute(start.curve, logit)
         fields = choose_fields(
             X, self._field_names(X), Rows(logit, y, weight, importance)
@@ -166,7 +168,6 @@ class NeuralCalibrator(NetworkMixin, BaseCalibrator):
         self.network_.intercept.sub_(shift)
 
     def _calibrate(self, X: Table, logit: np.ndarray) -> np.ndarray:
-        if self._ordered_scores_ is not None:
-            logit = interpolate(self._ordered_scores_, logit)
+        logit = interpolate(self._score_map_, logit)
         columns = self._encoder_.read(X) | {"score": logit}
         return to_probability(evaluate(self.network_, columns)[:, 0])

@@ -48,15 +48,16 @@ def test_mbct_gives_stand_ins_their_own_rate(value):
     assert model.calibrate_one(X.iloc[0].to_dict()) == pytest.approx(p[0])
 
 
-@pytest.mark.parametrize("value", [0, 1e-7, 0.01, 0.5, 1])
-def test_the_promised_order_holds_for_stand_ins_too(value):
+@pytest.mark.parametrize("value", [0, 1e-7, 0.9, 1])
+def test_a_timeout_gets_its_rate_and_real_scores_keep_their_order(value):
+    X, y = draw(value)
+    grid = pd.DataFrame({"pctr": GRID[~np.isclose(GRID, value, atol=0)], "g": 1})
     for model in (
         TemperatureScaler(SCORE),
         IsotonicGroupCalibrator(SCORE, group_by=["g"]),
     ):
-        p = proba(model.fit(*draw(value)), pd.DataFrame({"pctr": GRID, "g": 1}))
-        assert (np.diff(p) > 0).all()
-        assert 0.01 < p[np.abs(GRID - value).argmin()] < 0.5
+        assert (np.diff(proba(model.fit(X, y), grid)) > 0).all()
+        assert proba(model, X[:3000]).mean() == pytest.approx(y[:3000].mean(), rel=0.1)
 
 
 def test_scores_rounded_to_zero_get_their_rate(make):

@@ -54,7 +54,8 @@ def test_zeros_without_clicks_do_not_mean_never():
 
 def test_levelling_off_costs_the_real_scores_no_more_than_stated():
     p, y = draw(np.random.default_rng(0))
-    p[:10_000] = 0
+    # Zeros with the clicks of low scores are in order, but above the lowest of those.
+    p[:10_000], y[:10_000] = 0, np.arange(10_000) < 10_000 * np.quantile(p, 0.1)
     curve = find_stand_ins(histogram(p, y)).level_off(straight_line(1, 0))
     real = p[10_000:]
     after, before = (
@@ -80,8 +81,10 @@ def test_a_levelled_curve_increases_and_imputed_scores_have_their_rates(seed):
     curve = fit_smooth_curve(stand_ins.real)
     x, heights = stand_ins.level_off(curve)
     assert (np.diff(x) > 0).all()
-    assert (np.diff(heights) > 0).all()
-    at = stand_ins.found.score
+    at, real = stand_ins.found.score, stand_ins.real.score
+    assert (np.diff(interpolate((x, heights), real)) > 0).all()
+    if not stand_ins._contradicts_order().any():
+        assert (np.diff(heights) > 0).all()
     imputed = interpolate(curve, stand_ins.impute(curve, at))
     assert_allclose(imputed, stand_ins.logit, atol=1e-6)
     assert_allclose(

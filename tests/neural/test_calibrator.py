@@ -88,13 +88,13 @@ def test_extreme_scores_give_probabilities_inside_the_interval(kind, scores):
 
 
 @pytest.mark.parametrize("value", [0.0, 1.0])
-def test_stand_in_scores_keep_their_order_and_spare_the_other_rows(value):
+def test_stand_in_scores_get_their_rate_and_spare_the_other_rows(value):
     log = make_ctr_log(10_000, ctr=0.1, as_frame=True, random_state=0)
     X, y = log.data, log.target
     dirty = X.assign(pctr=X["pctr"].mask(X.index < 1000, value))
     model = calibrator().fit(dirty, y)
     clean = calibrator().fit(X[1000:], y[1000:])
     assert model.score(X[1000:], y[1000:]) > clean.score(X[1000:], y[1000:]) - 1e-3
-    proba = model.predict_proba(X[:21].assign(pctr=np.linspace(0, 1, 21)))[:, 1]
+    proba = model.predict_proba(X[:21].assign(pctr=np.linspace(0.01, 0.99, 21)))[:, 1]
     assert (np.diff(proba) > 0).all()
-    assert 0.005 < proba[-int(value)] < 0.7
+    assert 0.8 < model.predict_proba(dirty[:1000])[:, 1].sum() / y[:1000].sum() < 1.25
