@@ -26,7 +26,9 @@ PROPENSITIES = {
     "KaplanMeierWinRate": KaplanMeierWinRate(group_by=["pctr"]),
     "OutbidRate": OutbidRate(group_by=["pctr"]),
 }
-LINEAR = LogisticRegression(C=1e4, solver="newton-cholesky")
+# scikit-learn 1.10 replaces C with its inverse, alpha.
+WEAK = {"alpha": 1e-4} if "alpha" in LogisticRegression().get_params() else {"C": 1e4}
+LINEAR = LogisticRegression(**WEAK, solver="newton-cholesky")
 TREES = LGBMClassifier(
     n_estimators=100,
     num_leaves=12,

@@ -16,7 +16,11 @@ from skcalib import IPSWeighter, PopularityPropensity, ScoreColumn
 def coat(ratings, fields, title):
     train, test = (ratings[ratings["split"] == s] for s in ("self_selected", "random"))
     one_hot = make_column_transformer((OneHotEncoder(handle_unknown="ignore"), fields))
-    plain = make_pipeline(one_hot, LogisticRegression(C=0.1))
+    # scikit-learn 1.10 replaces C with its inverse, alpha.
+    penalty = (
+        {"alpha": 10} if "alpha" in LogisticRegression().get_params() else {"C": 0.1}
+    )
+    plain = make_pipeline(one_hot, LogisticRegression(**penalty))
     propensities = {"logged propensity": ScoreColumn("propensity")}
     for power in (0.5, 1):
         popularity = PopularityPropensity("item_id", power=power)

@@ -18,6 +18,7 @@ from skcalib._base.score_column import ScoreColumn
 from skcalib._frames.auctions import (
     read_money,
 )
+from skcalib._frames.columns import as_column
 from skcalib._frames.tables import (
     ColumnKey,
     Table,
@@ -57,22 +58,32 @@ def is_fitted(model: Any) -> bool:
     return True
 
 
-def shown_rows(propensity: Any, X: Table) -> np.ndarray:
-    """Mark the impressions: all rows, unless ``X`` is to teach an auction model."""
-    if isinstance(propensity, AuctionPropensity) and not is_fitted(propensity):
-        if propensity.price_column is None or not has_column(
-            X, propensity.price_column
-        ):
-            raise _not_fitted(propensity)
-        return ~np.isnan(read_money(X, propensity.price_column))
-    return np.ones(X.shape[0], dtype=bool)
+def shown_rows(propensity: Any, X: Table, y: Any = None) -> np.ndarray:
+    """Mark the impressions, and leave out what is plainly a lost auction.
+
+    A row without a price is one if ``X`` is to teach the propensity, or if its label is
+    missing too. Any other may be an impression whose price was dropped by mistake.
+    """
+    model, everything = unfreeze(propensity), np.ones(X.shape[0], dtype=bool)
+    if not isinstance(model, AuctionPropensity):
+        return everything
+    if model.price_column is None or not has_column(X, model.price_column):
+        if not is_fitted(model):
+            raise _not_fitted(model)
+        return everything
+    priced = ~np.isnan(read_money(X, model.price_column))
+    if priced.all() or y is None or not is_fitted(model):
+        return priced
+    labels = as_column(as_array(y).ravel(), "y")
+    check_length(labels.index, len(priced), "y")
+    return priced | (labels.index < len(labels.values))
 
 
 def keep_shown(
     propensity: Any, X: Table, y: Any, weight: np.ndarray
 ) -> tuple[Table, Any, np.ndarray]:
     """Drop the lost auctions, whose labels are not read."""
-    shown = shown_rows(propensity, X)
+    shown = shown_rows(propensity, X, y)
     if shown.all():
         return X, y, weight
     y, rows = as_array(y), np.flatnonzero(shown)

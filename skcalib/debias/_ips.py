@@ -169,7 +169,8 @@ class IPSWeighter(SlotPredictionsMixin, TransformingWrapper):
         ----------
         X : dataframe, array or sparse matrix of shape (n_samples, n_features)
             The impressions, with the columns that the propensity reads. Lost auctions
-            belong here only if the propensity is unfitted.
+            belong here only if their labels are missing, or the
+            propensity is unfitted.
         y : array-like of shape (n_samples,)
             Their clicks. Those of lost auctions are not read.
         sample_weight : array-like of shape (n_samples,), default=None
@@ -189,7 +190,7 @@ class IPSWeighter(SlotPredictionsMixin, TransformingWrapper):
         given = Weights.check(X.shape[0], sample_weight, importance)
         self.propensity_ = fit_propensity(self.propensity, X, given.weight)
         inverse = InverseWeights(self.propensity_, self.min_propensity)
-        shown = shown_rows(self.propensity, X)
+        shown = shown_rows(self.propensity, X, y)
         X, y, weight = keep_shown(self.propensity, X, y, given.weight)
         X, target, _ = self._start_fit(X, y, weight)
         private = inverse.private_columns(X)
@@ -280,8 +281,10 @@ class IPSWeighter(SlotPredictionsMixin, TransformingWrapper):
                 PopularityPropensity(given.item_column), X, weight
             )
         X, y, weight = keep_shown(given, X, y, weight)
-        ips = InverseWeights(propensity, MIN_PROPENSITY).for_scoring(X, weight)
-        return super().score(X, y, weight * ips)
+        inverse = InverseWeights(propensity, MIN_PROPENSITY).with_useful_floor(
+            X, weight
+        )
+        return super().score(X, y, inverse.for_scoring(X, y, weight))
 
     def compute_sample_weight(self, X: Table) -> np.ndarray:
         """Return the clipped inverse propensities, scaled to a mean of 1 over ``X``.

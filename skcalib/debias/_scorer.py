@@ -32,6 +32,7 @@ def make_ips_scorer(
 
     An unweighted score favours whichever candidate corrects the least, and a score by
     each candidate's own weights compares different things. These weights are fixed.
+    With a win rate as the propensity, they also allow for a price that predicts clicks.
 
     Parameters
     ----------
@@ -75,16 +76,16 @@ class _IPSScorer:
         weight = check_weights(sample_weight, X.shape[0])
         fitted = fit_propensity(self.propensity, X, weight)
         X, y, weight = keep_shown(self.propensity, X, y, weight)
-        ips, _ = InverseWeights(fitted, self.min_propensity).compute(X, weight)
+        weight = InverseWeights(fitted, self.min_propensity).for_scoring(X, y, weight)
         if self.scorer is None and isinstance(
             (last := last_step(estimator, X))[0], IPSWeighter
         ):
             # Its own score would apply a second set of inverse propensities.
-            return BaseClassifier.score(*last, y, weight * ips)
+            return BaseClassifier.score(*last, y, weight)
         # With routing off, a scorer takes the weights without having requested them.
         with config_context(enable_metadata_routing=False):
             scorer = check_scoring(estimator, self.scorer)
-            return float(scorer(estimator, X, y, sample_weight=weight * ips))
+            return float(scorer(estimator, X, y, sample_weight=weight))
 
     def _accept_sample_weight(self) -> bool:
         """Answer what a search asks of each of several scorers, with routing off."""

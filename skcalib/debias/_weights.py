@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from sklearn.pipeline import Pipeline
@@ -33,9 +33,15 @@ from skcalib._frames.tables import (
     resolve_column,
     select_columns,
 )
-from skcalib._frames.vectors import check_probabilities, refuse_rows
+from skcalib._frames.vectors import (
+    check_length,
+    check_probabilities,
+    encode_labels,
+    refuse_rows,
+)
+from skcalib._frames.weights import Weights
 from skcalib.debias._auction.overlap import MOST_ROWS
-from skcalib.debias._auction.price_effect import MarketPosition
+from skcalib.debias._auction.price_effect import MarketPosition, PriceEffect
 from skcalib.debias._outbid import OutbidRate
 from skcalib.debias._propensity import AuctionPropensity
 
@@ -87,16 +93,33 @@ class InverseWeights:
         names = fitted_names(parts[0], column_names(X)) if is_frame(X) else []
         return all(has_column(X, name) for name in names)
 
-    def for_scoring(self, X: Table, weight: np.ndarray) -> np.ndarray:
-        """Return weights that do not depend on ``min_propensity``.
-
-        The floor is the default, unless that would flatten the weights. It is then the
-        same share of the largest propensity.
-        """
+    def with_useful_floor(self, X: Table, weight: np.ndarray) -> Self:
+        """Make the floor a share of the largest propensity, if it clips nearly all."""
         p = self._predict(X)
-        flattened = np.average(p < MIN_PROPENSITY, weights=weight) > MOST_ROWS
-        floor = MIN_PROPENSITY * (p.max() if flattened and p.any() else 1)
-        return replace(self, min_propensity=floor).compute(X, weight)[0]
+        if p.any() and np.average(p < self.min_propensity, weights=weight) > MOST_ROWS:
+            return replace(self, min_propensity=self.min_propensity * p.max())
+        return self
+
+    def for_scoring(self, X: Table, y: Any, weight: np.ndarray) -> np.ndarray:
+        """Return weights for held-out rows, which depend on no candidate.
+
+        Inverse win rates miss the dear auctions, so they would reward a model that is
+        too low. The labels are therefore reweighted for the price too.
+        """
+        weighted = weight * self.compute(X, weight)[0]
+        model, known = last_step(self.propensity, X)
+        if not isinstance(model, AuctionPropensity) or isinstance(model, OutbidRate):
+            return weighted
+        label = encode_labels(y)[1]
+        check_length(label, len(weight), "y")
+        position = model._market_position(known)
+        if position is None or np.unique(label[weight > 0]).tolist() != [0, 1]:
+            return weighted
+        # Given the share of prices that a bid beats, the price's quantile is unrelated
+        # to the features. So that share can take the place of a candidate's logit.
+        count = Weights(weight).read_table(X, label).count
+        effect = PriceEffect.fit(position.beaten, position, label, count)
+        return np.asarray(weighted * effect.label_weight(label, position.restored))
 
     def market_position(self, X: Table) -> MarketPosition | None:
         """Place each impression in its market, if the propensity knows of one."""

@@ -299,3 +299,19 @@ def test_slot_predictions_carry_the_shift(log):
     shifted = expit(logit(model.estimator_.predict_slots(rows)) + model.logit_shift_)
     assert_allclose(slots, shifted)
     assert_allclose(model.predict_relevance(rows), slots[:, 0])
+
+
+def test_a_search_under_a_win_rate_does_not_reward_the_bias_of_the_price(log):
+    win_rate = KaplanMeierWinRate(group_by=["pctr"]).fit(log.data)
+    search = GridSearchCV(weighter(win_rate), {"correction": ["full", "level"]}, cv=2)
+    search.fit(log.shown, log.clicked)
+    assert search.best_params_ == {"correction": "level"}
+    score = make_ips_scorer(win_rate)(search, log.shown, log.clicked)
+    assert search.score(log.shown, log.clicked) == pytest.approx(score)
+
+
+def test_rows_with_neither_price_nor_label_are_lost_auctions(log):
+    model = weighter(log.outbid, correction="full")
+    expected = clone(model).fit(log.shown, log.clicked).predict_proba(log.data)
+    model.fit(log.data, pd.Series(log.click).where(log.target))
+    assert_allclose(model.predict_proba(log.data), expected)
