@@ -54,7 +54,9 @@ class Training:
         logit = predict_logits(self.fit(), self.X, self.positive)
         labels = Labels(self.clicked, self.weights.weight, self.weights.count)
         shift = find_correction(logit, labels, ips, market).shift
-        return Choice("level", None, shift + level_shift(logit, *labels[:2]))
+        return Choice(
+            "level", None, shift + level_shift(logit, labels.y, labels.weight)
+        )
 
     def choose(
         self,

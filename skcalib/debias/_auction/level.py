@@ -12,6 +12,7 @@ shrunk by the positive-part factor 1 - variance / correction^2 (James and Stein,
 "Estimation with Quadratic Loss", 1961), so that weights which are noise move little.
 """
 
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -28,7 +29,8 @@ STANDARD_ERRORS_TO_WIN = 2.0
 STANDARD_ERRORS_AFTER_PRICE = 2.0
 
 
-class Labels(NamedTuple):
+@dataclass(frozen=True, eq=False)
+class Labels:
     """Each row's click, its given weight, and the number of impressions in it."""
 
     y: np.ndarray
@@ -54,7 +56,7 @@ def find_correction(
     position: MarketPosition | None,
 ) -> Correction:
     """Correct for the propensity, and for the price where there is a market."""
-    y, weight, count = labels
+    y, weight, count = labels.y, labels.weight, labels.count
     if position is None:
         shift = _level_change(logit, labels, weight, weight * inverse_propensity, 1.0)
         return Correction(shift, inverse_propensity)
