@@ -23,7 +23,7 @@ Y = RNG.random(N) < 0.3
 NAMES = np.char.add("Site ", LEVEL.astype(str))
 HASHES, OTHER_HASHES = RNG.integers(2**62, size=(2, 30))[:, LEVEL]
 HOURS = 1_700_000_000 + 3600 * LEVEL
-DAYS = np.datetime64("2024-01-01") + LEVEL
+DAYS = np.datetime64("2024-01-01") + LEVEL.astype("timedelta64[D]")
 UNSEEN = "Nearly all rows of column 'id'"
 
 
@@ -62,8 +62,12 @@ def test_a_saved_model_warns_of_other_ids(before, after, tmp_path):
         pytest.param(NAMES, np.where(LEVEL < 6, NAMES, LEVEL.astype(str)), id="some"),
         pytest.param(HOURS, HOURS + 3600 * 2000, id="later hours"),
         pytest.param(LEVEL, LEVEL + 30, id="later day numbers"),
-        pytest.param(DAYS, DAYS + 30, id="later dates"),
-        pytest.param(DAYS.astype(str), (DAYS + 30).astype(str), id="dates in text"),
+        pytest.param(DAYS, DAYS + np.timedelta64(30, "D"), id="later dates"),
+        pytest.param(
+            DAYS.astype(str),
+            (DAYS + np.timedelta64(30, "D")).astype(str),
+            id="dates in text",
+        ),
         pytest.param(LEVEL + 0.25, LEVEL + 0.5, id="other prices"),
     ],
 )
