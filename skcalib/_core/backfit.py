@@ -20,9 +20,9 @@ from skcalib._core.smooth import SmoothPrior
 from skcalib._core.tables import ROOT, Cells, Grid, Table, gather
 
 #: The global curve keeps at least this share of its slope.
-MIN_TILT = 0.05
+MIN_SLOPE = 0.05
 #: Sweeps stop once no table's update is worth more log-likelihood than this: in all,
-#: plus for each unit of curvature, which is about each click.
+#: plus for each unit of the Hessian, which is about each click.
 SETTLED, SETTLED_PER_CLICK = 3.0, 1e-3
 MAX_SWEEPS = 4
 #: Only cells with this much information count as moving. Thinner ones get no better
@@ -121,7 +121,7 @@ class Backfit:
 
     def __init__(self, log: Log, curves: Curves) -> None:
         self.log, self.curves = log, curves
-        self.shift, self.tilt = 0.0, 1.0
+        self.shift, self.slope = 0.0, 1.0
         self.tables: list[Table] = []
         self.variances: list[np.ndarray] = []
         self.smooth: list[SmoothPrior | None] = []
@@ -174,14 +174,12 @@ class Backfit:
         for table in tables:
             estimate, sums = self.estimate(table)
             shift, slope, _ = self.update(table, estimate, rate)
-            count, clicks, _, curvature, moment, square, _ = sums
+            count, clicks, _, hessian, moment, square, _ = sums
             self.events[table] = np.minimum(clicks, count - clicks)
-            moved = (
-                curvature * shift**2 + 2 * moment * shift * slope + square * slope**2
-            )
+            moved = hessian * shift**2 + 2 * moment * shift * slope + square * slope**2
             if (
-                moved[curvature >= WELL_KNOWN].sum() / 2
-                > SETTLED + SETTLED_PER_CLICK * curvature.sum()
+                moved[hessian >= WELL_KNOWN].sum() / 2
+                > SETTLED + SETTLED_PER_CLICK * hessian.sum()
             ):
                 unsettled.append(table)
         return unsettled
@@ -196,23 +194,27 @@ class Backfit:
     def refit_line(self) -> None:
         """Take a Newton step on the global curve's level and slope."""
         (sums,) = self.log.sum(_total_sums)
-        _, observed, expected, curvature, moment, square, tilt = deflate(sums.values)[
+        _, observed, expected, hessian, moment, square, gradient = deflate(sums.values)[
             0
         ][:, 0]
-        centre = moment / (curvature + 1e-12)
-        level = np.clip((observed - expected) / (curvature + 1), -1, 1)
-        slope = (tilt - centre * (observed - expected)) / (square - moment * centre + 4)
-        slope = max(float(np.clip(slope, -0.5, 0.5)), MIN_TILT - self.tilt)
+        centre = moment / (hessian + 1e-12)
+        level = np.clip((observed - expected) / (hessian + 1), -1, 1)
+        slope = (gradient - centre * (observed - expected)) / (
+            square - moment * centre + 4
+        )
+        slope = max(float(np.clip(slope, -0.5, 0.5)), MIN_SLOPE - self.slope)
         shift = float(level - slope * centre)
         self.log.advance(partial(_move_all, shift, slope))
-        self.shift, self.tilt = self.shift + shift, self.tilt + slope
+        self.shift, self.slope = self.shift + shift, self.slope + slope
 
     def to_map(self) -> CalibrationMap:
         """Return the fit, with the global line folded into the curve."""
-        curves = replace(self.curves, y=self.shift + self.tilt * self.curves.y)
+        curves = replace(self.curves, y=self.shift + self.slope * self.curves.y)
         tables = [
             Table(
-                t.cells, t.shift - t.slope * self.shift / self.tilt, t.slope / self.tilt
+                t.cells,
+                t.shift - t.slope * self.shift / self.slope,
+                t.slope / self.slope,
             )
             for t in self.tables
         ]

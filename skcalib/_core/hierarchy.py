@@ -12,7 +12,7 @@ from itertools import zip_longest
 import numpy as np
 from scipy.special import chdtrc, expit
 
-from skcalib._core.backfit import MAX_SWEEPS, MIN_TILT, Backfit, count_cells, locate
+from skcalib._core.backfit import MAX_SWEEPS, MIN_SLOPE, Backfit, count_cells, locate
 from skcalib._core.cells import Keyed, Sums, sum_by
 from skcalib._core.curves import Curves, Knots, interpolate
 from skcalib._core.global_curve import fit_smooth_curve
@@ -132,7 +132,7 @@ class _NestedBackfit(Backfit):
         if self.smooth[table]:
             return super().lowest_slope(table)
         _, above = _inherited(self.tables, table, "slope")
-        return MIN_TILT - self.tilt - above
+        return MIN_SLOPE - self.slope - above
 
 
 def _nest(log: Log, sizes: Sequence[int], min_size: float) -> Iterator[Cells]:

@@ -93,7 +93,7 @@ class PlainTreeGrower:
         self.shift = 0.0
         self.tables: list[Table] = []
         self.leaves: list[np.ndarray] = []
-        self.falls = np.zeros(len(self.sizes))
+        self.gains = np.zeros(len(self.sizes))
 
     @property
     def n_steps(self) -> int:
@@ -123,12 +123,12 @@ class PlainTreeGrower:
         """Return the trees."""
         curves = Curves.line(shift=self.shift)
         fitted = CalibrationMap(curves, self.tables, SCORE_EDGES, "log")
-        return Forest(fitted, self.leaves, self.falls)
+        return Forest(fitted, self.leaves, self.gains)
 
     def _choose(self, n_nodes: int) -> list[Children]:
         """Split each node on the field that lowers its criterion most, if any does."""
         grids = [Grid(np.arange(n_nodes), np.arange(size)) for size in self.sizes]
-        options, falls = [], []
+        options, gains = [], []
         for field, sums in enumerate(self.log.sum(partial(_split_sums, grids))):
             inside = sums.keys < grids[field].size
             node, code = grids[field].pairs(sums.keys[inside])
@@ -138,24 +138,24 @@ class PlainTreeGrower:
             if kept.any():
                 count, clicks, expected, square, product = values[:, kept]
                 k = (clicks / expected.clip(1e-300)).clip(FLOOR)
-                fall = (1 - k**2) * square - 2 * (1 - k) * product
+                gain = (1 - k**2) * square - 2 * (1 - k) * product
                 if self.growth.criterion == "log_loss":
-                    fall = clicks * np.log(k) - (k - 1) * expected
+                    gain = clicks * np.log(k) - (k - 1) * expected
                 cells = Cells(0, field, node[kept], code[kept])
                 options.append(Children(cells, count, np.log(k)))
-                falls.append(np.bincount(node[kept], fall, n_nodes))
+                gains.append(np.bincount(node[kept], gain, n_nodes))
         if not options:
             return []
         if self.growth.views:
             residuals = partial(_residuals, options)
             before, *after = self.growth.views.errors(self.log, residuals, n_nodes)
-            falls = [before - error for error in after]
+            gains = [before - error for error in after]
         # In float32, rounding noise cannot reorder fields that say the same thing.
-        best = np.array(falls, dtype=np.float32).argmax(axis=0)
+        best = np.array(gains, dtype=np.float32).argmax(axis=0)
         chosen = []
-        for i, (option, fall) in enumerate(zip(options, falls, strict=True)):
-            if (nodes := (best == i) & (fall > 1e-9)).any():
-                self.falls[option.cells.field] += fall[nodes].sum()
+        for i, (option, gain) in enumerate(zip(options, gains, strict=True)):
+            if (nodes := (best == i) & (gain > 1e-9)).any():
+                self.gains[option.cells.field] += gain[nodes].sum()
                 chosen.append(option.of(nodes))
         return chosen
 

@@ -112,7 +112,7 @@ class Table:
 
     @classmethod
     def neutral(cls, cells: Cells, curve: np.ndarray | None = None) -> Self:
-        """Return a table that shifts and tilts nothing."""
+        """Return a table that corrects nothing."""
         return cls(cells, np.zeros(len(cells)), np.zeros(len(cells)), curve)
 
 

@@ -14,10 +14,22 @@ from itertools import combinations
 from math import prod
 
 import numpy as np
-from scipy.special import expit
 
-from skcalib._core.backfit import Backfit, Split, number_rows, select_cells
-from skcalib._core.cells import Keyed, Sums
+from skcalib._core.backfit import Backfit, Split, select_cells
+from skcalib._core.candidates import (
+    MAX_SEARCH_CELLS,
+    MIN_SPLIT_COST,
+    PASS_CELLS,
+    PASS_CELLS_PER_ROW,
+    Candidate,
+    batches,
+    candidate_residuals,
+    heaviest,
+    most_cells,
+    pool_evidence,
+    split_sums,
+)
+from skcalib._core.cells import Sums
 from skcalib._core.curves import Curves
 from skcalib._core.global_curve import fit_global_curve
 from skcalib._core.histogram import score_histogram
@@ -26,9 +38,9 @@ from skcalib._core.maps import CalibrationMap
 from skcalib._core.ordered import ColumnFields
 from skcalib._core.priors import SLOPE_GRADIENT_NOISE
 from skcalib._core.sampled import SampledViews
-from skcalib._core.shrinkage import Estimate, RowStatistics, deflate, estimate_cells
+from skcalib._core.shrinkage import deflate, estimate_cells
 from skcalib._core.smooth import SmoothPrior
-from skcalib._core.tables import ROOT, Cells, Grid, gather
+from skcalib._core.tables import ROOT, Grid
 
 #: The raw score is one more field, cut once into this many quantile bins.
 SCORE_BINS = 10
@@ -36,19 +48,6 @@ SCORE_BINS = 10
 #: score has proved wrong somewhere, and after. Then weak interactions are to be
 #: expected, and shrinkage makes a doubtful one cheap.
 FIRST_EVIDENCE, LATER_EVIDENCE = (1.0, 0.0), (-1.0, -1.0)
-#: A table needs one more unit of evidence for this many cells, so that a doubtful one
-#: does not bloat the model.
-CELLS_PER_UNIT = 10_000
-#: Below the root, a split looks at the heaviest nodes and values that give this many
-#: cells at most. That bounds time and memory on large logs.
-MAX_CELLS = 2**17
-#: The splits of one depth are tried, the strongest fields first, until they add up to
-#: this many cells. A small one counts as MIN_SPLIT_COST, for its pass over the rows.
-#: More finds interactions among more fields that show no error alone, in more time.
-MAX_SEARCH_CELLS, MIN_SPLIT_COST = 2**25, 2**15
-#: One pass sums about this many cells for each row of the log, within these bounds.
-#: Larger passes are fewer, and take more memory.
-PASS_CELLS_PER_ROW, PASS_CELLS = 8, (2**20, 2**22)
 #: Only this many of a depth's best splits are held in memory, for each tree allowed.
 CANDIDATES_PER_TREE = 3
 #: Below the second level, only this many of the best tables are split again.
@@ -75,78 +74,18 @@ class Forest:
     """Fitted trees.
 
     ``leaves`` has, for each table, its cells' weights and typical corrections.
-    ``falls`` is the fall in the criterion owed to each field, the score last.
+    ``gains`` is the gain in the criterion owed to each field, the score last.
     """
 
     map: CalibrationMap
     leaves: list[np.ndarray]
-    falls: np.ndarray
-
-
-@dataclass(frozen=True)
-class Candidate:
-    """A table that could be added, with its cells' sizes and its estimate.
-
-    ``count`` is each cell's weight, and ``observations`` its size as evidence.
-    ``penalty`` is the evidence that the table needs beyond that of any other.
-    """
-
-    cells: Cells
-    count: np.ndarray
-    observations: np.ndarray
-    estimate: Estimate
-    smooth: SmoothPrior | None = None
-    penalty: float = 0.0
-
-    def support(self, estimate: Estimate | None = None) -> float:
-        """Return its evidence, or a later estimate's, less penalty and size."""
-        evidence = (estimate or self.estimate).evidence
-        return evidence - self.penalty - len(self.cells) / CELLS_PER_UNIT
+    gains: np.ndarray
 
 
 def bin_scores(edges: np.ndarray, rows: Rows) -> Rows:
     """Add the raw score's bin as a last field."""
     bins = np.searchsorted(edges, rows.score, side="right").astype(np.int32)
     return replace(rows, codes=[*rows.codes, bins])
-
-
-def _split_sums(splits: Sequence[Split], rows: Rows) -> Iterator[Keyed]:
-    # Below the root, where the candidates are many, their levels alone rank them.
-    statistics = RowStatistics(rows, rows.state["variance"], splits[0][0] == ROOT)
-    for split in splits:
-        yield statistics.by(number_rows(split, rows), split[2].size + 1)
-
-
-def _residuals(
-    candidates: Sequence[Candidate], rows: Rows
-) -> tuple[np.ndarray, list[np.ndarray]]:
-    residuals = []
-    for candidate in candidates:
-        cells, estimate = candidate.cells, candidate.estimate
-        cell = cells.find(
-            rows.state.get(f"cell {cells.parent}"), rows.codes[cells.field]
-        )
-        change = (
-            gather(estimate.shift, cell)
-            + gather(estimate.slope, cell) * rows.state["base"]
-        )
-        residuals.append(expit(rows.state["logit"] + change) - rows.y)
-    return np.zeros(len(rows.y), dtype=np.intp), residuals
-
-
-def _most_cells(nodes: np.ndarray, n_values: int) -> int:
-    """Bound the cells that a split makes of nodes of these sizes."""
-    return int(np.minimum(nodes, n_values).sum())
-
-
-def _heaviest(nodes: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Mark the nodes and values to keep, given their sizes, to stay in MAX_CELLS."""
-    least = 0.0
-    while True:
-        kept = nodes > least, values > least
-        if _most_cells(nodes[kept[0]], kept[1].sum()) <= MAX_CELLS:
-            return kept
-        least = max(1.5 * least, np.sqrt(2))
 
 
 class TreeGrower:
@@ -194,7 +133,7 @@ class TreeGrower:
         yield
 
     def result(self) -> Forest:
-        """Return the trees. A table's fall is shared by the fields on its path."""
+        """Return the trees. A table's gain is shared by the fields on its path."""
         fitted, used = self.fit.to_map(), self._with_ancestors(self.active)
         number = {ROOT: ROOT} | {table: i for i, table in enumerate(used)}
         tables = [
@@ -203,13 +142,13 @@ class TreeGrower:
             )
             for table in (fitted.tables[t] for t in used)
         ]
-        falls, leaves = np.zeros(len(self.sizes)), []
+        gains, leaves = np.zeros(len(self.sizes)), []
         for table in used:
-            falls[list(self.paths[table])] += self._fall(table) / len(self.paths[table])
+            gains[list(self.paths[table])] += self._gain(table) / len(self.paths[table])
             count, estimate = self.added[table].count, self.fit.estimates.get(table)
             leaves.append(np.array([count, estimate.level if estimate else 0 * count]))
         fitted = replace(fitted, tables=tables, score_edges=self.edges)
-        return Forest(fitted, leaves, falls)
+        return Forest(fitted, leaves, gains)
 
     def _grow_roots(self) -> None:
         """Fit each column's better supported view, then what the other can add."""
@@ -275,68 +214,67 @@ class TreeGrower:
                 self.crossable[column.coarse] = 0 if ordered else column.order_penalty
         self._screen_roots([f for f in self.crossable if f not in self.roots])
         self.crossable = {f: p for f, p in self.crossable.items() if f in self.roots}
-        for field in self.crossable:
-            if field not in used:
-                self._add(self.roots[field])
 
     def _splits(self, depth: int) -> Iterator[Split]:
         """Yield the new sets of fields that extend a table of the depth above."""
         seen, cost = set(), 0
-        for parent, root in self._extensions(depth):
-            path = self.paths[parent] + self.paths[root]
-            fields = frozenset(path)
-            if len(self._columns_on(path)) < depth or fields in seen:
+        for above, field in self._extensions(depth):
+            fields = frozenset((*above, field))
+            if len(self._columns_on((*above, field))) < depth or fields in seen:
                 continue
             seen.add(fields)
-            sizes = [self._splittable(table, fields) for table in (parent, root)]
-            nodes, values = _heaviest(*sizes)
-            cells = self.added[root].cells
-            grid = Grid(np.flatnonzero(nodes), cells.codes[values])
+            # A field with no effect of its own gets a table only once it is a parent.
+            if above not in self.paths:
+                self._add(self.roots[above[0]])
+            parent_sizes = self._splittable(above, fields)
+            nodes, values = heaviest(parent_sizes, self._splittable((field,), fields))
+            grid = Grid(np.flatnonzero(nodes), self.roots[field].cells.codes[values])
             if grid.size:
-                yield parent, cells.field, grid
-                cost += max(_most_cells(sizes[0][nodes], values.sum()), MIN_SPLIT_COST)
+                yield self.paths.index(above), field, grid
+                n_cells = most_cells(parent_sizes[nodes], values.sum())
+                cost += max(n_cells, MIN_SPLIT_COST)
             if cost >= MAX_SEARCH_CELLS:
                 return
 
-    def _extensions(self, depth: int) -> list[tuple[int, int]]:
-        """Pair the tables to split with the root tables of the fields to split by."""
+    def _extensions(self, depth: int) -> list[tuple[tuple[int, ...], int]]:
+        """Pair the paths to extend with the fields to split by, the likeliest first."""
         gain = dict.fromkeys(self.columns, 0.0)
         for table in self.active:
             if len(self.paths[table]) == 1:
-                gain[self.column_of[self.paths[table][0]]] += self._fall(table)
-        roots = [
-            table
-            for table, path in enumerate(self.paths)
-            if len(path) == 1 and path[0] in self.crossable
-        ]
-        roots.sort(
-            key=lambda table: (
-                -gain[self.column_of[self.paths[table][0]]],
-                self.crossable[self.paths[table][0]],
-                len(self.added[table].cells),
-                self.paths[table],
-            )
+                gain[self.column_of[self.paths[table][0]]] += self._gain(table)
+        fields = sorted(
+            self.crossable,
+            key=lambda field: (
+                -gain[self.column_of[field]],
+                self.crossable[field],
+                len(self.roots[field].cells),
+                field,
+            ),
         )
         if depth == 2:
-            ranks = combinations(range(1, len(roots) + 1), 2)
-            return [(roots[i - 1], roots[j - 1]) for i, j in sorted(ranks, key=prod)]
+            ranks = sorted(combinations(range(1, len(fields) + 1), 2), key=prod)
+            return [((fields[i - 1],), fields[j - 1]) for i, j in ranks]
         above = [table for table in self.active if len(self.paths[table]) == depth - 1]
-        above.sort(key=lambda table: (-self._fall(table), len(self.added[table].cells)))
-        return [(parent, root) for parent in above[:MAX_PARENTS] for root in roots]
+        above.sort(key=lambda table: (-self._gain(table), len(self.added[table].cells)))
+        return [(self.paths[t], field) for t in above[:MAX_PARENTS] for field in fields]
 
     def _columns_on(self, path: Sequence[int]) -> frozenset[ColumnFields]:
         return frozenset(self.column_of[field] for field in path)
 
-    def _splittable(self, table: int, fields: frozenset[int]) -> np.ndarray:
+    def _splittable(self, path: tuple[int, ...], fields: frozenset[int]) -> np.ndarray:
         """Return the sizes of a table's cells, with 0 for those that must stay whole.
 
         A cell is crossed with the score only if that varies in it by more than the
         noise of cross-fitting, which runs against the labels.
         """
-        score, candidate = len(self.sizes) - 1, self.added[table]
-        if score not in fields or score in self.paths[table]:
+        table = self.paths.index(path) if path in self.paths else None
+        candidate = self.roots[path[0]] if table is None else self.added[table]
+        score = len(self.sizes) - 1
+        if score not in fields or score in path:
             return candidate.observations
-        estimate = self.fit.estimates.get(table) or candidate.estimate
+        estimate = candidate.estimate
+        if table is not None:
+            estimate = self.fit.estimates.get(table, estimate)
         return candidate.observations * (estimate.spread > SLOPE_GRADIENT_NOISE)
 
     def _screen_roots(self, fields: Sequence[int]) -> None:
@@ -347,8 +285,8 @@ class TreeGrower:
     def _screen(self, splits: Iterable[Split]) -> Iterator[Candidate]:
         """Estimate the splits that divide their rows, in passes of bounded memory."""
         budget = np.clip(PASS_CELLS_PER_ROW * self.n_rows, *PASS_CELLS)
-        for batch in _batches(splits, budget):
-            sums = self.fit.log.sum(partial(_split_sums, batch))
+        for batch in batches(splits, budget):
+            sums = self.fit.log.sum(partial(split_sums, batch))
             pairs = list(zip(batch, sums, strict=True))
             yield from filter(
                 None, in_threads(self._assess, pairs, self.growth.n_threads)
@@ -369,6 +307,12 @@ class TreeGrower:
             path = (*self.paths[cells.parent], cells.field)
             penalty = sum(self.crossable[field] for field in path)
         estimate = estimate_cells(values, smooth=smooth)
+        if self.growth.views is None:
+            # Many candidates wait in memory, and one that is added is estimated anew.
+            none = np.empty(0)
+            estimate = replace(
+                estimate, shift=none, slope=none, level=none, variance=none
+            )
         inflation = deflate(values)[1]
         observations = count if np.isscalar(inflation) else count / inflation
         return Candidate(cells, count, observations, estimate, smooth, penalty)
@@ -388,11 +332,11 @@ class TreeGrower:
                 del supported[n_kept:]
             if not candidate.penalty or candidate.support() > each:
                 evidence.append(candidate.estimate.evidence - candidate.penalty)
-        if not supported or _pool(np.array(evidence)) <= together:
+        if not supported or pool_evidence(np.array(evidence)) <= together:
             return []
         if self.growth.views is None:
             return supported
-        residuals = partial(_residuals, supported)
+        residuals = partial(candidate_residuals, supported)
         cost = self.growth.views.errors(self.fit.log, residuals, 1)[:, 0]
         return [supported[i] for i in np.argsort(np.float32(cost), kind="stable")]
 
@@ -406,7 +350,7 @@ class TreeGrower:
         self.added.append(candidate)
         return self.fit.add(cells, candidate.smooth)
 
-    def _fall(self, table: int) -> float:
+    def _gain(self, table: int) -> float:
         estimate = self.fit.estimates.get(table)
         return estimate.falls[self.growth.criterion] if estimate else 0.0
 
@@ -420,24 +364,3 @@ class TreeGrower:
         used = self._with_ancestors([*self.active, parent])
         inner = {parent} | {self.fit.tables[table].cells.parent for table in used}
         return 1 + len(set(used) - inner)
-
-
-def _batches(splits: Iterable[Split], budget: float) -> Iterator[list[Split]]:
-    """Group splits so that the running sums and keys of one pass fit in a budget."""
-    batch: list[Split] = []
-    cost = 0.0
-    for split in splits:
-        batch.append(split)
-        cost += min(split[2].size, budget / 2) + MIN_SPLIT_COST
-        if cost >= budget:
-            yield batch
-            batch, cost = [], 0.0
-    if batch:
-        yield batch
-
-
-def _pool(evidence: np.ndarray) -> float:
-    """Return the log Bayes factor that one, or a good share, of the splits is real."""
-    one = np.logaddexp.reduce(evidence) - np.log(len(evidence))
-    many = np.logaddexp(np.log(0.75), np.log(0.25) + evidence).sum()
-    return float(np.logaddexp(one, many) - np.log(2))

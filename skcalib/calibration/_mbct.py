@@ -235,13 +235,14 @@ class MBCTCalibrator(MappedCalibrator):
         for _ in tqdm(grower.grow(), name, grower.n_steps, disable=not self.verbose):
             pass
         forest = grower.result()
-        gains = np.array([forest.falls[column.fields].sum() for column in columns])
+        gains = np.array([forest.gains[column.fields].sum() for column in columns])
         self.split_by_ = column_names_of(self.fields_)
         self.feature_importances_ = gains / (gains.sum() or 1)
-        # A column that was named stays, so that it is checked whatever the fit found.
-        named = [] if self._splits_by_all else [column.groups for column in columns]
+        # A column that was named keeps a field, to be checked whatever the fit found.
+        used = {table.cells.field for table in forest.map.tables}
+        idle = [column.groups for column in columns if used.isdisjoint(column.fields)]
         self.map_, self.leaves_ = forest.map, forest.leaves
-        self._drop_unused_fields(named)
+        self._drop_unused_fields([] if self._splits_by_all else idle)
 
     def _growth(self) -> Growth:
         least = self.min_leaf_size

@@ -98,7 +98,7 @@ def test_a_large_model_needs_exported_tables_and_its_query_stays_short():
     n_items = 260_000
     X = pd.DataFrame({"pctr": 0.5, "id": np.arange(n_items)})
     model = IsotonicGroupCalibrator(ScoreColumn("pctr"), group_by=["id"])
-    model.fit(X, X["id"] % 2, sample_weight=np.full(n_items, 20))
+    model.fit(X, X["id"] % 2, sample_weight=np.full(n_items, 20), importance=1)
     with pytest.raises(ValueError, match=r"at most 500,000.*sql_lookup_tables"):
         to_sql(model, "log")
     assert len(to_sql(model, "log", lookup_prefix="ctr")) < 5000
