@@ -63,7 +63,7 @@ class StreamingCalibrator(MappedCalibrator):
             Both labels. Needed only if a first batch lacks one, and they are neither
             0 and 1 nor known to a frozen estimator.
         sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row counts: weight 3 equals three rows.
+            As in ``fit``. Their unit may differ from batch to batch.
         importance : array-like of shape (n_samples,), default=None
             As in ``fit``.
 

@@ -109,7 +109,8 @@ class TransformingWrapper(BaseWrapper):
         weights = self._check_weights(
             X, sample_weight, params.get("importance"), groups
         )
-        cv, weight, time = getattr(self, "cv", N_FOLDS), weights.weight, self._times(X)
+        cv, weight = getattr(self, "cv", N_FOLDS), weights.weight
+        time = self._times(X, target)
         if time is not None and time.any() and isinstance(cv, Integral):
             splits = splits_by_time(time, weight, int(cv))
         else:
@@ -201,7 +202,7 @@ class TransformingWrapper(BaseWrapper):
         """Check the weights of a fit. Rows with equal ``groups`` form a cluster."""
         return Weights.check(X.shape[0], sample_weight, importance, groups, "groups")
 
-    def _times(self, X: Table) -> np.ndarray | None:
+    def _times(self, X: Table, y: np.ndarray) -> np.ndarray | None:
         """Return each row's rank in time, if there is a ``time_column``."""
         if (key := getattr(self, "time_column", None)) is None:
             return None

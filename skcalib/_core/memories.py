@@ -1,121 +1,129 @@
-"""Estimate one term of a drifting correction with many memories at once.
+r"""Estimate drifting coefficients from sums that decay at several rates.
 
-A candidate is a half-life and a prior. It keeps two decaying sums for each cell, and
-its estimate follows from them. The last candidate always says zero. The term is the
-candidates' mean, weighted by how well each has predicted rows before learning them.
+For each half-life, a coefficient keeps the two sums of a Newton step: the Hessian
+``H``, and ``G``, the gradient at zero, so that ``G / H`` is its estimate over that
+memory. The differences between neighbouring memories divide the past into bands of
+age, from 0, the newest, to K, the oldest. The coefficient takes a random step from
+each band to the next newer one::
+
+    theta[K] ~ Normal(0, v[K])
+    theta[k] ~ Normal(theta[k + 1], v[k])
+    G[k] / H[k] ~ Normal(theta[k], 1 / H[k])
+
+This is the local level model (Durbin and Koopman, 2012, chapter 2) on a logarithmic
+axis of age, and a two-pass Kalman smoother solves it. The posterior mean of a step is
+a *component*: the part of the coefficient that is about as old as its band. Their sum
+is the coefficient now. The cells of a term share the prior variances ``v``, which
+maximise the marginal likelihood, so a band in which nothing changed gets none.
+
+Arrays have the shape (memories, cells), with the longest memory last.
 """
 
+from typing import NamedTuple
+
 import numpy as np
-from scipy.special import expit, rel_entr, softmax
 
-#: The half-lives that "auto" tries, in rows.
+#: The half-lives of "auto", in rows.
 HALF_LIVES = 64.0 * 4.0 ** np.array([0, 1, 2, 3, 4, 5, 6, 7, 9, 11])
-#: The priors, each as the number of clicks that it is worth, and their chances.
-PRIOR_CLICKS = np.array([0.1, 1.0, 5.0, 25.0, 125.0])
-PRIOR_CHANCES = np.array([0.01, 0.04, 0.1, 0.15, 0.2])
-#: About the degrees of freedom of the priors.
-TAIL = 3.0
-#: A candidate keeps this share of its first weight, so that it can come back.
-LEAST_TRUST = 0.01
-#: The deviance at which a memory is refuted by the next shorter one. Decay and shared
-#: rows keep it well below a chi-square variable.
-REFUTED = 1.2
-#: The slope stays above this, so that the order of the scores is kept.
-LEAST_SLOPE = 0.01
+#: The prior variance of a change is set this many standard errors below its estimate,
+#: and that of the lasting part by the second number. More leaves a calibrated stream
+#: more alone, and follows a small drift later.
+CAUTION, LASTING_CAUTION = 2.0, 1.0
+#: The chi-square at which newer rows contradict a band. Less gathers the rows after a
+#: jump sooner, and more often takes noise for one.
+REFUTED = 4.0
+#: A prior variance of this size is believed on the evidence of thin cells.
+TYPICAL_VARIANCE = 0.3
+#: The largest prior variance, which allows steps of about ten in the logit.
+LARGEST_VARIANCE = 100.0
 
 
-def first_trust(n_memories: int) -> np.ndarray:
-    """Return the candidates' weights before any data. Half goes to saying zero."""
-    chances = np.repeat(PRIOR_CHANCES / n_memories, n_memories)
-    return np.append(chances, 1 - PRIOR_CHANCES.sum())
+class Posterior(NamedTuple):
+    """Each cell's components, and the variance of their sum."""
+
+    components: np.ndarray
+    variance: np.ndarray
 
 
-def odds_terms(y: np.ndarray, logit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return ``y (1 - p)`` and ``(1 - y) p``, whose sums estimate a shift."""
-    return y * expit(-logit), (1 - y) * expit(logit)
+def remaining(age: np.ndarray, rates: np.ndarray) -> np.ndarray:
+    """Return what is left at each age, with a row for each rate."""
+    return np.exp2(-np.minimum(rates[:, None] * age.clip(0), 200))
 
 
-def estimate(sums: np.ndarray, is_slope: bool = False) -> np.ndarray:
-    """Turn sums of shape (cells, 2, memories) into estimates (cells, candidates).
-
-    A shift is the Mantel-Haenszel log odds ratio of ``y (1 - p)`` to ``(1 - y) p``,
-    which needs no iteration however large it is. A slope is a Newton step's
-    numerator over its curvature.
-    """
-    above, below, prior = sums[:, :1], sums[:, 1:], PRIOR_CLICKS[:, None]
-    rough = (
-        above / (below + prior)
-        if is_slope
-        else (above - below) / ((above + below) / 2 + prior)
-    )
-    # A Student prior's reweighting: it gives way where the rows plainly contradict it.
-    prior = prior / (1 + prior * rough**2 / TAIL)
-    if is_slope:
-        values = np.maximum(above / (below + prior), LEAST_SLOPE - 1)
-    else:
-        values = np.log((above + prior) / (below + prior))
-    estimates = np.zeros((len(sums), len(PRIOR_CLICKS) * sums.shape[2] + 1))
-    estimates[:, :-1] = values.reshape(len(sums), estimates.shape[1] - 1)
-    return estimates
+def smooth(sums: np.ndarray, variances: np.ndarray) -> Posterior:
+    """Return the posterior, from ``G`` and ``H`` stacked and the prior variances."""
+    (_, hessian), newer = _bands(sums, variances)
+    components = np.empty_like(hessian)
+    mean, variance = np.zeros((2, hessian.shape[1]))
+    for k in reversed(range(len(hessian))):
+        gradient, precision = newer[:, k]
+        step = variances[k]
+        components[k] = step * (gradient - precision * mean) / (1 + precision * step)
+        mean += components[k]
+        variance += step
+        variance /= 1 + hessian[k] * variance
+    return Posterior(components, variance)
 
 
-def blend(estimates: np.ndarray, trust: np.ndarray) -> np.ndarray:
-    """Return each cell's weighted mean over the candidates."""
-    # Not a matrix product, whose rounding depends on the threads and the alignment.
-    return np.asarray((estimates * trust).sum(axis=1))
-
-
-def log_evidence(
-    offset: np.ndarray, gradient: np.ndarray, curvature: np.ndarray, known: np.ndarray
+def fit_variances(
+    sums: np.ndarray, variances: np.ndarray, term: np.ndarray
 ) -> np.ndarray:
-    """Return each candidate's log-likelihood of new rows, to second order.
+    """Improve the prior variances (memories, terms), given each cell's ``term``.
 
-    ``offset`` is its estimate less the blend, at which the cells' ``gradient`` and
-    ``curvature`` were taken. A cell that expects a click or more is integrated over
-    what its ``known`` clicks leave open, so that one large batch can choose a prior.
+    Each band takes two steps of Fisher scoring. The oldest goes first, so that what
+    can be explained as lasting is.
     """
-    g, h = gradient[:, None], curvature[:, None]
-    evidence = (offset * (g - h * offset / 2)).sum(axis=0)
-    if (large := curvature >= 1).any():
-        g, h = g[large], h[large]
-        prior = np.repeat(PRIOR_CLICKS, offset.shape[1] // len(PRIOR_CLICKS))
-        precision = known[large, None] + prior
-        fit = (g - h * offset[large, :-1]) ** 2 / (precision + h)
-        evidence[:-1] += (fit - np.log1p(h / precision)).sum(axis=0) / 2
-    return np.asarray(evidence)
+    (gradient, hessian), newer = _bands(sums, variances[:, term])
+    variances = variances.copy()
+    mean, variance = np.zeros((2, len(term)))
+
+    def by_term(values: np.ndarray) -> np.ndarray:
+        return np.bincount(term, values, variances.shape[1])
+
+    for k in reversed(range(len(hessian))):
+        residual = newer[0, k] - newer[1, k] * mean
+        for _ in range(2):
+            shrink = 1 / (1 + newer[1, k] * (variance + variances[k, term]))
+            precision = newer[1, k] * shrink
+            # A cell that expects few clicks has heavy tails, and so counts less.
+            weight = precision / (precision + shrink**3 / 2 + 1e-12)
+            information = by_term(weight * precision**2) + 1e-12
+            expected = by_term(weight * precision) + 1e-12
+            observed = by_term(weight * (residual * shrink) ** 2)
+            caution = CAUTION if k < len(hessian) - 1 else LASTING_CAUTION
+            observed /= 1 + caution * np.sqrt(2 * information) / expected
+            estimate = variances[k] + (observed - expected) / information
+            # Without this, three clicks where one was due could give any variance.
+            thinness = by_term(weight**2 * precision * shrink**3) / information**2
+            estimate /= 1 + thinness / TYPICAL_VARIANCE**2
+            # Scoring overshoots where a few cells are far busier than the others.
+            variances[k] = estimate.clip(variances[k] / 3, LARGEST_VARIANCE)
+        variance += variances[k, term]
+        variance /= 1 + hessian[k] * variance
+        mean += variance * (gradient[k] - hessian[k] * mean)
+    return variances
 
 
-def update_trust(trust: np.ndarray, evidence: np.ndarray) -> np.ndarray:
-    """Apply Bayes' rule to weights that have a floor.
+def align_bands(sums: np.ndarray) -> np.ndarray:
+    """Hand a band's rows to the next older one, where the newer rows contradict them.
 
-    Unlike a share that is handed back at every step, a floor leaves the weights where
-    they are while the rows cannot tell the candidates apart.
+    After a jump the band then gathers only new rows, and need not wait for the old
+    ones to fade. Nothing is lost, since the longest memory keeps every row.
     """
-    floor = LEAST_TRUST * first_trust(len(trust) // len(PRIOR_CLICKS))
-    return np.asarray(softmax(np.log(np.maximum(trust, floor)) + evidence))
-
-
-def restart_refuted(sums: np.ndarray) -> np.ndarray:
-    """Give each memory of a shift the next shorter one's sums, where they disagree.
-
-    After a jump it then gathers the new rows, and need not wait for the old ones to
-    fade. The slowest is left alone, in case the change does not last.
-    """
-    for _ in range(sums.shape[2] - 2):
-        short, long = sums[..., :-2], sums[..., 1:-1]
-        expected = long / long.sum(axis=1, keepdims=True).clip(1e-300)
-        expected *= short.sum(axis=1, keepdims=True)
-        refuted = 2 * rel_entr(short, expected).sum(axis=1, keepdims=True) > REFUTED
-        if not refuted.any():
-            break
-        middle = np.where(refuted, short, long)
-        sums = np.concatenate([sums[..., :1], middle, sums[..., -1:]], axis=2)
+    sums = sums.copy()
+    for k in range(1, sums.shape[1] - 1):
+        (newer, own), (band, other) = sums[:, k - 1], sums[:, k] - sums[:, k - 1]
+        contrast = (newer * other - band * own) ** 2
+        refuted = contrast > REFUTED * own * other * (own + other)
+        sums[:, k] = np.where(refuted, sums[:, k - 1], sums[:, k])
     return sums
 
 
-def trusted_mean(trust: np.ndarray, of_memory: np.ndarray) -> float:
-    """Return a geometric mean over the memories. Saying zero counts as the slowest."""
-    if len(of_memory) == 1:
-        return float(of_memory[0])
-    each = np.append(np.tile(of_memory, len(PRIOR_CLICKS)), of_memory[-1])
-    return float(np.exp((np.log(each) * trust).sum()))
+def _bands(sums: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return each band's sums, and those with what all newer bands say about it."""
+    bands = np.diff(sums, axis=1, prepend=0)
+    np.maximum(bands[1], 0, out=bands[1])
+    newer = bands.copy()
+    for k in range(1, bands.shape[1]):
+        newer[:, k] += newer[:, k - 1] / (1 + variances[k - 1] * newer[1, k - 1])
+    return bands, newer

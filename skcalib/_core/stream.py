@@ -8,46 +8,73 @@ from typing import Self
 import numpy as np
 
 from skcalib._core.curves import Curves
+from skcalib._core.horizon import FADING_TIMES, HORIZONS, mixture_weight, served_shares
+from skcalib._core.logistic import default_slope
 from skcalib._core.maps import CalibrationMap
-from skcalib._core.memories import blend, estimate, first_trust, trusted_mean
+from skcalib._core.memories import LARGEST_VARIANCE, Posterior, remaining, smooth
 from skcalib._core.tables import Cells, Table
 
-#: The first two terms, of one cell each. Each field's term follows, a cell for a code.
-LEVEL, SLOPE, FIRST_FIELD = 0, 1, 2
-#: The columns of ``totals``: rows, expected clicks, and squared residuals without and
-#: with the importance weights.
-COUNT, KNOWN, RESIDUAL, NOISE = range(4)
+#: The terms. The first four have one cell each. The stand-ins have an unused cell for
+#: real scores and one for each stand-in score. A field has one for each code.
+LEVEL, SLOPE, PLAIN_LEVEL, PLAIN_SLOPE, STAND_IN, FIRST_FIELD = range(6)
+#: The two rows of ``sums``.
+GRADIENT, HESSIAN = range(2)
 #: A cell has decayed when less than this much of a row is left.
 LEAST_COUNT = 1 / 32
 #: This many cells are refreshed at a time, and so few are refreshed at every update.
-BLOCK = 2048
-#: A cell's own importance weights count once it has about this many clicks.
-USUAL_CLICKS = 50.0
+BLOCK = 4096
+#: The slope stays above this, so that the order of the scores is kept.
+LEAST_SLOPE = 0.01
+#: The prior variance of every coefficient before any data.
+FIRST_VARIANCE = 0.1
+#: A term's prior variances, mean and backtest rest on this many of its busiest cells,
+#: the panel. More is a little more exact, and slower.
+PANEL_CELLS = 1024
+#: Logits this close are one score, whatever the precision in which it was stored.
+SAME_SCORE = 1e-5
+_CELL_ARRAYS = ("sums", "counts", "stamps", "values")
 
 
 @dataclass(frozen=True, eq=False)
 class StreamState:
     """Finite floats and arrays. Term ``t`` has the cells ``offsets[t]:offsets[t + 1]``.
 
-    The corrected logit is ``score + level + slope * (score - centre)`` plus the row's
-    cell in each field. A cell's sums decay when they are next read.
+    Two models are learned side by side, and a mixture of their logits is served::
+
+        plain = score + plain_level + plain_slope * (score - centre)
+        full = score + level + slope * (score - centre) + fields - mean(fields)
+
+    ``fields`` is the sum of the row's cell in each field. Without its mean over the
+    rows, a shift of all rows could sit in any term, and fade at the wrong rate. A
+    cell's sums decay when they are next read.
     """
 
     #: (memories,) Halvings in each unit of the clock, the slowest last.
     rates: np.ndarray
-    #: (terms, candidates) The weight of each candidate.
-    trust: np.ndarray
     offsets: np.ndarray
-    #: (cells, 2, memories) What the candidates estimate from.
+    #: (memories, terms) The prior variances. See ``memories``.
+    variances: np.ndarray
+    #: (terms, horizons, fading times) The backtests' losses. See ``horizon``.
+    losses: np.ndarray
+    #: (horizons, 2) The backtests' gradient and Hessian for the full model's weight.
+    mixture_sums: np.ndarray
+    #: (cells, 2, memories) The decaying gradients and Hessians.
     sums: np.ndarray
-    #: (cells, 4) Sums that decay at the slowest rate.
-    totals: np.ndarray
+    #: (cells,) Rows, decaying at the slowest rate.
+    counts: np.ndarray
     #: (cells,) The clock when each cell last had a row.
     stamps: np.ndarray
     #: (cells,) The corrections being served.
     values: np.ndarray
+    #: The logits that are stand-ins, and the logit that is used in place of each.
+    stand_ins: np.ndarray
+    substitutes: np.ndarray
+    #: (3, labels) The recent rows' count, weight, and weight times importance.
+    label_sums: np.ndarray
     centre: float = 0.0
     clock: float = 0.0
+    #: The rows that are expected before the next update.
+    horizon: float = 0.0
     #: The count of all rows, and the first and the latest of their times.
     count: float = 0.0
     first_time: float = 0.0
@@ -61,71 +88,147 @@ class StreamState:
 
     @classmethod
     def blank(cls, rates: np.ndarray, n_fields: int) -> Self:
-        """Return the identity, for fields that have no cells yet."""
-        trust = np.tile(first_trust(len(rates)), (FIRST_FIELD + n_fields, 1))
-        offsets = np.arange(len(trust) + 1).clip(max=FIRST_FIELD)
-        sums, totals = np.zeros((2, 2, len(rates))), np.zeros((2, 4))
-        return cls(rates, trust, offsets, sums, totals, np.zeros(2), np.zeros(2))
+        """Return the identity, for fields that have only the missing value's cell."""
+        n_terms = FIRST_FIELD + n_fields
+        variances = np.zeros((len(rates), n_terms))
+        variances[-1] = FIRST_VARIANCE
+        return cls(
+            rates=rates,
+            offsets=np.arange(n_terms + 1),
+            variances=variances,
+            losses=np.zeros((n_terms, len(HORIZONS), len(FADING_TIMES))),
+            mixture_sums=np.zeros((len(HORIZONS), 2)),
+            sums=np.zeros((n_terms, 2, len(rates))),
+            counts=np.zeros(n_terms),
+            stamps=np.zeros(n_terms),
+            values=np.zeros(n_terms),
+            stand_ins=np.empty(0),
+            substitutes=np.empty(0),
+            label_sums=np.zeros((3, 2)),
+        )
 
     def recode(self, sources: Sequence[np.ndarray]) -> Self:
-        """Return a copy with other codes, given the old code of each, or -1 if none."""
-        starts = self.offsets[FIRST_FIELD:-1]
+        """Return a copy with other codes, given the old code of each, or -1 if none.
+
+        There is one source for each field. New stand-ins get their cells too.
+        """
+        own = np.arange(len(self.stand_ins) + 1)
+        own[self.offsets[FIRST_FIELD] - STAND_IN :] = -1
         moved = [
-            np.where(s < 0, -1, s + at) for s, at in zip(sources, starts, strict=True)
+            np.where(source < 0, -1, source + start)
+            for source, start in zip(
+                [own, *sources], self.offsets[STAND_IN:-1], strict=True
+            )
         ]
-        cells = np.concatenate([[LEVEL, SLOPE], *moved])
+        cells = np.concatenate([np.arange(STAND_IN), *moved])
         arrays = {}
-        for name in ("sums", "totals", "stamps", "values"):
+        for name in _CELL_ARRAYS:
             arrays[name] = getattr(self, name).take(cells, axis=0)
             arrays[name][np.flatnonzero(cells < 0)] = 0
-        offsets = np.cumsum([0, 1, 1, *map(len, sources)])
-        return replace(self, trust=self.trust.copy(), offsets=offsets, **arrays)
+        offsets = np.cumsum([0, *[1] * STAND_IN, *map(len, moved)])
+        return replace(self, offsets=offsets, **arrays)
 
-    def read(self, cells: np.ndarray, clock: float) -> tuple[np.ndarray, np.ndarray]:
-        """Return the sums and the totals of some cells, decayed to ``clock``."""
-        left = remaining(clock - self.stamps[cells], self.rates)
-        return self.sums[cells] * left[:, None], self.totals[cells] * left[:, -1:]
+    def with_field(self) -> Self:
+        """Return the state with one more field, as :meth:`blank` would start it."""
+        blank = self.blank(self.rates, 0)
+        arrays = {
+            name: np.concatenate([getattr(self, name), getattr(blank, name)[:1]])
+            for name in ("losses", *_CELL_ARRAYS)
+        }
+        return replace(
+            self,
+            offsets=np.append(self.offsets, self.offsets[-1] + 1),
+            variances=np.hstack([self.variances, blank.variances[:, :1]]),
+            **arrays,
+        )
+
+    def term_of(self, cells: np.ndarray) -> np.ndarray:
+        """Return the term that each cell belongs to."""
+        return np.searchsorted(self.offsets, cells, side="right") - 1
+
+    def read(self, cells: np.ndarray, clock: float) -> np.ndarray:
+        """Return some cells' sums at ``clock``, in the shape (2, memories, cells)."""
+        sums = np.ascontiguousarray(self.sums.take(cells, axis=0).transpose(1, 2, 0))
+        sums *= remaining(clock - self.stamps[cells], self.rates)
+        return sums
+
+    def read_counts(self, cells: np.ndarray | slice, clock: float) -> np.ndarray:
+        """Return some cells' counts at ``clock``."""
+        left = remaining(clock - self.stamps[cells], self.rates[-1:])[0]
+        return np.asarray(self.counts[cells] * left)
+
+    def posterior(self, cells: np.ndarray) -> Posterior:
+        """Return what is known of some cells now."""
+        variances = self.variances.take(self.term_of(cells), axis=1)
+        return smooth(self.read(cells, self.clock), variances)
+
+    def panel(self, added: np.ndarray | float = 0) -> np.ndarray:
+        """Return each term's busiest cells, once each cell has ``added`` more rows."""
+        # Single precision keeps rounding in the sums from choosing between equals.
+        counts = (self.read_counts(slice(None), self.clock) + added).astype(np.float32)
+        cells = []
+        for start, stop in pairwise(self.offsets):
+            order = np.argpartition(
+                -counts[start:stop], min(PANEL_CELLS, stop - start - 1)
+            )
+            cells.append(start + np.sort(order[:PANEL_CELLS]))
+        return np.concatenate(cells)
+
+    def field_mean(self, cells: np.ndarray, values: np.ndarray, clock: float) -> float:
+        """Return what some cells of the fields add to the average row."""
+        counts = self.read_counts(cells, clock)
+        in_field = cells >= self.offsets[FIRST_FIELD]
+        return float((counts * values)[in_field].sum() / (counts[LEVEL] or 1))
+
+    def forecast(self, cells: np.ndarray) -> np.ndarray:
+        """Return the values that some cells are expected to have over the horizon."""
+        shares = served_shares(self.rates, self.losses, self.horizon)
+        values = np.empty(len(cells))
+        for start in range(0, len(cells), BLOCK):
+            part = slice(start, start + BLOCK)
+            share = shares.take(self.term_of(cells[part]), axis=1)
+            values[part] = (self.posterior(cells[part]).components * share).sum(axis=0)
+        return values
 
     def rows_remembered(self) -> float:
         """Return about how many rows the level rests on."""
-        mass = self.sums[LEVEL].sum(axis=0).clip(1e-300)
-        share = trusted_mean(self.trust[LEVEL], mass / mass[-1])
-        return float(share * self.totals[LEVEL, COUNT])
+        sums = self.read(np.array([LEVEL]), self.clock)
+        variances = self.variances[:, LEVEL].copy()
+        variances[-1] = LARGEST_VARIANCE  # Only the rows count, and not the prior.
+        precision = 1 / smooth(sums, variances).variance[0]
+        total = sums[HESSIAN, -1, 0] + 1 / LARGEST_VARIANCE
+        return float(self.counts[LEVEL] * precision / total)
 
     def to_map(self) -> CalibrationMap:
-        """Return a line, and a table of shifts for each field."""
-        level, slope = self.values[:FIRST_FIELD]
+        """Return a line, a table of shifts for each field, and one of stand-ins."""
+        fields = [self.values[a:b] for a, b in pairwise(self.offsets[FIRST_FIELD:])]
+        weight = mixture_weight(self.mixture_sums, self.horizon)
+        full, plain = self.values[:STAND_IN].reshape(2, 2)
+        level, slope = weight * full + (1 - weight) * plain
+        slope, hessian = max(1 + slope, LEAST_SLOPE), self.sums[:, HESSIAN, -1]
+        if hessian[SLOPE] <= SAME_SCORE**2 * hessian[LEVEL]:
+            # Every score was the same, so the rows say nothing of the slope.
+            slope = default_slope(level)
+        panel = self.panel()
+        shift = -weight * self.field_mean(panel, self.values[panel], self.clock)
         tables = []
-        for field, (start, stop) in enumerate(pairwise(self.offsets[FIRST_FIELD:])):
-            cells = Cells.of_codes(field, np.arange(stop - start))
-            tables.append(Table(cells, self.values[start:stop], np.zeros(len(cells))))
-        line = Curves.line(1 + slope, level - slope * self.centre)
-        return CalibrationMap(line, tables)
-
-
-def remaining(age: np.ndarray, rates: np.ndarray) -> np.ndarray:
-    """Return what is left at each age, with a column for each rate."""
-    return np.exp2(-np.minimum(age.clip(0)[:, None] * rates, 200))
-
-
-def inflation(totals: np.ndarray, usual: float | None = None) -> np.ndarray:
-    """Return each cell's mean importance weight, which divides its evidence.
-
-    A thin cell takes the ``usual`` one. In a down-sampled log its own would follow
-    its labels, and discount the cells that happen to have no click.
-    """
-    residual, noise = totals[:, RESIDUAL], totals[:, NOISE]
-    if usual is not None:
-        prior = USUAL_CLICKS * usual
-        residual, noise = residual + prior, noise + prior * usual
-    return np.divide(noise, residual, out=np.ones(len(noise)), where=noise > 0)
-
-
-def estimate_cells(
-    sums: np.ndarray, totals: np.ndarray, term: int, usual: float | None
-) -> np.ndarray:
-    """Return the candidates' estimates for cells of one term."""
-    return estimate(sums / inflation(totals, usual)[:, None, None], term == SLOPE)
+        for field, values in enumerate(fields):
+            # An id that has no cell is served as the average id.
+            mean = values.mean()
+            shift += weight * mean
+            cells = Cells.of_codes(field, np.arange(len(values)))
+            tables.append(Table(cells, weight * (values - mean), np.zeros(len(cells))))
+        line = Curves.line(slope, level + shift + (1 - slope) * self.centre)
+        if not len(self.stand_ins):
+            return CalibrationMap(line, tables)
+        # Each stand-in has a narrow bin of scores, whose slope of -1 cancels the line.
+        order = np.argsort(self.stand_ins)
+        edges = (self.stand_ins[order, None] + [-SAME_SCORE, SAME_SCORE]).ravel()
+        own = self.values[STAND_IN + 1 : self.offsets[FIRST_FIELD]]
+        logit = self.substitutes + own + self.values[LEVEL] + shift
+        cells = Cells.of_codes(len(tables), np.arange(1, len(edges), 2))
+        tables.append(Table(cells, logit[order], -np.ones(len(order))))
+        return CalibrationMap(line, tables, edges)
 
 
 def is_sweep_due(state: StreamState, max_levels: int) -> bool:
@@ -146,8 +249,7 @@ def live_codes(state: StreamState, field: int, max_levels: int) -> np.ndarray:
     """
     start, stop = state.offsets[FIRST_FIELD + field :][:2]
     age = state.clock - state.stamps[start + 1 : stop]
-    count = state.totals[start + 1 : stop, COUNT]
-    count = count * remaining(age, state.rates[-1:])[:, 0]
+    count = state.read_counts(slice(start + 1, stop), state.clock)
     # A chosen half-life decays on its own. The slowest of "auto" hardly does.
     idle = age / (max_levels / 2) if len(state.rates) > 1 else 0
     live = np.flatnonzero(count >= np.maximum(idle, LEAST_COUNT))
@@ -162,11 +264,7 @@ def live_codes(state: StreamState, field: int, max_levels: int) -> np.ndarray:
 def sweep(state: StreamState, kept: Sequence[np.ndarray]) -> StreamState:
     """Keep only these codes of each field, and bring their values up to date."""
     state = state.recode(kept)
-    usual = inflation(state.totals[[LEVEL]])[0]
-    for term, (start, stop) in enumerate(pairwise(state.offsets)):
-        for at in range(start, stop, BLOCK):
-            cells = np.arange(at, min(at + BLOCK, stop))
-            sums, totals = state.read(cells, state.clock)
-            estimates = estimate_cells(sums, totals, term, usual)
-            state.values[cells] = blend(estimates, state.trust[term])
-    return replace(state, swept_count=state.count, swept_clock=state.clock)
+    values = state.forecast(np.arange(len(state.values)))
+    return replace(
+        state, values=values, swept_count=state.count, swept_clock=state.clock
+    )

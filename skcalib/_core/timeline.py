@@ -10,8 +10,29 @@ from skcalib._core.log import Rows
 CHANGES_PER_TICK = 16
 #: Rows were grouped if equal ones lie together in runs this much longer than by chance.
 GROUPED = 2.5
-#: This many scores of exactly 0 in a row, or of exactly 1, are an outage.
-OUTAGE_ROWS = 50
+#: Rows were sorted if their scores rise this many standard deviations more often than
+#: they fall, or the reverse, and at least nine times in ten.
+SORTED = 4.0
+#: A batch has at most this many steps. More would follow a drift within it more
+#: closely, and take longer.
+MOST_STEPS = 100
+
+
+def implied_times(rows: Rows, count: np.ndarray) -> np.ndarray:
+    """Return ascending times for rows that have none, from their order.
+
+    A batch that was sorted by score, or aggregated, is one moment.
+    """
+    if is_sorted(rows.score) or is_grouped(rows, count):
+        return np.zeros(len(count))
+    return ticks_in_order(rows.y)
+
+
+def is_sorted(score: np.ndarray) -> bool:
+    """Tell whether the rows were sorted by score, as a whole or within groups."""
+    signs = np.sign(np.diff(score))
+    n_changes = np.count_nonzero(signs)
+    return bool(abs(signs.sum()) > max(SORTED * np.sqrt(n_changes), 0.8 * n_changes))
 
 
 def is_grouped(rows: Rows, count: np.ndarray) -> bool:
@@ -48,17 +69,6 @@ def rows_so_far(times: np.ndarray, count: np.ndarray) -> np.ndarray:
     return np.cumsum(count)[np.searchsorted(times, times, side="right") - 1]
 
 
-def in_outage(end: np.ndarray, times: np.ndarray, count: np.ndarray) -> np.ndarray:
-    """Mark the long stretches of ascending times in which no row has a real score.
-
-    ``end`` is -1 for a probability of exactly 0, 1 for exactly 1, and otherwise 0.
-    """
-    moment = np.unique(times, return_inverse=True)[1]
-    shared = np.trunc(np.bincount(moment, end) / np.bincount(moment))[moment]
-    run = np.append(0, np.cumsum(np.diff(shared) != 0))
-    return np.asarray((shared != 0) & (np.bincount(run, count)[run] >= OUTAGE_ROWS))
-
-
 def cut_steps(position: np.ndarray, y: np.ndarray, count: np.ndarray) -> list[slice]:
     """Cut ascending rows into steps of equal count, never between simultaneous rows.
 
@@ -68,7 +78,7 @@ def cut_steps(position: np.ndarray, y: np.ndarray, count: np.ndarray) -> list[sl
         return []
     so_far = rows_so_far(position, count)
     rarer = min((count * y).sum(), (count * (1 - y)).sum())
-    n_steps = int(np.clip(np.sqrt(rarer) / 2, 1, 1000))
+    n_steps = int(np.clip(np.sqrt(rarer) / 2, 1, MOST_STEPS))
     # The offset keeps rounding in the sums from moving a row that ends a step.
     step = np.floor(so_far / so_far[-1] * n_steps - 1e-9)
     edges = [0, *(np.flatnonzero(np.diff(step)) + 1), len(y)]

@@ -9,10 +9,17 @@ from skcalib._frames.fields import (
     MISSING,
     N_BINS,
     Field,
+    is_fractional,
     is_whole,
     quantile_edges,
     snap_to_grid,
+    value_totals,
 )
+from skcalib._frames.views import Views
+
+#: Numbers get deciles beside their ids once there are more than this many. Fewer are
+#: soon learned one by one, and a decile of so few would only echo its busiest ids.
+MANY_VALUES = 256
 
 
 def grow_field(
@@ -20,24 +27,30 @@ def grow_field(
 ) -> tuple[Field, np.ndarray]:
     """Return a field that knows the column's values too, and each code's old code.
 
-    That is -1 for a new value. The code for unseen values is left out.
+    That is -1 for a new value. The code for unseen values is left out. ``weight``
+    counts the observations in each row.
     """
     column = field.comparable(column)
     if field.binned:
         return _add_edges(field, column, weight)
     if len(column.values):
         column = replace(column, values=field.respell(column.values))
-    batch = Field.fit(column, weight)
-    if batch.kind == "float":
-        if len(field.values) >= N_BINS:
-            raise TypeError(
-                f"Column {field.name!r} held whole numbers, which were taken as ids, "
-                f"but now holds {column.values[~is_whole(column.values)][0]}. Round "
-                "it, or call fit on rows that have fractions, to cut it at quantiles."
-            )
+    values, total = value_totals(column, weight)
+    n_rows = float(total.sum())
+    is_first = field.kind == "empty" and is_fractional(values)
+    if is_first and Views.fit(column, weight, n_rows=n_rows).ids is None:
+        # Measurements that hardly repeat are no ids, and get only bins.
         uncut = Field(field.name, "float", np.empty(0), binned=True)
         grown, _ = _add_edges(uncut, column, weight)
         return grown, np.append(MISSING, np.full(grown.size - 2, -1))
+    if field.kind == "float" or (is_fractional(values) and _fit_in_floats(field)):
+        field = replace(field, kind="float", values=field.values.astype(np.float64))
+        batch = Field.of_floats(field.name, values.astype(np.float64))
+    else:
+        # A stray fraction gets no level, so that large ids stay exact.
+        values = values[is_whole(values)] if values.dtype.kind == "f" else values
+        batch = Field.of_values(field.name, column.kind, values)
+    batch = batch.seen_in(n_rows)
     known = field.values.astype(np.result_type(field.values, batch.values), copy=False)
     at = np.searchsorted(known, batch.values)
     new = at == len(known)
@@ -52,11 +65,37 @@ def grow_field(
     return replace(field, kind=kind, values=levels), source
 
 
+def learning_codes(field: Field, column: Column) -> np.ndarray:
+    """Encode a column that the field has grown by. Strays count as missing."""
+    codes = replace(field, recurs=False).encode(column)
+    return np.where(codes == field.unseen, MISSING, codes)
+
+
+def deciles_of(field: Field, codes: np.ndarray, weight: np.ndarray) -> Field | None:
+    """Return bins for a field of numbers or dates, once it has many values.
+
+    They are the deciles of a batch's ``codes``, or of all values if it holds too few.
+    """
+    if field.binned or field.kind == "string" or len(field.values) <= MANY_VALUES:
+        return None
+    total = np.bincount(codes, weight / weight.sum(), field.size)[1:-1]
+    if np.count_nonzero(total) <= N_BINS:
+        total = np.ones(len(total))
+    kind = "float" if field.kind == "integer" else field.kind
+    edges = quantile_edges(field.values, total, N_BINS)
+    return Field(field.name, kind, edges, binned=True)
+
+
 def keep_codes(field: Field, codes: np.ndarray) -> Field:
     """Return a field of ids with only these ascending codes, the first being 0."""
     if len(codes) == field.size - 1:
         return field
     return replace(field, values=field.values[codes[1:] - 1])
+
+
+def _fit_in_floats(field: Field) -> bool:
+    """Tell whether a field's whole numbers would stay exact among fractions."""
+    return bool((np.abs(field.values.astype(np.float64)) < 2**53).all())
 
 
 def _add_edges(

@@ -13,6 +13,7 @@ from skcalib._core.log import Rows
 from skcalib._core.memories import HALF_LIVES
 from skcalib._core.online import learn
 from skcalib._core.stream import StreamState, is_sweep_due, live_codes, sweep
+from skcalib._core.timeline import ticks_in_order
 from skcalib._frames.columns import as_column, get_column
 from skcalib._frames.fields import Field
 from skcalib._frames.instants import as_instants
@@ -23,8 +24,13 @@ from skcalib._frames.tables import (
     is_frame,
     resolve_column,
 )
-from skcalib._frames.vectors import refuse_rows
-from skcalib._frames.vocabulary import grow_field, keep_codes
+from skcalib._frames.views import column_names_of
+from skcalib._frames.vocabulary import (
+    deciles_of,
+    grow_field,
+    keep_codes,
+    learning_codes,
+)
 
 SECOND = np.timedelta64(1, "s")
 
@@ -38,11 +44,12 @@ class RefineCalibrator(StreamingCalibrator):
     it predicts before it has seen any data. ``partial_fit`` learns the next batch, and
     ``fit`` starts again and replays a log in order.
 
-    The level, the slope and each field are estimated from decaying sums under several
-    priors and half-lives. Each blends those that have lately predicted best, with
-    exponential weights that have a floor (after Herbster and Warmuth, 1998). One
-    candidate is no correction at all, so a calibrated stream is left nearly alone.
-    The slope stays positive.
+    Each coefficient is a sum of components, from one that changes within 64 rows to one
+    that lasts, and the clicks decide how large each may be. The model is served
+    unchanged until its next update, so it backtests how much of each component, and of
+    the fields, is still right by then. It expects that update after about as many rows
+    as its last batches held. The slope stays positive. Exact zeros, exact ones and
+    other stand-ins for a score get a click rate of their own.
 
     Parameters
     ----------
@@ -50,17 +57,20 @@ class RefineCalibrator(StreamingCalibrator):
         A :class:`ScoreColumn` or a ``FrozenEstimator``. Any other binary classifier is
         cross-fitted by ``fit`` or the first ``partial_fit``, and then stays as it is.
     group_by : list of str or int, default=()
-        Columns whose values each get a shift. They need not nest. Missing is a value,
-        and numbers that are not whole are cut at the deciles of the first rows.
+        Columns whose values each get a shift. They need not nest, and missing is a
+        value. Numbers and dates with many values also get a shift for each decile.
     half_life : "auto", float or timedelta, default="auto"
         The age at which a row counts half: in rows, or in the units of
         ``time_column``, as a timedelta if that holds dates. ``inf`` never forgets.
-        "auto" tries 64 rows to 268 million, and chooses for each term on its own.
+        "auto" learns how long each term's changes last.
     time_column : str or int, default=None
         A column of numbers or dates that orders the rows, which may then come unsorted
         or late. By default they are taken in the order given. Predicting ignores it.
     max_levels : int, default=100_000
         The most values that one field remembers. The thinnest are dropped first.
+    negative_rate : float, default=1.0
+        The share of the non-clicks that the rows given to ``fit``, ``partial_fit`` and
+        ``score`` kept.
     cv : int or splitter, default=5
         The folds of the cross-fitting. An integer gives shuffled, stratified folds.
     n_jobs : int, default=None
@@ -100,6 +110,7 @@ class RefineCalibrator(StreamingCalibrator):
         half_life: Any = "auto",
         time_column: ColumnKey | None = None,
         max_levels: int = 100_000,
+        negative_rate: float = 1.0,
         cv: Any = 5,
         n_jobs: int | None = None,
         hide_columns: Sequence[ColumnKey] = (),
@@ -110,6 +121,7 @@ class RefineCalibrator(StreamingCalibrator):
         self.half_life = half_life
         self.time_column = time_column
         self.max_levels = max_levels
+        self.negative_rate = negative_rate
         self.cv = cv
         self.n_jobs = n_jobs
         self.hide_columns = hide_columns
@@ -155,8 +167,7 @@ class RefineCalibrator(StreamingCalibrator):
     def _start_stream(self, X: Table) -> None:
         names = [resolve_column(X, key) for key in self._field_columns()]
         self.fields_ = [Field(name, "empty", np.empty(0, np.int64)) for name in names]
-        blank = StreamState.blank(self._rates(), len(names))
-        self.state_ = blank.recode([np.array([-1])] * len(names))
+        self.state_ = StreamState.blank(self._rates(), len(names))
         self._stream_columns_ = self._stream_columns()
         self._time_kind_ = None
 
@@ -173,18 +184,9 @@ class RefineCalibrator(StreamingCalibrator):
     ) -> None:
         times, kind = self._read_times(X)
         self._check_same_stream(kind)
-        if importance is not None:
-            remedy = "It must be above zero wherever sample_weight is."
-            refuse_rows(importance == 0, importance, "importance", remedy)
-        fields, sources, codes = [], [], []
-        for field in self.fields_:
-            column = as_column(self._column(X, field.name), field.name)
-            grown, source = grow_field(field, column, weight)
-            fields.append(grown)
-            sources.append(source)
-            codes.append(grown.encode(column))
-        rows = Rows(logit, y, weight, importance, codes)
-        state = learn(self.state_, sources, rows, times)
+        count = weight if importance is None else weight / importance
+        state, fields, sources, codes = self._grow_fields(X, count)
+        state = learn(state, sources, Rows(logit, y, weight, importance, codes), times)
         if is_sweep_due(state, self.max_levels):
             kept = [
                 np.arange(field.size - 1)
@@ -195,6 +197,39 @@ class RefineCalibrator(StreamingCalibrator):
             state, fields = sweep(state, kept), list(map(keep_codes, fields, kept))
         self.state_, self.fields_, self.map_ = state, fields, state.to_map()
         self._time_kind_ = kind
+
+    def _grow_fields(
+        self, X: Table, weight: np.ndarray
+    ) -> tuple[StreamState, list[Field], list[np.ndarray], list[np.ndarray]]:
+        """Return the state and fields for a batch, each code's old one, and its codes.
+
+        Each column has one field. The deciles of those that hold numbers follow.
+        """
+        names = column_names_of(self.fields_)
+        columns = {name: as_column(self._column(X, name), name) for name in names}
+        binned = {field.name for field in self.fields_ if field.binned}
+        state, fields, sources, codes = self.state_, [], [], []
+        for i, field in enumerate(self.fields_):
+            source = np.arange(field.size - 1)
+            if i < len(self._field_columns()):
+                field, source = grow_field(field, columns[field.name], weight)
+            fields.append(field)
+            sources.append(source)
+            codes.append(learning_codes(field, columns[field.name]))
+        for field, own in zip(list(fields), list(codes), strict=True):
+            if field.name not in binned and (bins := deciles_of(field, own, weight)):
+                state = state.with_field()
+                fields.append(bins)
+                sources.append(np.full(bins.size - 1, -1))
+                codes.append(bins.encode(columns[field.name]))
+        return state, fields, sources, codes
+
+    def _times(self, X: Table, y: np.ndarray) -> np.ndarray | None:
+        """Without a ``time_column``, time is the order of the rows."""
+        if self.time_column is not None:
+            return super()._times(X, y)
+        # A log that was sorted by label is one moment, and has no earlier rows.
+        return np.arange(len(y)) if ticks_in_order(y)[-1] else None
 
     def _column(self, X: Table, key: ColumnKey) -> Any:
         """Return a column, from an array too if the stream began with a frame."""

@@ -11,7 +11,7 @@ from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 
-from skcalib import RefineCalibrator, ScoreColumn
+from skcalib import RefineCalibrator, ScoreColumn, load, save, to_sql
 
 SCORE = ScoreColumn("pctr")
 
@@ -98,7 +98,6 @@ def test_an_array_may_follow_a_frame(log):
 BAD_BATCHES = {
     "held strings": lambda X, y: (X.assign(site=1), y),
     "held numbers": lambda X, y: (X.assign(item=X["item"].astype(str)), y),
-    "held whole numbers": lambda X, y: (X.assign(item=X["item"] + 0.5), y),
     "now holds dates": lambda X, y: (X.assign(time=pd.Timestamp("2024")), y),
     "no time": lambda X, y: (X.assign(time=np.nan), y),
     "no score": lambda X, y: (X.assign(pctr=np.nan), y),
@@ -244,3 +243,22 @@ def test_filling_in_an_old_gap_does_not_set_the_clock_back(make_stream):
     model.fit(X[kept], y[kept]).partial_fit(X[2000:3000], y[2000:3000])
     p = model.predict_proba(X[-5000:])[:, 1]
     assert p.mean() == pytest.approx(truth[-5000:].mean(), rel=0.1)
+
+
+def test_stand_ins_and_deciles_are_served_alike_everywhere(log, tmp_path):
+    duckdb = pytest.importorskip("duckdb")
+    X, y = log[0].assign(bid=(1000 * log[0]["bid"]).round()), log[1]
+    for start, value in enumerate([0, 1, 1e-9]):
+        X.loc[start::20, "pctr"] = value
+    model = RefineCalibrator(SCORE, group_by=["bid", "site"]).fit(X, y)
+    assert (len(model.state_.stand_ins), len(model.fields_)) == (3, 3)
+    expected = model.predict_proba(X)[:, 1]
+    served = duckdb.sql(to_sql(model, "X")).df().sort_values("time")
+    assert_allclose(served["proba"], expected)
+    ones = [model.calibrate_one(row) for row in X[:40].to_dict("records")]
+    assert_allclose(ones, expected[:40])
+    save(model, tmp_path / "model.json")
+    resumed = load(tmp_path / "model.json").partial_fit(X, y)
+    assert_array_equal(
+        resumed.predict_proba(X), model.partial_fit(X, y).predict_proba(X)
+    )

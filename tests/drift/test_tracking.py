@@ -81,10 +81,11 @@ def test_without_forgetting_it_is_a_logistic_regression(make_stream, order):
 
 def test_a_row_counts_half_after_one_half_life():
     model = refine(half_life=10, time_column="time")
-    for time, clicks in [(0, 4e5), (10, 1e5)]:
+    for time, clicks in [(0, 1.2e5), (10, 0.9e5)]:
         X = pd.DataFrame({"pctr": [0.05, 0.05], "time": time})
         model.partial_fit(X, [1, 0], sample_weight=[clicks, 1e6 - clicks])
-    assert_allclose(model.predict_proba(X)[:, 1], (0.4 / 2 + 0.1) / 1.5, rtol=5e-3)
+    # The past is kept to second order, so the mean is not exact.
+    assert_allclose(model.predict_proba(X)[:, 1], (0.12 / 2 + 0.09) / 1.5, rtol=0.01)
 
 
 def test_an_aggregated_log_is_not_read_as_drift():
@@ -229,10 +230,73 @@ def test_an_outage_does_not_spoil_the_scores_after_it(
     assert excess(truth[30_000:], model.predict_proba(X[30_000:])[:, 1]) < 0.002
 
 
-def test_zeros_among_real_scores_are_no_outage_in_any_order(make_stream):
+def test_zeros_among_real_scores_get_one_rate_in_any_order(make_stream):
     X, y, _ = make_stream(5000)
     X = X.assign(pctr=X["pctr"].where(X["item"] > 50, 0), time=X["time"] // 1000)
     order, model = np.argsort(X["pctr"].to_numpy()), refine(time_column="time")
     expected = model.fit(X, y).predict_proba(X)
     assert_allclose(model.fit(X.iloc[order], y[order]).predict_proba(X), expected)
     assert expected[X["pctr"] == 0, 1].min() > 1e-6
+
+
+@pytest.mark.parametrize(("value", "share"), [(0, 0.05), (1, 0.01), (1e-9, 0.02)])
+@pytest.mark.parametrize("block", [500, 20_000])
+def test_stand_ins_get_their_own_rate(make_stream, replay, value, share, block):
+    X, y, truth = make_stream(20_000, lambda X: 0.5)
+    lost = np.random.default_rng(1).random(len(y)) < share
+    model = refine(group_by=["site"])
+    replay(model, X.assign(pctr=X["pctr"].mask(lost, value)), y, block)
+    assert excess(truth, model.predict_proba(X)[:, 1]) < 5e-4
+    own = model.calibrate_one({"pctr": value, "site": "a"})
+    assert own == pytest.approx(y[lost].mean(), rel=0.25)
+
+
+@pytest.mark.parametrize("constant", [0, 1e-9, 1e-5, 0.01, 0.5])
+def test_real_scores_after_a_constant(make_stream, replay, constant):
+    X, y, truth = make_stream(30_000)
+    model = refine().fit(X[:10_000].assign(pctr=constant), y[:10_000])
+    p = replay(model, X[10_000:], y[10_000:], 2000)
+    assert p[:2000].mean() == pytest.approx(truth.mean(), rel=0.2)
+    assert excess(truth[-4000:], p[-4000:]) < 0.002
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_a_log_sorted_by_score_is_not_read_as_drift(make_stream, sign):
+    X, y, truth = make_stream(20_000, lambda X: -0.4 * logit(X["pctr"]) - 0.5)
+    order = np.argsort(sign * X["pctr"].to_numpy())
+    model = refine(group_by=["site"]).fit(X.iloc[order], y[order])
+    assert excess(truth, model.predict_proba(X)[:, 1]) < 3e-4
+
+
+def passing_shocks(X):
+    """Give every 1,000 rows an error of their own, and the last ones a large one."""
+    shocks = np.append(np.random.default_rng(1).normal(0, 0.7, 39), 1.5)
+    return shocks[X["time"].astype(int) // 1000]
+
+
+def test_a_passing_shock_is_served_only_to_the_next_few_rows(make_stream, replay):
+    X, y, _ = make_stream(40_000, passing_shocks, ctr=0.2)
+    seldom, often = refine(), refine().fit(X[:-4000], y[:-4000])
+    replay(seldom, X, y, 10_000)
+    replay(often, X[-4000:], y[-4000:], 100)
+    assert abs(shift(seldom, X).mean()) < 0.4
+    assert abs(shift(refine().fit(X, y), X).mean()) < 0.4
+    assert shift(often, X).mean() > 0.8
+
+
+def test_negative_rate_equals_weights(make_stream):
+    X, y, _ = make_stream(3000, lambda X: 0.5)
+    stated = refine(negative_rate=0.1).partial_fit(X, y)
+    weighted = refine().partial_fit(X, y, sample_weight=np.where(y, 1, 10))
+    assert_allclose(stated.predict_proba(X), weighted.predict_proba(X))
+
+
+@pytest.mark.parametrize("clock", [None, "time"])
+def test_fit_transform_uses_no_later_label(make_stream, clock):
+    X, y, truth = make_stream(6000, lambda X: 1.0)
+    a, b = (
+        refine(group_by=["site"], time_column=clock).fit_transform(X, labels)["proba"]
+        for labels in (y, np.where(X["time"] < 3000, y, 1 - y))
+    )
+    assert_allclose(a[:3000], b[:3000])
+    assert excess(truth, a) < 0.3 * excess(truth, X["pctr"])

@@ -47,11 +47,33 @@ def test_ids_match_by_value_across_batches():
     assert model.fields_[0].values.tolist() == [-3, 1, 7, 2**64 - 1]
 
 
-def test_a_numeric_field_gets_bins_from_single_rows():
-    model = refine()
-    for bid in [2.0, *np.random.default_rng(0).lognormal(size=30)]:
-        model.partial_fit(pd.DataFrame({"pctr": [0.1], "id": bid}), [0])
-    assert (model.fields_[0].kind, len(model.fields_[0].values)) == ("float", 9)
+def test_a_numeric_field_gets_bins_from_small_batches():
+    model = refine().fit(pd.DataFrame({"pctr": 0.1, "id": [2, 3]}), [0, 1])
+    for bids in np.random.default_rng(0).lognormal(size=(40, 8)):
+        model.partial_fit(pd.DataFrame({"pctr": 0.1, "id": bids}), [0] * 8)
+    assert (model.fields_[-1].binned, len(model.fields_[-1].values)) == (True, 9)
+
+
+def test_a_price_gives_the_same_model_in_any_unit():
+    rng = np.random.default_rng(0)
+    cents = np.ceil(rng.lognormal(7, 1, 40_000)).astype(int)
+    truth = 1 / (1 + 9 * (cents / 1100) ** 0.5)
+    y, predictions = rng.random(len(cents)) < truth, []
+    for price in (cents, cents / 100, pd.to_datetime(cents, unit="h")):
+        X = pd.DataFrame({"pctr": 0.1, "id": price})
+        model = refine().fit(X[:30_000], y[:30_000])
+        predictions.append(model.predict_proba(X[30_000:])[:, 1])
+        assert_allclose(predictions[-1], predictions[0], rtol=1e-6)
+    assert np.var(predictions[0] - truth[30_000:]) < 0.2 * np.var(truth)
+
+
+@pytest.mark.parametrize("first", [0, 2000])
+def test_a_stray_fraction_leaves_the_ids_alone(make_stream, replay, first):
+    X, y, _ = make_stream(8000, lambda X: X["item"] % 2)
+    clean = X.assign(id=X["item"].astype(float))
+    dirty = clean.assign(id=clean["id"].mask(clean.index == first, 0.5))
+    a, b = (replay(refine(), rows, y, 2000) for rows in (clean, dirty))
+    assert np.abs(a - b).mean() < 0.002
 
 
 @pytest.mark.parametrize(

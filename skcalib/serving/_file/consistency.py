@@ -119,17 +119,23 @@ def stream_state(part: StreamState) -> None:
     offsets, n_cells = part.offsets, len(part.values)
     _require(len(part.rates) and part.rates.min() >= 0, "the rates are not all >= 0")
     _require(
-        offsets[: FIRST_FIELD + 1].tolist() == list(range(FIRST_FIELD + 1))
+        len(offsets) > FIRST_FIELD
+        and offsets[:FIRST_FIELD].tolist() == list(range(FIRST_FIELD))
         and _ascends(offsets)
         and offsets[-1] == n_cells,
         "the offsets do not divide the values into terms",
     )
-    blank = StreamState.blank(part.rates, 0)
-    for name in ("sums", "totals", "stamps", "trust"):
-        length = len(offsets) - 1 if name == "trust" else n_cells
-        shape = (length, *getattr(blank, name).shape[1:])
+    blank = StreamState.blank(part.rates, len(offsets) - 1 - FIRST_FIELD)
+    shared = ("variances", "losses", "mixture_sums", "label_sums")
+    shapes = {name: getattr(blank, name).shape for name in shared}
+    shapes |= dict.fromkeys(["counts", "stamps"], (n_cells,))
+    n_stand_ins = int(offsets[FIRST_FIELD]) - FIRST_FIELD
+    shapes |= dict.fromkeys(["stand_ins", "substitutes"], (n_stand_ins,))
+    shapes["sums"] = (n_cells, 2, len(part.rates))
+    for name, shape in shapes.items():
         _require(getattr(part, name).shape == shape, f"{name} must have shape {shape}")
-    _require(min(part.trust.min(), part.totals.min()) >= 0, "a weight is negative")
+    sizes = part.counts, part.variances, part.label_sums, part.horizon
+    _require(min(map(np.min, sizes)) >= 0, "a count or a variance is negative")
 
 
 def _classifier(model: Any, n_classes: int) -> None:

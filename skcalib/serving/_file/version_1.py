@@ -11,6 +11,7 @@ from typing import Any
 from skcalib.serving._file.places import Place, at, check_depth
 from skcalib.serving._file.rules import check_keys
 from skcalib.serving._file.schema import ESTIMATORS, RECORDS
+from skcalib.serving._file.stream_version_1 import convert_stream
 
 #: In ``CHANGES``, marks a key that version 2 no longer has.
 REMOVED = object()
@@ -46,6 +47,7 @@ CHANGES: dict[str, dict[str, Any]] = {
         **_EVERY_CALIBRATOR,
     },
     "RefineCalibrator": {
+        "params.negative_rate": 1.0,
         **_EVERY_CALIBRATOR,
     },
     "KaplanMeierWinRate": {},
@@ -131,6 +133,8 @@ def migrate(value: Any, place: Place = ("model",)) -> Any:
                 f"The type {name[:80]!r} is not one that a file may hold in version 1."
             )
         check_keys(parts, KEYS[name].split(), name)
+        if name == "StreamState":
+            return {"type": name} | _apply({"state": convert_stream}, parts)["state"]
         nulls = dict.fromkeys(RECORDS[name].parts if name in RECORDS else ())
         return {"type": name} | nulls | _apply(CHANGES.get(name, {}), parts)
 

@@ -1,0 +1,103 @@
+"""Fade the recent part of a correction, by as much as it fades while it is served.
+
+A model is served unchanged until its next update. A storm that began this morning
+says much about the next hour and little about next month, but a new page layout
+stays. So a component of half-life ``h`` is served at the share ``h / (h + T)``, and
+each term chooses its fading time ``T`` by a rolling-origin backtest (Tashman, 2000):
+how would the components of earlier steps have done on later ones, at this horizon?
+
+A second backtest, on whole predictions, weighs the model that has the fields against
+one that has none. It sees what the first cannot: that ids are replaced by new ones,
+and that terms which offset each other stop doing so.
+"""
+
+import numpy as np
+from scipy.special import expit, softmax
+
+#: The horizons that are backtested, in rows.
+HORIZONS = 64.0 * 4.0 ** np.arange(12)
+#: The fading times that are tried, in rows. Zero keeps every component whole.
+FADING_TIMES = np.append(0, 64.0 * 4.0 ** np.arange(12))
+#: Each backtest's result counts half after this many horizons. More is steadier, and
+#: slower to notice that the stream has changed its habits.
+BACKTEST_HALF_LIFE, MIXTURE_HALF_LIFE = 64.0, 16.0
+#: The precision of the prior that the fields deserve their whole weight.
+MIXTURE_PRECISION = 4.0
+
+
+def served_shares(rates: np.ndarray, losses: np.ndarray, horizon: float) -> np.ndarray:
+    """Return the share of each component to serve, in the shape (memories, terms).
+
+    ``losses`` are the backtests' log losses: (terms, horizons, fading times).
+    """
+    # Where the backtest cannot tell, what is far shorter than the horizon fades.
+    log_prior = np.where(2 * horizon > FADING_TIMES, 0, -np.log1p(FADING_TIMES))
+    weights = softmax(log_prior - losses[:, _nearest(horizon)], axis=1)
+    return np.einsum("fk,tf->kt", _shares(rates), weights)
+
+
+def backtest(
+    losses: np.ndarray,
+    rates: np.ndarray,
+    edges: np.ndarray,
+    components: np.ndarray,
+    sums: np.ndarray,
+    term: np.ndarray,
+) -> np.ndarray:
+    """Add a batch to the backtests' losses, for the horizons that it can judge.
+
+    Step ``s`` runs from ``edges[s]`` to ``edges[s + 1]`` on the clock. For some cells,
+    ``components`` (steps, memories, cells) is what was known before each step, and
+    ``sums`` (steps, 2, cells) is the step's own ``G`` and ``H``. To second order,
+    serving ``b`` costs ``H b**2 / 2 - G b``.
+    """
+    served = _shares(rates) @ components
+    span, n_steps = edges[-1] - edges[0], len(served)
+    losses = losses * np.exp2(-span / BACKTEST_HALF_LIFE / HORIZONS)[:, None]
+    member = term == np.arange(len(losses))[:, None]
+    since = (edges[:-1] - edges[:-1, None]).clip(0)
+    for i, horizon in enumerate(HORIZONS[: _nearest(span) + 2]):
+        # The last update is anywhere up to one horizon before a step, and no earlier
+        # than the batch. ``chance[s, u]`` is that it came at step s, seen from step u.
+        later = np.triu(np.minimum(since / horizon, 1))[1:]
+        chance = -np.diff(later, axis=0, prepend=1, append=0)
+        gradient, hessian = (
+            (chance @ sums.reshape(n_steps, -1)).reshape(sums.shape).swapaxes(0, 1)
+        )
+        loss = np.einsum("sfc,sfc,sc->fc", served, served, hessian / 2)
+        loss -= np.einsum("sfc,sc->fc", served, gradient)
+        losses[:, i] += member @ loss.T
+    return np.asarray(losses - losses.min(axis=2, keepdims=True))
+
+
+def mixture_weight(sums: np.ndarray, horizon: float) -> float:
+    """Return the weight of the model with the fields, from each horizon's sums."""
+    gradient, hessian = sums[_nearest(horizon)] + MIXTURE_PRECISION
+    return float(np.clip(gradient / hessian, 0, 1))
+
+
+def mixture_terms(
+    plain: np.ndarray, full: np.ndarray, y: np.ndarray, weight: np.ndarray
+) -> np.ndarray:
+    """Return ``G`` and ``H`` of the mixture weight, from both models' logits."""
+    p, difference = expit((plain + full) / 2), full - plain
+    hessian = (weight * p * (1 - p) * difference**2).sum()
+    return np.array([(weight * (y - p) * difference).sum() + hessian / 2, hessian])
+
+
+def add_mixture_terms(
+    sums: np.ndarray, added: np.ndarray, size: float, horizon: float
+) -> np.ndarray:
+    """Add the terms of a batch of ``size`` rows to the sums of its horizon."""
+    sums = sums * np.exp2(-size / MIXTURE_HALF_LIFE / HORIZONS)[:, None]
+    sums[_nearest(horizon)] += added
+    return sums
+
+
+def _shares(rates: np.ndarray) -> np.ndarray:
+    """Return each component's share, by fading time. The oldest never fades."""
+    return 1 / (1 + FADING_TIMES[:, None] * (rates - rates[-1]))
+
+
+def _nearest(horizon: float) -> int:
+    return int(np.abs(np.log(HORIZONS) - np.log1p(horizon)).argmin())
