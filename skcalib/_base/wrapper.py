@@ -1,6 +1,7 @@
 """The base of every classifier that wraps a classifier."""
 
 import warnings
+from contextlib import suppress
 from inspect import isclass
 from typing import Any
 
@@ -155,7 +156,9 @@ class BaseWrapper(MetaEstimatorMixin, BaseClassifier):
         """
         router = MetadataRouter(owner=type(self).__name__).add_self_request(self)
         fit = MethodMapping().add(caller="fit", callee="fit")
-        router.add(estimator=self.estimator, method_mapping=fit)
+        # AdaBoost refuses to describe its routing, but gets its weights all the same.
+        with suppress(NotImplementedError):
+            router.add(estimator=self.estimator, method_mapping=fit)
         if hasattr(getattr(self, "cv", None), "get_metadata_routing"):
             split = MethodMapping().add(caller="fit", callee="split")
             router.add(splitter=self.cv, method_mapping=split)

@@ -143,3 +143,11 @@ def test_a_frozen_step_may_follow_the_weighter(log):
     later.fit(weighter.fit_transform(X, log.y), log.y)
     chain = make_pipeline(weighter, FrozenEstimator(later)).fit(X, log.y)
     assert np.abs(chain.predict_proba(X)[:, 1] - log.truth).mean() < 0.02
+
+
+def test_a_search_around_a_wrapper_of_adaboost(log, routing):
+    model = TemperatureScaler(AdaBoostClassifier(n_estimators=3), cv=2)
+    weight = np.where(log.y, 4.0, 1.0)
+    p = search(model, scoring=None).fit(log.X, log.y, sample_weight=weight)
+    mean = np.average(p.predict_proba(log.X)[:, 1], weights=weight)
+    assert mean == pytest.approx(np.average(log.y, weights=weight), abs=0.06)
