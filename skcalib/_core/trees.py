@@ -50,6 +50,10 @@ SCORE_BINS = 10
 FIRST_EVIDENCE, LATER_EVIDENCE = (1.0, 0.0), (-1.0, -1.0)
 #: Only this many of a depth's best splits are held in memory, for each tree allowed.
 CANDIDATES_PER_TREE = 3
+#: Among more fields than this, a split needs more evidence: the log of how many times
+#: more there are, and twice that below the root. Otherwise the luckiest of many idle
+#: fields would fill the trees. Fewer would miss weak effects in ordinary logs.
+MANY_FIELDS = 20
 #: Below the second level, only this many of the best tables are split again.
 MAX_PARENTS = 3
 #: The first update of each table goes only this far, so that correlated fields share
@@ -341,7 +345,10 @@ class TreeGrower:
         return [supported[i] for i in np.argsort(np.float32(cost), kind="stable")]
 
     def _evidence_needed(self) -> tuple[float, float]:
-        return LATER_EVIDENCE if self.active else FIRST_EVIDENCE
+        """Return what the candidates need together, and what each of them needs."""
+        together, each = LATER_EVIDENCE if self.active else FIRST_EVIDENCE
+        crowding = max(0.0, float(np.log(len(self.columns) / MANY_FIELDS)))
+        return together, each + crowding * (2 if self.active else 1)
 
     def _add(self, candidate: Candidate) -> int:
         cells = candidate.cells

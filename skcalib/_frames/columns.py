@@ -45,6 +45,8 @@ class Column:
     kind: Kind
     values: np.ndarray
     index: np.ndarray
+    #: Whether the dtype declares the values to be categories, and so not quantities.
+    categorical: bool = False
 
     def as_text(self) -> "Column":
         """Spell dates and durations as text, and leave other columns as they are."""
@@ -150,7 +152,14 @@ def as_column(values: Any, name: ColumnKey) -> Column:
         index = np.append(moved, len(distinct))[index]
     if kind is None or not len(distinct):
         kind, distinct = _narrow(distinct, name)
-    return Column(name, kind, distinct, index)
+    return Column(name, kind, distinct, index, _is_categorical(values))
+
+
+def _is_categorical(values: Any) -> bool:
+    if nw.dependencies.is_into_series(values):
+        dtype = nw.from_native(values, series_only=True).dtype
+        return dtype in (nw.Categorical, nw.Enum)
+    return str(getattr(values, "dtype", "")) == "category"
 
 
 def _has_zone(values: Any) -> bool:

@@ -74,7 +74,7 @@ class Views(NamedTuple):
         n_rows = count_rows(column, weight) if n_rows is None else n_rows
         # A heavy row may stand for several that were grouped into a count.
         unique = _rarely_repeats(len(values), max(n_rows, total.sum()))
-        if kind in ("string", "boolean") or len(values) <= 2:
+        if column.categorical or kind in ("string", "boolean") or len(values) <= 2:
             only = _ids(name, kind, values, strict).seen_in(n_rows)
             return cls(only, names_rows=unique)
         names_rows = kind not in TEMPORAL and _counts_rows(values, n_rows)

@@ -35,6 +35,9 @@ def free_columns(model: Any, X: Table) -> list[ColumnKey]:
     if is_frame(X):
         schema = nw.from_native(X, eager_only=True).schema
         taken |= {name for name, dtype in schema.items() if dtype.is_nested()}
+        # Unlike those of pandas, polars' objects are never plain values.
+        if nw.dependencies.is_polars_dataframe(X):
+            taken |= {name for name, dtype in schema.items() if dtype == nw.Object}
     return [name for name in column_names(X) if name not in taken]
 
 

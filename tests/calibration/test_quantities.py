@@ -218,3 +218,18 @@ def test_the_metrics_see_drift_along_a_time(name):
     assert report.segments["field"][0] == "when"
     assert multicalibration_error(drifting, p, groups=when, scale="sigma") > 6
     assert calibration_report(rng.random(n) < p, p, groups=when).p_value > 0.05
+
+
+def test_a_categorical_of_numbers_has_no_order():
+    X, y, _ = priced(4000)
+    model = MBCTCalibrator(SCORE, split_by=["x"]).fit(X.astype({"x": "category"}), y)
+    assert not any(field.binned for field in model.fields_)
+
+
+def test_idle_columns_add_little_noise():
+    X, y, _ = priced(4000)
+    idle = np.random.default_rng(1).normal(size=(len(X), 200))
+    X = pd.concat([X, pd.DataFrame(idle).add_prefix("idle")], axis=1)
+    model = MBCTCalibrator(SCORE, max_depth=1).fit(X, y)
+    assert model.feature_importances_[0] > 0.95
+    assert len(model.fields_) < 6

@@ -252,7 +252,7 @@ def test_quantities_and_automatic_fields_give_the_fit_in_memory(spark):
         {
             "pctr": np.full(n, 0.2),
             "price": price,
-            "day": np.datetime64("2026-01-01") + day,
+            "day": np.datetime64("2026-01-01") + day.astype("timedelta64[D]"),
             "wait": wait.astype("timedelta64[s]").astype("timedelta64[us]"),
             "row": np.arange(n),
             "tags": [["a"]] * n,
