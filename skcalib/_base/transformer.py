@@ -18,6 +18,7 @@ from skcalib._base.crossfit import (
     take_params,
 )
 from skcalib._base.enclosing import enclosing_pipelines
+from skcalib._base.external_score import ExternalScore
 from skcalib._base.folds import N_FOLDS, make_folds
 from skcalib._base.forward import (
     looks_back,
@@ -216,6 +217,8 @@ class TransformingWrapper(BaseWrapper):
         if not is_fixed(model):
             return None
         positive = self._positive_index(strict=False) if len(self.classes_) == 2 else 1
+        if isinstance(model, ExternalScore) and "classes_" not in vars(model):
+            positive = 1  # It has not been given our labels, and scores the click.
         logit = predict_logits(model, X, positive)
         if logit.ndim == 1:
             return self._two_columns(to_probability(logit))

@@ -10,6 +10,7 @@ from sklearn.model_selection import KFold, ShuffleSplit, TimeSeriesSplit
 
 from skcalib import (
     IsotonicGroupCalibrator,
+    PositionDebiasWrapper,
     PrivilegedDistiller,
     ScoreColumn,
     TemperatureScaler,
@@ -60,3 +61,9 @@ def test_blocks_of_time_keep_equal_times_together():
 def test_the_running_rate_counts_earlier_times_only():
     rate = running_rate(np.array([2, 0, 1, 1]), np.array([0, 1, 1, 0]), np.ones(4), 2)
     assert_allclose(rate[:, 1], [2.5 / 4, 0.5, 0.75, 0.75])
+
+
+def test_the_first_block_keeps_the_score_of_a_click_that_sorts_first():
+    model = PositionDebiasWrapper(ScoreColumn("p"), pos_label="click", cv=CV)
+    log, y = X.assign(position=1 + np.arange(len(Y)) % 2), np.where(Y, "click", "skip")
+    assert_allclose(model.fit_transform(log, y)["proba"][:1000], X["p"][:1000])
