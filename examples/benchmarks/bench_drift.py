@@ -1,5 +1,8 @@
 """Measure how well and how fast RefineCalibrator tracks drift."""
 
+import json
+from copy import copy
+
 import numpy as np
 import pandas as pd
 from reporting import cpu_seconds, excess_log_loss, make_parser, print_table
@@ -21,6 +24,9 @@ WINDOWS = [1000, 10_000, 100_000]
 #: The click rate, the rows and the rows in a block.
 STREAMS = [(0.2, 50_000, 500), (0.005, 300_000, 3000)]
 N_SEEDS = 3
+TIMED_LOGS = ["flights", "oulad", "tafeng"]
+#: How often the model learns. None is never.
+PERIODS = {"Day": "1D", "Week": "7D", "30 days": "30D", "Never": None}
 
 
 def refine(X, y, block, fields):
@@ -87,6 +93,40 @@ def bench_bank(folder):
     print_table("drift_bank", ["Method", "Log loss", "Against 1,000 rows"], rows)
 
 
+def serve_and_update(model, log, start, period):
+    """Return the gains of a fitted model and of a refitted Platt, from ``start`` on."""
+    future = log[log["time"] >= start]
+    batch = (future["time"] - start) // pd.Timedelta(period or "10000D")
+    ours, platt = [], []
+    for _, rows in future.groupby(batch):
+        past = log[log["time"] < rows["time"].min()]
+        peer = LogisticRegression(C=1e6).fit(logit(past[["gbdt"]]), past["label"])
+        platt.extend(peer.predict_proba(logit(rows[["gbdt"]]))[:, 1])
+        ours.extend(model.predict_proba(rows)[:, 1])
+        model.partial_fit(rows, rows["label"])
+    raw = log_loss(future["label"], future["gbdt"])
+    return [100 * (1 - log_loss(future["label"], p) / raw) for p in (ours, platt)]
+
+
+def bench_periods(folder):
+    sets, rows = json.loads((folder / "large/sets.json").read_text()), []
+    for name in TIMED_LOGS:
+        log = pd.read_parquet(folder / f"large/{name}.parquet").astype({"gbdt": float})
+        for share in (0.5, 0.75):
+            start = log["time"].iloc[int(share * len(log))].floor("D")
+            past = log[log["time"] < start]
+            model = RefineCalibrator(
+                ScoreColumn("gbdt"), group_by=sets[name]["fields"], time_column="time"
+            ).fit(past, past["label"])
+            gains = [
+                serve_and_update(copy(model), log, start, period)
+                for period in PERIODS.values()
+            ]
+            cells = [f"{ours:.1f} ({platt:.1f})" for ours, platt in gains]
+            rows.append([name, f"{share:.0%}", *cells])
+    print_table("Gain, and Platt's, by update period", ["Log", "Fit", *PERIODS], rows)
+
+
 def bench_simulated():
     rows = []
     for ctr, n_rows, block in STREAMS:
@@ -145,6 +185,7 @@ def bench_speed():
 
 if __name__ == "__main__":
     if data := make_parser(__doc__).parse_args().data:
+        bench_periods(data)
         bench_bank(data)
     bench_calibrated()
     bench_simulated()

@@ -51,22 +51,21 @@ def backtest(
     ``sums`` (steps, 2, cells) is the step's own ``G`` and ``H``. To second order,
     serving ``b`` costs ``H b**2 / 2 - G b``.
     """
-    served = _shares(rates) @ components
-    span, n_steps = edges[-1] - edges[0], len(served)
+    span, n_steps = edges[-1] - edges[0], len(sums)
     losses = losses * np.exp2(-span / BACKTEST_HALF_LIFE / HORIZONS)[:, None]
-    member = term == np.arange(len(losses))[:, None]
-    since = (edges[:-1] - edges[:-1, None]).clip(0)
-    for i, horizon in enumerate(HORIZONS[: _nearest(span) + 2]):
-        # The last update is anywhere up to one horizon before a step, and no earlier
-        # than the batch. ``chance[s, u]`` is that it came at step s, seen from step u.
-        later = np.triu(np.minimum(since / horizon, 1))[1:]
-        chance = -np.diff(later, axis=0, prepend=1, append=0)
-        gradient, hessian = (
-            (chance @ sums.reshape(n_steps, -1)).reshape(sums.shape).swapaxes(0, 1)
-        )
-        loss = np.einsum("sfc,sfc,sc->fc", served, served, hessian / 2)
-        loss -= np.einsum("sfc,sc->fc", served, gradient)
-        losses[:, i] += member @ loss.T
+    # The last update is anywhere up to one horizon before a step, and no earlier than
+    # the batch. ``chance[h, s, u]`` is that it came at step s, as seen from step u.
+    horizons = HORIZONS[: _nearest(span) + 2, None, None]
+    later = ((edges[:-1] - edges[1:-1, None]) / horizons).clip(0, 1)
+    chance = -np.diff(later, axis=1, prepend=1, append=0)
+    for t in range(len(losses)):
+        cells = slice(*np.searchsorted(term, [t, t + 1]))
+        served = _shares(rates) @ components[..., cells]
+        flat = chance @ sums[..., cells].reshape(n_steps, -1)
+        gradient, hessian = np.moveaxis(flat.reshape(len(chance), n_steps, 2, -1), 2, 0)
+        loss = served**2 @ np.moveaxis(hessian, 0, 2) / 2
+        loss -= served @ np.moveaxis(gradient, 0, 2)
+        losses[t, : len(chance)] += loss.sum(axis=0).T
     return np.asarray(losses - losses.min(axis=2, keepdims=True))
 
 

@@ -1,161 +1,178 @@
-"""Fit the terms of an online model to one step of rows, and return its Newton sums.
+"""Add one step of a stream, whose rows count as simultaneous, to its state.
 
-The step is a logistic regression in which each coefficient has a normal prior, from
-the past. It is solved by backfitting, each term jointly with the level. What the rows
-then say about a cell is a gradient and a Hessian, as in expectation propagation
-(Minka, 2001). The Hessian leaves out what the level could explain just as well, so a
-step that holds only one site says little about either.
+The past gives each coefficient a prior (``memories``), the step is fitted under it
+(``online_newton``), and the step's Newton sums join the decaying ones.
 """
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import expit
 
-#: Backfitting stops when a pass moves the logits less than this.
-TOLERANCE, MAX_PASSES = 0.02, 20
-#: The chi-square beyond which a step is taken for a sudden change of the level, or of
-#: one cell among many. The prior then widens, so that the change stays in its own term.
-LEVEL_SURPRISE, CELL_SURPRISE = 4.0, 12.0
+from skcalib._core.cells import unique_inverse
+from skcalib._core.log import Rows
+from skcalib._core.memories import (
+    align_bands,
+    fit_variances,
+    remaining,
+    smooth,
+)
+from skcalib._core.online_newton import Prior, Term, newton_sums
+from skcalib._core.stream import (
+    FIRST_FIELD,
+    GRADIENT,
+    HESSIAN,
+    LEVEL,
+    PLAIN_LEVEL,
+    PLAIN_SLOPE,
+    SLOPE,
+    STAND_IN,
+    StreamState,
+)
+
+#: The slope turns about the mean score of about this many recent clicks.
+CENTRE_CLICKS = 500.0
+#: A step that holds this share of all that is remembered changes the prior variances
+#: so much that it is fitted again with the new ones, this many times in all.
+LARGE_SHARE, LARGE_ROUNDS = 0.2, 4
+#: A value fills a step if it holds this much more of it than of all rows, in a step of
+#: well over a few rows.
+NEWCOMER_SHARE, FEW_ROWS = 0.3, 20
+#: The prior variance that a new value gets on top of its field's, if it fills a step.
+NEWCOMER_VARIANCE = 1.0
+#: The least prior variance of a stand-in's cell, about whose clicks nothing is known.
+STAND_IN_VARIANCE = 4.0
 
 
-class Prior(NamedTuple):
-    """What the past says of a term's cells."""
+class Step(NamedTuple):
+    """Rows that are fitted together, with their counts and their places on the clock.
 
-    mean: np.ndarray
-    variance: np.ndarray
-    #: The precision that a surprise cannot take away.
-    firm: np.ndarray
-    #: The cell's share of all rows so far. The level is that of the average row.
-    share: np.ndarray
+    The codes of ``rows`` are their cells, from the stand-ins' term on. ``sampling`` is
+    what the sampling of the labels adds to every logit.
+    """
 
-
-@dataclass(frozen=True)
-class Term:
-    """Adds ``coefficient[index] * x`` to the logits. None is one cell, or x = 1."""
-
-    index: np.ndarray | None
-    x: np.ndarray | None
-
-    def spread(self, coefficient: np.ndarray) -> np.ndarray:
-        """Return what the term adds to each row."""
-        return self.times(
-            coefficient if self.index is None else coefficient.take(self.index)
-        )
-
-    def times(self, values: np.ndarray) -> np.ndarray:
-        """Multiply each row's value by its ``x``."""
-        return values if self.x is None else values * self.x
-
-    def add_up(self, values: np.ndarray) -> np.ndarray:
-        """Return each cell's sum."""
-        if self.index is None:
-            return np.asarray(values.sum(keepdims=True))
-        return np.bincount(self.index, values)
+    rows: Rows
+    count: np.ndarray
+    position: np.ndarray
+    sampling: float
 
 
-def newton_sums(
-    offset: np.ndarray,
-    y: np.ndarray,
+def learn_step(
+    state: StreamState, step: Step, panel: np.ndarray, known: np.ndarray
+) -> tuple[StreamState, np.ndarray, np.ndarray]:
+    """Add a step to the state's arrays, given the panel's components before it.
+
+    Also returns the step's sums in the panel's cells, and their new components.
+    """
+    rows, now = step.rows, max(state.clock, float(step.position[-1]))
+    left = remaining(now - step.position, state.rates[-1:])[0]
+    weight, is_real = rows.weighted(left), rows.codes[0] == STAND_IN
+    state = _recentre(state, rows.score, weight * is_real, step.sampling, known)
+    terms, own_cells = _terms(state, rows)
+    cells, cuts = np.concatenate(own_cells), np.cumsum([*map(len, own_cells)])[:-1]
+
+    past, term_of = state.read(cells, state.clock), state.term_of(cells)
+    old_mean = state.field_mean(panel, known.sum(axis=0), state.clock)
+    counts = np.concatenate([term.add_up(step.count * left) for term in terms])
+    state.counts[cells] = state.read_counts(cells, now) + counts
+    state.stamps[cells] = now
+    in_mean = np.isin(cells, panel) & (term_of >= FIRST_FIELD)
+    of_rows = state.counts[cells] * in_mean / state.counts[LEVEL]
+    # The step's rows change what the average row is, and so what the level was.
+    mean_before = state.field_mean(panel, known.sum(axis=0), now)
+    past[GRADIENT, :, LEVEL] += past[HESSIAN, :, LEVEL] * (mean_before - old_mean)
+    aged = past * remaining(np.array([now - state.clock]), state.rates)
+    share = _share_left(now - step.position, step.count, state.rates)
+    firm, panel_terms = np.zeros(len(cells)), state.term_of(panel)
+    if len(state.rates) == 1:
+        # A chosen half-life forgets nothing early, however surprising the step.
+        past, firm = aged, aged[HESSIAN, 0]
+    # A new value that fills a step must not teach the level, or the level would hand
+    # its error on to every later estimate of that value.
+    excess = (
+        counts / (counts[LEVEL] + FEW_ROWS) - state.counts[cells] / state.counts[LEVEL]
+    )
+    is_newcomer = (excess > NEWCOMER_SHARE) & (counts > state.counts[cells] / 2)
+    if is_newcomer.any():
+        firm[LEVEL] = 1e9  # The surprise is the newcomer's.
+    is_large = counts[LEVEL] > LARGE_SHARE * state.counts[LEVEL]
+    for _ in range(LARGE_ROUNDS if is_large else 1):
+        components, variance = smooth(past, state.variances.take(term_of, axis=1))
+        variance += NEWCOMER_VARIANCE * is_newcomer
+        columns = np.array([components.sum(axis=0), variance, firm, of_rows])
+        priors = [Prior(*part) for part in np.split(columns, cuts, axis=1)]
+        sums = _fit_both_models(step, weight, mean_before, terms, priors)
+        state.sums[cells] = align_bands(aged + sums[:, None] * share).transpose(2, 0, 1)
+        of_panel = state.read(panel, now)
+        variances = fit_variances(of_panel, state.variances, panel_terms)
+        variances[-1, STAND_IN] = max(variances[-1, STAND_IN], STAND_IN_VARIANCE)
+        state = replace(state, variances=variances)
+    known = smooth(of_panel, variances.take(panel_terms, axis=1)).components
+    at = np.searchsorted(cells, panel).clip(max=len(cells) - 1)
+    return replace(state, clock=now), sums[:, at] * (cells[at] == panel), known
+
+
+def _terms(state: StreamState, rows: Rows) -> tuple[list[Term], list[np.ndarray]]:
+    """Return the terms that the rows take part in, and their cells in each."""
+    is_real = rows.codes[0] == STAND_IN
+    line = [Term(None, None), Term(None, (rows.score - state.centre) * is_real)]
+    terms, cells = line * 2, list(np.arange(STAND_IN)[:, None])
+    for term, column in enumerate(rows.codes, STAND_IN):
+        if term > STAND_IN or not is_real.all():
+            seen, index = unique_inverse(column, int(state.offsets[term + 1]))
+            terms.append(Term(index, 1.0 * ~is_real if term == STAND_IN else None))
+            cells.append(seen)
+    return terms, cells
+
+
+def _fit_both_models(
+    step: Step,
     weight: np.ndarray,
-    terms: Sequence[Term],
-    priors: Sequence[Prior],
-) -> list[np.ndarray]:
-    """Return each term's ``G`` and ``H``, stacked. The first term is the level."""
-    if not weight.any():
-        return [np.zeros((2, len(prior.mean))) for prior in priors]
-    means = [prior.mean for prior in priors]
-    precisions = [1 / (prior.variance + 1e-9) for prior in priors]
-    values = [mean.copy() for mean in means]
-    logit = offset + sum(term.spread(m) for term, m in zip(terms, means, strict=True))
-
-    def derivatives() -> tuple[np.ndarray, np.ndarray]:
-        p = expit(logit)
-        return weight * (y - p), weight * (p * (1 - p) + 1e-12)
-
-    for i in range(MAX_PASSES):
-        gradient, hessian = (part.sum(keepdims=True) for part in derivatives())
-        if not i:
-            precisions[0] = _widen(priors[0], gradient, hessian, LEVEL_SURPRISE)
-        gradient -= precisions[0] * (values[0] - means[0])
-        move = _damp(gradient / (hessian + precisions[0]))
-        values[0] += move
-        logit += move
-        if abs(move[0]) < TOLERANCE:
-            break
-
-    sums = [np.empty(0)] * len(terms)
-    # Small fields go first, so that items learn what their category has left.
-    order = sorted(range(1, len(terms)), key=lambda t: len(means[t]))
-    for i in range(MAX_PASSES):
-        residual, curvature = derivatives()
-        total, change, level_variance = curvature.sum() + 1e-100, np.zeros(len(y)), 0.0
-        for t in order:
-            term = terms[t]
-            gradient = term.add_up(term.times(residual))
-            hessian = cross = term.add_up(term.times(curvature))
-            if term.x is not None:
-                # A row that the score called impossible has a gradient but hardly a
-                # Hessian, and would throw the slope far past its best value.
-                impossible = np.abs(residual) > weight * (1 - 1e-5)
-                hessian = term.add_up((curvature + weight * impossible / 4) * term.x**2)
-            if not i:
-                precisions[t] = _widen(priors[t], gradient, hessian, CELL_SURPRISE)
-            # The Schur complement solves for the level and all cells at once.
-            diagonal = hessian + precisions[t]
-            gradient -= precisions[t] * (values[t] - means[t])
-            explained = cross**2 / diagonal
-            left = max(total - explained.sum(), 1e-9 * total)
-            level_gradient = residual.sum() - precisions[0] * (values[0] - means[0])
-            level_move = level_gradient - (cross * gradient / diagonal).sum()
-            level_move /= left + precisions[0]
-            move = (gradient - cross * level_move) / diagonal
-            # A cell is confused with the level as far as it fills more of this step
-            # than it usually does.
-            unusual = cross / total - priors[t].share
-            confused = np.minimum((unusual * total) ** 2, cross**2)
-            of_level = (left + precisions[0] + explained) * hessian - cross**2
-            own = hessian / (1 + confused / of_level.clip(1e-100))
-            sums[t] = _sums(values[t] + move, means[t], precisions[t], own)
-            contrast = (hessian - cross**2 / total).clip(0)
-            level_variance += (unusual**2 / (contrast + precisions[t])).sum()
-            move, level_move = _damp(move), _damp(level_move)
-            values[t] += move
-            values[0] += level_move
-            moved = term.spread(move) + level_move
-            residual -= curvature * moved
-            change += moved
-        logit += change
-        if (curvature * change**2).sum() < TOLERANCE**2 * total:
-            break
-    own = np.array([1 / (1 / total + level_variance)])
-    sums[0] = _sums(values[0], means[0], precisions[0], own)
-    # What the cells have gained on the average row belongs to the level.
-    sums[0][0] += own * sum(priors[t].share @ (values[t] - means[t]) for t in order)
-    return sums
-
-
-def _sums(
-    value: np.ndarray, mean: np.ndarray, precision: np.ndarray, hessian: np.ndarray
+    field_mean: float,
+    terms: list[Term],
+    priors: list[Prior],
 ) -> np.ndarray:
-    """Return the ``G`` and ``H`` that move the prior's mean to ``value``."""
-    return np.stack([precision * (value - mean) + hessian * value, hessian])
+    """Return the step's Newton sums, for the cells of all terms side by side."""
+    score, y = step.rows.score + step.sampling, step.rows.y
+    full, plain = (
+        [LEVEL, SLOPE, *range(STAND_IN, len(terms))],
+        slice(PLAIN_LEVEL, STAND_IN),
+    )
+    sums = newton_sums(
+        score - field_mean,
+        y,
+        weight,
+        [terms[t] for t in full],
+        [priors[t] for t in full],
+    )
+    of_real = weight * (step.rows.codes[0] == STAND_IN)
+    line = newton_sums(score, y, of_real, terms[plain], priors[plain])
+    return np.hstack([*sums[:PLAIN_LEVEL], *line, *sums[PLAIN_LEVEL:]])
 
 
-def _damp(move: np.ndarray) -> np.ndarray:
-    """Shorten a long Newton step, which overshoots where clicks are rare."""
-    size = np.abs(move)
-    return np.asarray(np.copysign(np.minimum(size, np.log1p(2 * size)), move))
+def _share_left(age: np.ndarray, count: np.ndarray, rates: np.ndarray) -> np.ndarray:
+    """Return the share of a step that each memory holds, beside the slowest."""
+    total = np.cumsum(count)
+    quantiles = np.searchsorted(total, (np.arange(32) + 0.4999) / 32 * total[-1])
+    shares = remaining(age[quantiles], rates - rates[-1])
+    return np.asarray(shares.mean(axis=1, keepdims=True))
 
 
-def _widen(
-    prior: Prior, gradient: np.ndarray, hessian: np.ndarray, limit: float
-) -> np.ndarray:
-    """Return the prior's precision, lowered where the step plainly contradicts it."""
-    variance, firm = prior.variance, prior.firm
-    size = np.abs(gradient) + 1e-12
-    chi_square = size**2 / (hessian + size / 2) / (1 + variance * hessian)
-    extra = np.log1p(size / (hessian + 1e-12)) ** 2 * (1 - limit / chi_square).clip(0)
-    return np.asarray(1 / (variance + extra / (1 + firm * extra) + 1e-9))
+def _recentre(
+    state: StreamState,
+    score: np.ndarray,
+    weight: np.ndarray,
+    sampling: float,
+    known: np.ndarray,
+) -> StreamState:
+    """Move the slopes' pivot towards the rows, and the levels to make up for it."""
+    values = known[:, :STAND_IN].sum(axis=0)
+    x = score - state.centre
+    p = expit(score + sampling + values[PLAIN_LEVEL] + values[PLAIN_SLOPE] * x)
+    hessian = weight * (p * (1 - p) + 1e-12)
+    past = min(state.sums[PLAIN_LEVEL, HESSIAN, -1], CENTRE_CLICKS)
+    move = float((hessian * x).sum() / (hessian.sum() + past or 1))
+    for level, slope in [(LEVEL, SLOPE), (PLAIN_LEVEL, PLAIN_SLOPE)]:
+        state.sums[level, GRADIENT] += state.sums[level, HESSIAN] * values[slope] * move
+    return replace(state, centre=state.centre + move)
