@@ -11,6 +11,8 @@ one that has none. It sees what the first cannot: that ids are replaced by new o
 and that terms which offset each other stop doing so.
 """
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy.special import expit, softmax
 
@@ -22,7 +24,7 @@ FADING_TIMES = np.append(0, 64.0 * 4.0 ** np.arange(12))
 #: slower to notice that the stream has changed its habits.
 BACKTEST_HALF_LIFE, MIXTURE_HALF_LIFE = 64.0, 16.0
 #: The precision of the prior that the fields deserve their whole weight.
-MIXTURE_PRECISION = 4.0
+MIXTURE_PRECISION = 20.0
 
 
 def served_shares(rates: np.ndarray, losses: np.ndarray, horizon: float) -> np.ndarray:
@@ -85,11 +87,20 @@ def mixture_terms(
 
 
 def add_mixture_terms(
-    sums: np.ndarray, added: np.ndarray, size: float, horizon: float
+    sums: np.ndarray, origins: Sequence[np.ndarray], size: float, horizon: float
 ) -> np.ndarray:
-    """Add the terms of a batch of ``size`` rows to the sums of its horizon."""
+    """Add the terms of a batch of ``size`` rows to the sums of its horizon.
+
+    The best weight is lowered by its standard deviation over the origins. Where they
+    disagree the stream has changed its habits before, and may do so while it is served.
+    """
     sums = sums * np.exp2(-size / MIXTURE_HALF_LIFE / HORIZONS)[:, None]
-    sums[_nearest(horizon)] += added
+    if origins:
+        gradient, hessian = np.transpose(origins) + MIXTURE_PRECISION
+        mean = gradient.sum() / hessian.sum()
+        variance = np.average((gradient / hessian - mean) ** 2, weights=hessian)
+        gradient, hessian = np.mean(origins, axis=0)
+        sums[_nearest(horizon)] += gradient - np.sqrt(variance) * hessian, hessian
     return sums
 
 

@@ -32,6 +32,8 @@ CAUTION, LASTING_CAUTION = 2.0, 1.0
 #: The chi-square at which newer rows contradict a band. Less gathers the rows after a
 #: jump sooner, and more often takes noise for one.
 REFUTED = 4.0
+#: The two newest bands are never refuted. In a restless stream they always would be.
+FIRST_ALIGNED = 2
 #: A prior variance of this size is believed on the evidence of thin cells.
 TYPICAL_VARIANCE = 0.3
 #: The largest prior variance, which allows steps of about ten in the logit.
@@ -91,7 +93,10 @@ def fit_variances(
             expected = by_term(weight * precision) + 1e-12
             observed = by_term(weight * (residual * shrink) ** 2)
             caution = CAUTION if k < len(hessian) - 1 else LASTING_CAUTION
-            observed /= 1 + caution * np.sqrt(2 * information) / expected
+            # A change that has been accepted needs less evidence to be kept.
+            noise_share = (1 - variances[k] * information / expected).clip(0)
+            error = caution * noise_share**3 * np.sqrt(2 * information)
+            observed /= 1 + error / expected
             estimate = variances[k] + (observed - expected) / information
             # Without this, three clicks where one was due could give any variance.
             thinness = by_term(weight**2 * precision * shrink**3) / information**2
@@ -111,7 +116,7 @@ def align_bands(sums: np.ndarray) -> np.ndarray:
     ones to fade. Nothing is lost, since the longest memory keeps every row.
     """
     sums = sums.copy()
-    for k in range(1, sums.shape[1] - 1):
+    for k in range(FIRST_ALIGNED, sums.shape[1] - 1):
         (newer, own), (band, other) = sums[:, k - 1], sums[:, k] - sums[:, k - 1]
         contrast = (newer * other - band * own) ** 2
         refuted = contrast > REFUTED * own * other * (own + other)

@@ -69,11 +69,11 @@ def learn(
     known = np.empty((len(parts) + 1, len(state.rates), len(panel)))
     known[0] = state.posterior(panel).components
     edges, found = [state.clock], np.empty((len(parts), 2, len(panel)))
-    mixture = np.zeros(2)
+    mixture = []
     for i, part in enumerate(parts):
         if part in origins:
             later = sampled[sample >= part.start]
-            mixture += _judge_fields(state, later, sampling, panel) / len(origins)
+            mixture.append(_judge_fields(state, later, sampling, panel))
         step = Step(rows[part], count[part], position[part], sampling)
         state, found[i], known[i + 1] = learn_step(state, step, panel, known[i])
         edges.append(state.clock)
