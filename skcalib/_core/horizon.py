@@ -55,9 +55,11 @@ def backtest(
     """
     span, n_steps = edges[-1] - edges[0], len(sums)
     losses = losses * np.exp2(-span / BACKTEST_HALF_LIFE / HORIZONS)[:, None]
+    # Nothing is seen of what happens within a step, or long after the batch.
+    judged = slice(_nearest(span / n_steps), _nearest(span) + 2)
     # The last update is anywhere up to one horizon before a step, and no earlier than
     # the batch. ``chance[h, s, u]`` is that it came at step s, as seen from step u.
-    horizons = HORIZONS[: _nearest(span) + 2, None, None]
+    horizons = HORIZONS[judged, None, None]
     later = ((edges[:-1] - edges[1:-1, None]) / horizons).clip(0, 1)
     chance = -np.diff(later, axis=1, prepend=1, append=0)
     for t in range(len(losses)):
@@ -67,7 +69,7 @@ def backtest(
         gradient, hessian = np.moveaxis(flat.reshape(len(chance), n_steps, 2, -1), 2, 0)
         loss = served**2 @ np.moveaxis(hessian, 0, 2) / 2
         loss -= served @ np.moveaxis(gradient, 0, 2)
-        losses[t, : len(chance)] += loss.sum(axis=0).T
+        losses[t, judged] += loss.sum(axis=0).T
     return np.asarray(losses - losses.min(axis=2, keepdims=True))
 
 

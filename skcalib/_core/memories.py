@@ -93,10 +93,7 @@ def fit_variances(
             expected = by_term(weight * precision) + 1e-12
             observed = by_term(weight * (residual * shrink) ** 2)
             caution = CAUTION if k < len(hessian) - 1 else LASTING_CAUTION
-            # A change that has been accepted needs less evidence to be kept.
-            noise_share = (1 - variances[k] * information / expected).clip(0)
-            error = caution * noise_share**3 * np.sqrt(2 * information)
-            observed /= 1 + error / expected
+            observed /= 1 + caution * np.sqrt(2 * information) / expected
             estimate = variances[k] + (observed - expected) / information
             # Without this, three clicks where one was due could give any variance.
             thinness = by_term(weight**2 * precision * shrink**3) / information**2

@@ -53,7 +53,7 @@ class Step(NamedTuple):
     """
 
     rows: Rows
-    count: np.ndarray
+    counts: np.ndarray
     position: np.ndarray
     sampling: float
 
@@ -74,7 +74,7 @@ def learn_step(
 
     past, term_of = state.read(cells, state.clock), state.term_of(cells)
     old_mean = state.field_mean(panel, known.sum(axis=0), state.clock)
-    counts = np.concatenate([term.add_up(step.count * left) for term in terms])
+    counts = np.concatenate([term.add_up(step.counts * left) for term in terms])
     state.counts[cells] = state.read_counts(cells, now) + counts
     state.stamps[cells] = now
     in_mean = np.isin(cells, panel) & (term_of >= FIRST_FIELD)
@@ -83,11 +83,11 @@ def learn_step(
     mean_before = state.field_mean(panel, known.sum(axis=0), now)
     past[GRADIENT, :, LEVEL] += past[HESSIAN, :, LEVEL] * (mean_before - old_mean)
     aged = past * remaining(np.array([now - state.clock]), state.rates)
-    share = _share_left(now - step.position, step.count, state.rates)
+    share = _share_left(now - step.position, step.counts, state.rates)
     firm, panel_terms = np.zeros(len(cells)), state.term_of(panel)
     if len(state.rates) == 1:
         # A chosen half-life forgets nothing early, however surprising the step.
-        past, firm = aged, aged[HESSIAN, 0]
+        past, firm = aged, aged[HESSIAN, 0].copy()
     # A new value that fills a step must not teach the level, or the level would hand
     # its error on to every later estimate of that value.
     excess = (

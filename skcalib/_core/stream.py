@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -131,7 +131,7 @@ class StreamState:
     def with_field(self) -> Self:
         """Return the state with one more field, as :meth:`blank` would start it."""
         blank = self.blank(self.rates, 0)
-        arrays = {
+        arrays: dict[str, Any] = {
             name: np.concatenate([getattr(self, name), getattr(blank, name)[:1]])
             for name in ("losses", *_CELL_ARRAYS)
         }
@@ -254,7 +254,7 @@ def live_codes(state: StreamState, field: int, max_levels: int) -> np.ndarray:
     idle = age / (max_levels / 2) if len(state.rates) > 1 else 0
     live = np.flatnonzero(count >= np.maximum(idle, LEAST_COUNT))
     if len(count) and not len(live):
-        live = count.argmax(keepdims=True)  # It keeps the field's type known.
+        live = np.array([count.argmax()])  # It keeps the field's type known.
     if len(live) > max_levels:
         order = np.lexsort((age[live], -(count / (1 + idle))[live]))
         live = np.sort(live[order[: max_levels - max_levels // 8]])

@@ -80,7 +80,7 @@ def deciles_of(field: Field, codes: np.ndarray, weight: np.ndarray) -> Field | N
         return None
     total = np.bincount(codes, weight / weight.sum(), field.size)[1:-1]
     if np.count_nonzero(total) <= N_BINS:
-        total = np.ones(len(total))
+        total = np.ones_like(total)
     kind = "float" if field.kind == "integer" else field.kind
     edges = quantile_edges(field.values, total, N_BINS)
     return Field(field.name, kind, edges, binned=True)

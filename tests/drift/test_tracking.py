@@ -281,7 +281,7 @@ def test_a_passing_shock_is_served_only_to_the_next_few_rows(make_stream, replay
     replay(often, X[-4000:], y[-4000:], 100)
     assert abs(shift(seldom, X).mean()) < 0.4
     assert abs(shift(refine().fit(X, y), X).mean()) < 0.4
-    assert shift(often, X).mean() > 0.8
+    assert shift(often, X).mean() > 1
 
 
 def test_negative_rate_equals_weights(make_stream):

@@ -134,8 +134,8 @@ def stream_state(part: StreamState) -> None:
     shapes["sums"] = (n_cells, 2, len(part.rates))
     for name, shape in shapes.items():
         _require(getattr(part, name).shape == shape, f"{name} must have shape {shape}")
-    sizes = part.counts, part.variances, part.label_sums, part.horizon
-    _require(min(map(np.min, sizes)) >= 0, "a count or a variance is negative")
+    least = min(a.min() for a in (part.counts, part.variances, part.label_sums))
+    _require(min(least, part.horizon) >= 0, "a count or a variance is negative")
 
 
 def _classifier(model: Any, n_classes: int) -> None:
