@@ -21,23 +21,47 @@ def column_keys(X: Table) -> Iterator[tuple[Any, np.ndarray]]:
 
 
 def weight_columns(X: Table, weight: np.ndarray) -> list[Any]:
-    """Return the columns that hold the weights, in any unit.
+    """Return the columns that the weights were made from.
 
-    A grouped log keeps its count, and a sampled one its weight. Either gives the label
-    away, and describes no impression.
+    A grouped log keeps its count, and a sampled one its weight or its sampling rate.
+    Each gives the label away, and describes no impression.
     """
     if sparse.issparse(X) or len(X.shape) != 2 or not np.ptp(weight):
         return []
-    ends, found = np.array([weight.argmin(), weight.argmax()]), []
-    two_rows = take_rows(X, ends)
+    # A few rows rule most columns out, so that those are never read whole.
+    few = np.r_[
+        weight.argmin(), weight.argmax(), 0 : len(weight) : len(weight) // 64 + 1
+    ]
+    few_rows, found = take_rows(X, few), []
     for name in column_names(X):
         with suppress(TypeError, ValueError):
-            low, high = read_numbers(two_rows, name)
-            unit = high / weight[ends[1]]
-            likely = unit > 0 and np.isclose(low, unit * weight[ends[0]], atol=0)
-            if likely and np.allclose(read_numbers(X, name), unit * weight, atol=0):
+            likely = _n_factors(read_numbers(few_rows, name), weight[few]) <= 2
+            if likely and _gives_weights(read_numbers(X, name), weight):
                 found.append(name)
     return found
+
+
+def _gives_weights(values: np.ndarray, weight: np.ndarray) -> bool:
+    """Tell whether the weights are the values or their inverses, times a factor.
+
+    Counts that were down-sampled have a factor for each label. That says nothing of a
+    column with very few values, which two factors could fit by chance.
+    """
+    n_factors = _n_factors(values, weight)
+    return n_factors == 1 or (n_factors == 2 and len(np.unique(values[weight > 0])) > 3)
+
+
+def _n_factors(values: np.ndarray, weight: np.ndarray) -> float:
+    """Count the factors that turn the values, or their inverses, into the weights."""
+    values, weight = values[weight > 0], weight[weight > 0]
+    if not (np.isfinite(values) & (values > 0)).all():
+        return np.inf
+    log_values, log_weight = np.log(values, dtype=float), np.log(weight, dtype=float)
+    counts = []
+    for factor in log_weight - log_values, log_weight + log_values:
+        lowest, highest = factor < factor.min() + 1e-5, factor > factor.max() - 1e-5
+        counts.append(1 if lowest.all() else 2 if (lowest | highest).all() else np.inf)
+    return min(counts)
 
 
 def row_keys(X: Table, weight: np.ndarray | None = None) -> np.ndarray:
