@@ -13,6 +13,9 @@ from skcalib._core.smooth import SmoothPrior
 
 #: One update moves a level and a slope no further, since it rests on a local model.
 MAX_LEVEL_STEP, MAX_SLOPE_STEP = 4.0, 1.0
+#: The pooled importance counts in each cell as about this many clicks would. Less lets
+#: uneven sampling pass for an effect, and more hides the effects in light cells.
+IMPORTANCE_PRIOR = 2.0
 
 
 @dataclass(frozen=True)
@@ -95,10 +98,16 @@ def deflate(sums: np.ndarray) -> tuple[np.ndarray, np.ndarray | float]:
     """Scale the sums of :class:`RowStatistics` to the evidence that they hold.
 
     Also returns the divisor: each cell's mean importance weight, where there are any.
+    A thin cell may have drawn none of its heavy rows, and so look surer than it is. So
+    a mean below that of all the cells is shrunk towards it.
     """
     if len(sums) in (4, 7):
         return sums, 1.0
-    inflation = (sums[-1] + 1e-300) / (sums[-2] + 1e-300)
+    noise, variance = sums[-2:] + 1e-300
+    pooled = variance.sum() / noise.sum()
+    prior = IMPORTANCE_PRIOR * pooled
+    shrunk = (variance + prior * pooled) / (noise + prior)
+    inflation = np.maximum(variance / noise, shrunk)
     return sums[:-2] / inflation, inflation
 
 

@@ -234,3 +234,42 @@ def test_the_audit_of_clusters_keeps_its_level_and_its_power():
     assert sum(p_value(seed, clusters=False) < 0.05 for seed in range(12)) >= 6
     assert sum(p_value(seed, clusters=True) < 0.05 for seed in range(12)) <= 1
     assert p_value(0, clusters=True, item_error=1.0) < 0.001
+
+
+def mean_divergence(model, X):
+    p, q = X["p"], model.predict_proba(X)[:, 1]
+    return np.mean(rel_entr(p, q) + rel_entr(1 - p, 1 - q))
+
+
+def perfect_log(n_rows, n_items):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(
+        {
+            "p": expit(rng.normal(-3, 0.8, n_rows)),
+            "item": rng.integers(n_items, size=n_rows).astype(str),
+            "site": rng.choice(list("abcd"), n_rows),
+        }
+    )
+    return X, (rng.random(n_rows) < X["p"]).to_numpy(), rng
+
+
+@pytest.mark.parametrize("keeps_rate", [False, True])
+def test_sampling_rates_that_differ_by_site_are_no_effect(keeps_rate):
+    X, y, rng = perfect_log(30_000, 300)
+    rate = np.where(y, 1, X["site"].map({"a": 0.013, "b": 0.04, "c": 0.3, "d": 1}))
+    kept = rng.random(len(y)) < rate
+    log = X.assign(rate=rate) if keeps_rate else X
+    model = MBCTCalibrator(SCORE).fit(log[kept], y[kept], 1 / rate[kept])
+    assert model.split_by_ == ["item", "site"]
+    assert mean_divergence(model, log) < 1e-3
+
+
+def test_the_count_of_a_sampled_and_grouped_log_is_no_field():
+    X, y, rng = perfect_log(100_000, 10)
+    X["p"] = X["p"].round(2).clip(0.01)
+    kept = X.assign(y=y)[y | (rng.random(len(y)) < 0.3)]
+    log = kept.value_counts().reset_index(name="n")
+    clicked = log.pop("y")
+    model = MBCTCalibrator(SCORE)
+    model.fit(log, clicked, log["n"] / np.where(clicked, 1, 0.3))
+    assert mean_divergence(model, X.assign(n=1)) < 1e-3
