@@ -56,7 +56,8 @@ SurvivalWinRate        0.108          0.104      0.182
 =====================  =============  =========  ===========
 
 The deciles are Kaplan-Meier's own groups, so that column favours it: prices also change
-within a decile, and ``BoostedWinRate`` follows them. The lognormal survival model suits
+within a decile, and ``BoostedWinRate`` follows them. Even the percentiles' own shares
+are 0.031 from the deciles'. The lognormal survival model suits
 these data badly, since prices first fall with the score and then rise.
 
 **Simulated auctions.** LightGBM, with 100 trees of 12 leaves, is fitted on the wins

@@ -117,6 +117,7 @@ def win_curves(market):
         rows.append([name, *(f"{error[~train].mean():.3f}" for error in errors)])
     header = ["Model", "By percentile", "By decile", "Brier score"]
     print_table("Win-rate error", header, rows)
+    print(f"The two references differ by {abs(truths[0] - truths[1]).mean():.3f}")
 
 
 def simulated():

@@ -73,7 +73,9 @@ class IPSWeighter(SlotPredictionsMixin, TransformingWrapper):
         A fitted classifier, frozen or not, whose ``predict_proba(X)[:, 1]`` is the
         chance that a row was logged, or the column that holds that chance. An unfitted
         :class:`PopularityPropensity` is fitted on ``X``. So is an unfitted auction
-        propensity, if ``X`` has the lost auctions too, with null prices.
+        propensity, if ``X`` has the lost auctions too, with null prices. Any other
+        classifier that was fitted on a column ``"bid"`` is read as a win rate, with the
+        market prices in ``"price"``.
     correction : {"auto", "level", "full"}, default="auto"
         ``"level"`` fits without weights, and shifts the logits by as much as the
         weights and the price move the level of out-of-fold predictions. ``"auto"``

@@ -43,7 +43,8 @@ from skcalib._frames.weights import Weights
 from skcalib.debias._auction.overlap import MOST_ROWS
 from skcalib.debias._auction.price_effect import MarketPosition, PriceEffect
 from skcalib.debias._outbid import OutbidRate
-from skcalib.debias._propensity import AuctionPropensity
+from skcalib.debias._own_win_rate import OwnWinRate
+from skcalib.debias._propensity import AuctionPropensity, BasePropensity
 
 #: The default floor of a propensity. A higher one trades variance for bias.
 MIN_PROPENSITY = 0.01
@@ -62,7 +63,7 @@ class InverseWeights:
     def private_columns(self, X: Table) -> set[Any]:
         """Return the bids, prices and logged propensities among the columns."""
         keys = []
-        for part in all_parts(self.propensity):
+        for part in (*all_parts(self.propensity), self._own_win_rate(X)):
             if isinstance(part, AuctionPropensity):
                 keys += [part.bid_column, *_price_columns(part, X)]
             elif isinstance(part, ScoreColumn):
@@ -107,7 +108,7 @@ class InverseWeights:
         too low. The labels are therefore reweighted for the price too.
         """
         weighted = weight * self.compute(X, weight)[0]
-        model, known = last_step(self.propensity, X)
+        model, known = self._market_model(X)
         if not isinstance(model, AuctionPropensity) or isinstance(model, OutbidRate):
             return weighted
         label = encode_labels(y)[1]
@@ -123,17 +124,31 @@ class InverseWeights:
 
     def market_position(self, X: Table) -> MarketPosition | None:
         """Place each impression in its market, if the propensity knows of one."""
-        model, X = last_step(self.propensity, X)
+        model, X = self._market_model(X)
         if not isinstance(model, AuctionPropensity):
             return None
         return model._market_position(X)
 
     def unwinnable_share(self, X: Table, weight: np.ndarray) -> float:
         """Estimate the share of auctions that no logged bid would have won."""
-        model, X = last_step(self.propensity, X)
+        model, X = self._market_model(X)
         if not isinstance(model, AuctionPropensity):
             return 0.0
         return model._unwinnable_share(X, weight)
+
+    def _market_model(self, X: Table) -> tuple[Any, Table]:
+        """Return the model that may know the win curves, and the input that it gets."""
+        own = self._own_win_rate(X)
+        return last_step(self.propensity, X) if own is None else (own, X)
+
+    def _own_win_rate(self, X: Table) -> OwnWinRate | None:
+        parts = list(all_parts(self.propensity))
+        if not is_frame(X) or any(
+            isinstance(part, BasePropensity | ScoreColumn) for part in parts
+        ):
+            return None
+        inputs = fitted_names(parts[0], column_names(X))
+        return OwnWinRate.find(self._predict, inputs or (), X)
 
     def _check_all_won(self, X: Table) -> None:
         for part in all_parts(self.propensity):

@@ -315,3 +315,33 @@ def test_rows_with_neither_price_nor_label_are_lost_auctions(log):
     expected = clone(model).fit(log.shown, log.clicked).predict_proba(log.data)
     model.fit(log.data, pd.Series(log.click).where(log.target))
     assert_allclose(model.predict_proba(log.data), expected)
+
+
+@pytest.mark.filterwarnings("ignore:Poor overlap")
+def test_own_classifier_of_winning_hides_and_uses_the_price(log):
+    own = LGBMClassifier(n_estimators=40, num_leaves=8, n_jobs=1, verbose=-1)
+    own.fit(log.data[["pctr", "bid"]], log.target)
+    model = IPSWeighter(LogisticRegression(), propensity=own, hide_columns=["pctr"])
+    model.fit(log.shown, log.clicked)
+    plain = LogisticRegression().fit(log.shown[FEATURES], log.clicked)
+    corrected, biased = (
+        abs(m.predict_proba(log.data[FEATURES])[:, 1].mean() - log.true_proba.mean())
+        for m in (model, plain)
+    )
+    assert corrected < biased / 2
+    # A price above the winning bid is a product's, and stays a feature.
+    model.fit(log.shown.assign(price=log.shown["bid"].max() + 1), log.clicked)
+    assert set(model.estimator_.feature_names_in_) == {*FEATURES, "price"}
+
+
+@pytest.mark.parametrize(
+    "propensity",
+    [OutbidRate(), KaplanMeierWinRate(), BoostedWinRate(feature_columns=["x"])],
+)
+def test_fixed_bidder_that_misses_a_seventh_of_the_market_is_warned(propensity):
+    rng = np.random.default_rng(0)
+    price, x = rng.random((2, 3000))
+    won, clicked = price < 6 / 7, rng.random(3000) < 0.2
+    X = pd.DataFrame({"x": x, "bid": 6 / 7, "price": np.where(won, price, np.nan)})
+    with pytest.warns(UserWarning, match="would have won about 1[2-6]%"):
+        IPSWeighter(LogisticRegression(), propensity=propensity).fit(X, clicked)

@@ -8,8 +8,9 @@ import numpy as np
 MOST_ROWS = 0.9
 #: Below this many effective clicks, the level's standard error is above 18%.
 FEW_CLICKS = 30
-#: Above this share of auctions out of reach, the result rests on extrapolation.
-MUCH_UNWINNABLE = 0.2
+#: Above this share of auctions out of reach, the result rests on extrapolation. Were
+#: they clicked twice as often as predicted, the level would be off by about as much.
+MUCH_UNWINNABLE = 0.1
 
 
 def effective_size(weight: np.ndarray, count: np.ndarray) -> float:
