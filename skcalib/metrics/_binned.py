@@ -198,12 +198,23 @@ def gc_n(
     return _mean_cal_n(sample, p, sample.groups(groups), n_bins)
 
 
+def _weight_of_a_click(sample: Sample, p: np.ndarray, group: np.ndarray) -> float:
+    """Return the mean weight of one observed click, or of any row if there is none."""
+    importance = sample.with_evidence([p, group]).importance
+    if importance is None:
+        return 1.0
+    rows = sample.y > 0 if sample.y.any() else slice(None)
+    return float(sample.weight[rows].sum() / (sample.weight / importance)[rows].sum())
+
+
 def _mean_cal_n(sample: Sample, p: np.ndarray, group: np.ndarray, n_bins: int) -> float:
     check_number(n_bins, "n_bins", 1, integer=True)
     keys = group * n_bins + quantile_bins(p, sample.weight, n_bins, group)
     cells = sample.totals(p, keys)
     rows, clicks, expected = cells.values
-    clicks = np.where(clicks > 0, clicks, np.minimum(expected, 0.5))
+    if not clicks.all():
+        half_click = _weight_of_a_click(sample, p, group) / 2
+        clicks = np.where(clicks > 0, clicks, np.minimum(expected, half_click))
     gap, least = np.abs(clicks - expected), np.minimum(clicks, expected)
     with np.errstate(divide="ignore", over="ignore"):
         squared = (gap / np.where(gap > 0, least, 1)) ** 2

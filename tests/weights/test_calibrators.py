@@ -19,6 +19,7 @@ from skcalib import (
     ScoreColumn,
     TemperatureScaler,
     calibration_report,
+    gc_n,
     mdce,
     multicalibration_error,
 )
@@ -273,3 +274,10 @@ def test_the_count_of_a_sampled_and_grouped_log_is_no_field():
     model = MBCTCalibrator(SCORE)
     model.fit(log, clicked, log["n"] / np.where(clicked, 1, 0.3))
     assert mean_divergence(model, X.assign(n=1)) < 1e-3
+
+
+@pytest.mark.parametrize("unit", [1e-5, 1e4])
+def test_half_a_click_follows_the_unit_of_weight(unit):
+    X, y, _ = perfect_log(3000, 30)
+    weighted = gc_n(y, X["p"], groups=X["item"], sample_weight=np.full(len(y), unit))
+    assert weighted == pytest.approx(gc_n(y, X["p"], groups=X["item"]))
