@@ -19,7 +19,7 @@ from sklearn.utils.metadata_routing import (
 from skcalib._base.classifier import BaseClassifier
 from skcalib._base.crossfit import splits_by_group
 from skcalib._base.external_score import ExternalScore
-from skcalib._base.inner import check_scorer, fitted_names, unfreeze
+from skcalib._base.inner import check_scorer, fitted_names, is_fixed, unfreeze
 from skcalib._base.inner.fit_params import (
     UNROUTED,
     base_name,
@@ -29,6 +29,7 @@ from skcalib._base.inner.fit_params import (
 from skcalib._base.inner.nesting import was_trained
 from skcalib._base.score_column import ScoreColumn
 from skcalib._base.score_function import ScoreFunction
+from skcalib._frames.identity import blank_leaking_weights
 from skcalib._frames.tables import (
     ColumnKey,
     Table,
@@ -86,6 +87,8 @@ class BaseWrapper(MetaEstimatorMixin, BaseClassifier):
         if hidden or is_frame(X):
             visible = [name for name in column_names(X) if name not in hidden]
             self._inner_columns_ = self._choose_inner_columns(visible)
+        if not is_fixed(self.estimator):
+            X = blank_leaking_weights(X, weight, target, hidden)
         return X, target, weight
 
     def _choose_inner_columns(self, visible: list[Any]) -> list[Any]:

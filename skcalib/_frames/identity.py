@@ -1,6 +1,6 @@
 """Find the rows of a table that repeat each other's values."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -8,8 +8,14 @@ import numpy as np
 from scipy import sparse
 
 from skcalib._frames.columns import as_column, get_column, read_column, read_numbers
-from skcalib._frames.observations import hash_rows
-from skcalib._frames.tables import Table, as_array, column_names, take_rows
+from skcalib._frames.observations import MIN_REPEATS, hash_rows
+from skcalib._frames.tables import (
+    Table,
+    as_array,
+    column_names,
+    replace_column,
+    take_rows,
+)
 
 
 def column_keys(X: Table) -> Iterator[tuple[Any, np.ndarray]]:
@@ -62,6 +68,29 @@ def _n_factors(values: np.ndarray, weight: np.ndarray) -> float:
         lowest, highest = factor < factor.min() + 1e-5, factor > factor.max() - 1e-5
         counts.append(1 if lowest.all() else 2 if (lowest | highest).all() else np.inf)
     return min(counts)
+
+
+def blank_leaking_weights(
+    X: Table, weight: np.ndarray, target: np.ndarray, hidden: Container[Any]
+) -> Table:
+    """Set the columns of the weights to zero, if the labels went into the weights.
+
+    A learner would read the label from the count of a grouped log, or from the weight
+    of a down-sampled one. A bid that serves as the weight is a fair feature, and stays.
+    Blanking keeps the columns in place for a learner that selects them.
+    """
+    if not (names := [n for n in weight_columns(X, weight) if n not in hidden]):
+        return X
+    used = weight > 0
+    keys, label = row_keys(X, weight)[used], target[used]
+    rare = label != np.bincount(label, weight[used]).argmax()
+    sampled = rare.sum() >= MIN_REPEATS and not np.ptp(weight[used][rare])
+    # In a grouped log, most clicked rows have exactly one twin, which is unclicked.
+    n_twins = np.bincount(keys, ~rare)[keys[rare]]
+    grouped = np.sum(n_twins == 1) > rare.sum() / 2
+    for name in names if sampled or grouped else []:
+        X = replace_column(X, name, np.zeros(len(weight)))
+    return X
 
 
 def row_keys(X: Table, weight: np.ndarray | None = None) -> np.ndarray:

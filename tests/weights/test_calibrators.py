@@ -281,3 +281,27 @@ def test_half_a_click_follows_the_unit_of_weight(unit):
     X, y, _ = perfect_log(3000, 30)
     weighted = gc_n(y, X["p"], groups=X["item"], sample_weight=np.full(len(y), unit))
     assert weighted == pytest.approx(gc_n(y, X["p"], groups=X["item"]))
+
+
+@pytest.mark.parametrize("wrapper", [TemperatureScaler, MBCTCalibrator])
+@pytest.mark.parametrize("grouped", [False, True])
+def test_an_inner_classifier_reads_no_label_from_the_weights(wrapper, grouped):
+    X, y, rng = perfect_log(20_000, 1)
+    X = np.log(X[["p"]]).round(1)
+    if grouped:
+        log = X.assign(y=y).value_counts().reset_index(name="n")
+    else:
+        log = X.assign(y=y, n=np.where(y, 1, 10))[y | (rng.random(len(y)) < 0.1)]
+    clicked = log.pop("y")
+    model = wrapper(LogisticRegression()).fit(log, clicked, log["n"])
+    proba = model.predict_proba(X.assign(n=1))[:, 1]
+    assert proba.mean() == pytest.approx(y.mean(), rel=0.1)
+    assert_allclose(model.predict_proba(X.assign(n=500))[:, 1], proba)
+
+
+def test_an_inner_classifier_keeps_a_bid_that_is_also_the_weight():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"bid": rng.uniform(1, 3, 5000)})
+    y = rng.random(5000) < expit(X["bid"] - 4)
+    model = TemperatureScaler(LogisticRegression()).fit(X, y, X["bid"])
+    assert model.estimator_.coef_[0, 0] == pytest.approx(1, abs=0.25)
