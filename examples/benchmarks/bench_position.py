@@ -1,10 +1,14 @@
 """Recover position effects and relevance, on simulated and real lists."""
 
+import warnings
 from collections import defaultdict
 
 import numpy as np
-from reporting import interval, make_parser, print_table
-from sessions import LEARNERS, TREES, change, held_out, read_lists, session_losses
+from lightgbm import LGBMClassifier
+from position_peers import PEERS, TREE_SETTINGS
+from reporting import excess_log_loss, make_parser, print_table
+from scipy.stats import spearmanr
+from sessions import LEARNERS, held_out, read_lists, session_losses
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 
@@ -12,10 +16,44 @@ from skcalib import PositionDebiasWrapper, group_auc
 from skcalib.datasets import make_position_log
 
 METHODS = ["pal", "tower", "interaction"]
+SETTINGS = {
+    "shuffled": {"ranker_noise": 100},
+    "noisy ranker": {},
+    "good ranker": {"ranker_noise": 0.3},
+    "perfect, new items": {"ranker_noise": 0, "n_queries": None},
+    "perfect, fixed lists": {"ranker_noise": 0},
+    "hidden quality": {"ranker_noise": 0.5, "hidden_quality": 0.7},
+    "hidden, fixed lists": {"ranker_noise": 0, "hidden_quality": 0.7},
+    "trust bias": {"trust_bias": 0.15},
+    "device effects": {"device_interaction": 0.8},
+    "item effects": {"item_interaction": 0.8},
+}
 
 
 def simulate(n_samples, seed, **options):
     return make_position_log(n_samples, as_frame=True, random_state=seed, **options)
+
+
+def wrapped(log, new, **options):
+    """Return the wrapper's relevance for new rows."""
+    X = log.data
+    if "item_column" in options:
+        X = X.assign(item=log.item, ranker=log.ranker_score)
+    model = PositionDebiasWrapper(LGBMClassifier(**TREE_SETTINGS), **options)
+    with warnings.catch_warnings(action="ignore", category=UserWarning):
+        return model.fit(X, log.target).predict_relevance(new)
+
+
+OURS = {
+    "pal": {},
+    "pal+": {
+        "item_column": "item",
+        "ranker_score_column": "ranker",
+        "context_by": ["device"],
+    },
+    "tower": {"method": "tower"},
+    "inter.": {"method": "interaction"},
+}
 
 
 def predict(name, learner, X, y, new):
@@ -32,36 +70,47 @@ def predict(name, learner, X, y, new):
 def effects():
     rows = []
     for noise in (100, 1, 0):
-        errors, overlap = defaultdict(list), []
+        raw, found, covered, overlap = [], [], [], []
         for seed in range(5):
             log = simulate(300_000, seed, ranker_noise=noise)
+            truth = log.true_position_effect
+            model = PositionDebiasWrapper(LogisticRegression()).fit(
+                log.data, log.target
+            )
             clicks = np.bincount(log.data["position"] - 1, log.target)
-            found = {"raw": clicks / clicks[0]}
-            for method in METHODS[:2]:
-                model = PositionDebiasWrapper(LogisticRegression(), method=method)
-                found[method] = model.fit(log.data, log.target).position_effect_
+            low, high = model.position_effect_interval_.T
+            raw.append(clicks / clicks[0] / truth)
+            found.append(model.position_effect_ / truth)
+            covered.append(((low <= truth) & (truth <= high))[1:])
             overlap.append(model.overlap_)
-            for name, effect in found.items():
-                errors[name].append(np.abs(effect / log.true_position_effect - 1).max())
-        worst = [f"{max(values):.0%}" for values in errors.values()]
-        rows.append((noise, f"{np.mean(overlap):.2f}", *worst))
-    header = ["Ranker noise", "Overlap", "Raw click rates", "pal", "tower"]
-    print_table("Largest error of any effect, over 5 seeds", header, rows)
+        last = [f"{np.mean(ratios, axis=0)[-1]:.2f}" for ratios in (raw, found)]
+        worst, cover = np.abs(np.array(found) - 1).max(), np.mean(covered)
+        rows.append(
+            (noise, f"{np.mean(overlap):.2f}", *last, f"{worst:.0%}", f"{cover:.0%}")
+        )
+    header = ["Ranker noise", "Overlap", "Last, raw", "Last, pal", "Worst", "Covered"]
+    print_table("Effects", header, rows)
 
 
 def relevance():
-    errors = defaultdict(list)
-    new = simulate(30_000, 100, nonlinear=True)
-    for seed in range(4):
-        log = simulate(300_000, seed, nonlinear=True)
-        for name in ["ignoring position", "position as a feature", *METHODS]:
-            top = predict(name, TREES, log.data, log.target, new.data)[:, 1]
-            errors[name].append(np.sqrt(np.mean((top - new.true_relevance) ** 2)))
-    rows = [
-        (name, interval(values), change(values, errors["position as a feature"]))
-        for name, values in errors.items()
-    ]
-    print_table("Relevance", ["Model", "RMSE", "Against position as a feature"], rows)
+    losses, orders = [], []
+    for setting, changes in SETTINGS.items():
+        options = {"nonlinear": True, "n_queries": 1000} | changes
+        new = simulate(20_000, 100, **options | {"n_queries": None})
+        items, truth = new.data.drop(columns="position"), new.expected_relevance
+        loss, order = defaultdict(list), defaultdict(list)
+        for seed in range(3):
+            log = simulate(60_000, seed, **options)
+            found = {name: peer(log, items) for name, peer in PEERS.items()}
+            found |= {name: wrapped(log, items, **ours) for name, ours in OURS.items()}
+            for name, p in found.items():
+                loss[name].append(np.nan if p is None else excess_log_loss(truth, p))
+                order[name].append(np.nan if p is None else spearmanr(truth, p)[0])
+        losses.append([setting, *(f"{1000 * np.mean(v):.1f}" for v in loss.values())])
+        orders.append([setting, *(f"{np.mean(v):.2f}" for v in order.values())])
+    for title, rows in ("Relevance loss", losses), ("Rank correlation", orders):
+        cells = [[cell.replace("nan", "n/a") for cell in row] for row in rows]
+        print_table(title, ["Setting", *PEERS, *OURS], cells)
 
 
 def real(folder, source):
@@ -84,8 +133,9 @@ def real(folder, source):
 
 
 if __name__ == "__main__":
-    if folder := make_parser(__doc__).parse_args().data:
+    folder = make_parser(__doc__).parse_args().data
+    relevance()
+    effects()
+    if folder:
         real(folder, "trivago")
         real(folder, "expedia")
-    effects()
-    relevance()

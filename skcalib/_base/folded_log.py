@@ -8,7 +8,7 @@ import numpy as np
 from scipy.special import expit
 
 from skcalib._base.crossfit import cover, out_of_fold, take_params
-from skcalib._base.folds import Splits, make_folds, shuffled_splits
+from skcalib._base.folds import Splits, make_folds
 from skcalib._base.inner import predict_logits
 from skcalib._base.soft_fit import fit_soft
 from skcalib._core.curves import Knots, interpolate, straight_line
@@ -25,8 +25,7 @@ class FoldedLog:
     """The rows of positive weight, and the fit parameters that go with them.
 
     ``rows`` are their positions in the user's log. Every other array, and every
-    argument of the methods, has one entry for each of ``rows``. ``shuffled`` says
-    that the folds are a random choice of rows, for which any other would do.
+    argument of the methods, has one entry for each of ``rows``.
     """
 
     rows: np.ndarray
@@ -34,7 +33,6 @@ class FoldedLog:
     splits: Splits
     params: dict[str, Any]
     n_jobs: int | None
-    shuffled: bool
 
     @classmethod
     def split(
@@ -51,33 +49,30 @@ class FoldedLog:
         stated = params.get("sample_weight"), params.get("importance")
         weights = Weights.check(n_rows, *stated, groups, "groups").read_table(X, strata)
         if weights.stated_importance is not None:
-            params |= {
-                "sample_weight": weights.weight,
-                "importance": weights.importance,
-            }
+            # A classifier takes weights for counts when it regularises, so they are
+            # given the unit in which they add up to the number of observations.
+            unit = weights.weight.sum() / weights.count.sum()
+            weight, importance = weights.weight / unit, weights.per_observation / unit
+            weights = replace(weights, weight=weight, importance=importance)
+            params |= {"sample_weight": weight, "importance": importance}
         folds = make_folds(cv, X, strata, weights, groups)
         used = weights.weight[folds.rows] > 0
-        position, rows = np.cumsum(used) - 1, folds.rows[used]
+        # These indices live through every fit, so they get the smallest type that fits.
+        index = np.min_scalar_type(-max(len(used), n_rows, 2**31))
+        position = np.cumsum(used, dtype=index) - 1
+        rows = folds.rows[used].astype(index)
         splits = [(position[train], position[test]) for train, test in folds.splits]
         weight = weights.weight[rows] * folds.share[used]
         params = take_params(params, rows, n_rows)
         if "sample_weight" in params:
             params["sample_weight"] = weight
-        return cls(
-            rows, weight, cover(splits, len(rows)), params, n_jobs, folds.shuffled
-        )
+        return cls(rows, weight, cover(splits, len(rows)), params, n_jobs)
 
     @property
     def count(self) -> np.ndarray:
         """The number of independent observations in each row."""
-        return np.asarray(self.weight / self.params.get("importance", 1))
-
-    def repeated(self, strata: np.ndarray, times: int) -> Self:
-        """Draw shuffled folds so many times, so that predictions are averages."""
-        splits = list(self.splits)
-        for seed in range(1, times if self.shuffled else 1):
-            splits += shuffled_splits(len(self.splits), strata, self.weight, seed)
-        return replace(self, splits=splits)
+        importance = self.params.get("importance")
+        return self.weight if importance is None else self.weight / importance
 
     def take(self, X: Table) -> Table:
         """Return this log's rows of one of the user's tables."""
@@ -92,16 +87,17 @@ class FoldedLog:
         among: np.ndarray | None = None,
     ) -> Any:
         """Fit a clone as :func:`fit_soft` does, on all rows or on those ``among``."""
-        rows = np.arange(len(y)) if among is None else among
-        rows = rows[label_weight[rows].any(axis=1)]
-        if not label_weight[rows].any(axis=0).all():
+        params, used = self.params, label_weight.any(axis=1)
+        if among is not None or not used.all():
+            rows = np.flatnonzero(used) if among is None else among[used[among]]
+            params = take_params(params, rows, len(y))
+            X, y, label_weight = _take(X, rows), y[rows], label_weight[rows]
+        if not label_weight.any(axis=0).all():
             raise ValueError(
                 "A training fold of cv has rows of only one class. Fit on more rows, "
                 "or use stratified or larger folds."
             )
-        params = take_params(self.params, rows, len(y))
-        labels = y[rows].astype(np.int64)
-        return fit_soft(estimator, _take(X, rows), labels, label_weight[rows], **params)
+        return fit_soft(estimator, X, y.astype(np.int64), label_weight, **params)
 
     def out_of_fold(
         self, estimator: Any, X: Table, y: np.ndarray, label_weight: np.ndarray
@@ -113,10 +109,6 @@ class FoldedLog:
             return predict_logits(model, take_rows(X, test))
 
         return out_of_fold(fit_predict, self.splits, len(y), self.n_jobs)[0]
-
-    def platt(self, logit: np.ndarray, label_weight: np.ndarray) -> tuple[float, float]:
-        """Return the slope, above 0, and shift that fit logits to weighted labels."""
-        return fit_platt(self._histogram(logit, label_weight))[:2]
 
     def platt_curve(self, logit: np.ndarray, label_weight: np.ndarray) -> Knots:
         """Return Platt's line for the real scores, levelled off at any stand-ins."""

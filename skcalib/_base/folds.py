@@ -38,8 +38,6 @@ class Folds(NamedTuple):
     rows: np.ndarray
     share: np.ndarray
     splits: Splits
-    #: Whether these are shuffled folds of rows, which could be drawn again.
-    shuffled: bool = False
 
 
 def make_folds(
@@ -85,7 +83,7 @@ def make_folds(
         if _has_every_class(splits, target, weight):
             return Folds(*whole, splits)
     if automatic:
-        return Folds(*whole, shuffled_splits(n_folds, target, weight), shuffled=True)
+        return Folds(*whole, _shuffled_splits(n_folds, target, weight))
     return Folds(*whole, _split(cv, X, target, weight, None))
 
 
@@ -94,9 +92,7 @@ def takes_groups(cv: Any) -> bool:
     return bool(get_routing_for_object(cv).consumes("split", ["groups"]))
 
 
-def shuffled_splits(
-    n_folds: int, target: np.ndarray, weight: np.ndarray, seed: int = 0
-) -> Splits:
+def _shuffled_splits(n_folds: int, target: np.ndarray, weight: np.ndarray) -> Splits:
     """Return stratified folds: fewer, if a class has fewer rows."""
     rows = np.flatnonzero(weight)
     counts = np.bincount(target[rows])
@@ -107,7 +103,7 @@ def shuffled_splits(
             "1 sample. Fit on more rows."
         )
     splitter = model_selection.StratifiedKFold(
-        min(n_folds, rarest), shuffle=True, random_state=seed
+        min(n_folds, rarest), shuffle=True, random_state=0
     )
     return [(rows[a], rows[b]) for a, b in splitter.split(rows, target[rows])]
 

@@ -55,6 +55,7 @@ def fit_soft(
         rows = replace(rows, soft_target=target)
     if (labels != y).any():
         rows = replace(rows, observed_label=y)
+    del target  # A large log's arrays would otherwise all live through the fit.
     if not factor.all():
         rows = rows.take(np.flatnonzero(factor))
     if validation_tables(params) and not keep_validation:

@@ -127,7 +127,15 @@ def select_columns(X: Table, names: Sequence[Any]) -> Table:
     if list(names) == column_names(X):
         return X
     if nw.dependencies.is_pandas_like_dataframe(X):
-        return X[list(names)]
+        wanted = set(names)
+        dropped = [name for name in X.columns if name not in wanted]
+        if [name for name in X.columns if name in wanted] != list(names):
+            return X[list(names)]
+        # Before pandas 3, selecting columns copies them. Deleting the rest does not.
+        X = X.copy(deep=False)
+        for name in dict.fromkeys(dropped):
+            del X[name]
+        return X
     if is_frame(X):
         return nw.from_native(X, eager_only=True)[:, list(names)].to_native()
     return X[:, list(names)]

@@ -20,6 +20,9 @@ def make_position_log(
     nonlinear: bool = False,
     item_interaction: float = 0.0,
     device_interaction: float = 0.0,
+    n_queries: int | None = None,
+    hidden_quality: float = 0.0,
+    trust_bias: float = 0.0,
     as_frame: bool = False,
     random_state: Any = None,
 ) -> Bunch:
@@ -50,6 +53,15 @@ def make_position_log(
         Multiplies ``decay`` by ``exp(item_interaction * x4)``.
     device_interaction : float, default=0.0
         Multiplies ``decay`` by ``exp(device_interaction * device)``.
+    n_queries : int, default=None
+        How many queries the lists answer, each with its own ``n_positions`` items. By
+        default every list has new items.
+    hidden_quality : float, default=0.0
+        The spread, in logits, of a part of relevance that the ranker knows and
+        ``data`` lacks.
+    trust_bias : float, default=0.0
+        Users click an irrelevant item that they see in slot ``k`` with probability
+        ``trust_bias / k``.
     as_frame : bool, default=False
         Whether ``data`` is a pandas frame, which needs pandas, or a float array.
     random_state : int, RandomState instance or None, default=None
@@ -59,9 +71,11 @@ def make_position_log(
     -------
     Bunch
         ``data`` has the columns ``feature_names``: ``position`` (from 1), ``device``
-        (0 or 1) and ``x0`` to ``x4``. ``target`` is the click, and ``session``
-        numbers the lists. The truth is ``true_proba`` (the CTR in the logged slot),
-        ``true_relevance`` (in slot 1), ``true_slot_proba`` (in every slot, of shape
+        (0 or 1) and ``x0`` to ``x4``. ``target`` is the click, ``session`` numbers
+        the lists and ``item`` the items, and ``ranker_score`` is the ranker's logit
+        before its noise. The truth is ``true_proba`` (the CTR in the logged slot),
+        ``true_relevance`` (in slot 1), ``expected_relevance`` (its mean over the hidden
+        quality), ``true_slot_proba`` (in every slot, of shape
         ``(n_samples, n_positions)``) and ``true_position_effect`` (each slot's mean
         CTR over that of slot 1).
 
@@ -81,22 +95,39 @@ def make_position_log(
     check_number(ranker_noise, "ranker_noise", 0)
     check_number(item_interaction, "item_interaction", -5, 5)
     check_number(device_interaction, "device_interaction", -5, 5)
+    check_number(1 if n_queries is None else n_queries, "n_queries", 1, integer=True)
+    check_number(hidden_quality, "hidden_quality", 0, 5)
+    check_number(trust_bias, "trust_bias", 0, 1)
     rng = check_random_state(random_state)
 
     session, slot = np.divmod(np.arange(n_samples), n_positions)
     device = rng.randint(2, size=session[-1] + 1)[session]
-    x = rng.normal(size=(5, n_samples))
+    item, n_items = np.arange(n_samples), n_samples
+    if n_queries is not None:
+        query = rng.randint(n_queries, size=session[-1] + 1)[session]
+        item, n_items = query * n_positions + slot, n_queries * n_positions
+    x = rng.normal(size=(5, n_items))[:, item]
+    hidden = rng.normal(0, hidden_quality, n_items)[item] if hidden_quality else 0
     if nonlinear:
         logit = np.sin(1.5 * x[0]) + 0.6 * x[1] * np.sign(x[2]) - 0.7 * np.abs(x[3])
     else:
         logit = np.array([0.8, -0.5, 0.3, 0.2]) @ x[:4]
+    known, logit = logit, logit + hidden
     ranked = np.lexsort((-logit - rng.normal(0, ranker_noise, n_samples), session))
-    x, logit = x[:, ranked], logit[ranked]
+    x, known, logit, item = x[:, ranked], known[ranked], logit[ranked], item[ranked]
 
-    relevance = expit(logit + shift_for_rate(logit, ctr))
+    shift = shift_for_rate(logit, ctr)
+    relevance = expit(logit + shift)
+    nodes, mass = np.polynomial.hermite_e.hermegauss(15 if hidden_quality else 1)
+    expected = (
+        expit(known[:, None] + shift + hidden_quality * nodes) @ mass / mass.sum()
+    )
     scale = np.exp(item_interaction * x[4] + device_interaction * device)
-    seen = np.arange(1, n_positions + 1) ** (-position_bias * scale[:, None])
-    slot_proba = relevance[:, None] * seen
+    rank = np.arange(1, n_positions + 1)
+    seen = rank ** (-position_bias * scale[:, None])
+    slot_proba = (
+        relevance[:, None] + np.outer(1 - relevance, trust_bias / rank)
+    ) * seen
     true_proba = slot_proba[np.arange(n_samples), slot]
     columns = {
         "position": slot + 1,
@@ -109,7 +140,10 @@ def make_position_log(
         as_frame,
         session=session,
         true_proba=true_proba,
-        true_relevance=relevance,
+        item=item,
+        ranker_score=logit,
+        true_relevance=slot_proba[:, 0].copy(),
+        expected_relevance=expected + (1 - expected) * trust_bias,
         true_slot_proba=slot_proba,
-        true_position_effect=slot_proba.mean(axis=0) / relevance.mean(),
+        true_position_effect=slot_proba.mean(axis=0) / slot_proba[:, 0].mean(),
     )

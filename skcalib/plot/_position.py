@@ -25,7 +25,8 @@ class PositionEffectDisplay(Display):
 
     Build it with :meth:`from_estimator` or :meth:`from_predictions`. Both curves are
     1 in the reference slot. The gap between them is the ranker's work: it puts the
-    better items on top. The band is a 95% interval of each slot's own raw rate.
+    better items on top. The bands are 95% intervals: of each slot's own raw rate, and
+    of a fitted model's effect.
 
     Parameters
     ----------
@@ -35,6 +36,8 @@ class PositionEffectDisplay(Display):
         The click rate of the same items in each slot, over that in the reference.
     raw : ndarray of shape (3, n_positions)
         The logged click rates and their bounds, over the reference slot's rate.
+    interval : ndarray of shape (n_positions, 2), default=None
+        The low and high ends of the effect's interval.
     reference : int, default=0
         Where the reference slot stands in ``positions``.
     name : str, default="position effect"
@@ -67,12 +70,14 @@ class PositionEffectDisplay(Display):
         effect: np.ndarray,
         raw: np.ndarray,
         *,
+        interval: np.ndarray | None = None,
         reference: int = 0,
         name: str = "position effect",
     ) -> None:
         self.positions = positions
         self.effect = effect
         self.raw = raw
+        self.interval = interval
         self.reference = reference
         self.name = name
 
@@ -88,7 +93,7 @@ class PositionEffectDisplay(Display):
         ax: Any = None,
         **kwargs: Any,
     ) -> Self:
-        """Draw the ``position_effect_`` of a fitted model.
+        """Draw the ``position_effect_`` of a fitted model, with its interval.
 
         Parameters
         ----------
@@ -120,8 +125,15 @@ class PositionEffectDisplay(Display):
         slot = sample.keep(slots.read(X, missing=len(positions)), "X")
         p = np.full(len(slot), 0.5)
         raw = _relative_rates(sample, p, slot, positions, slots.reference)[:3]
-        effect = model.position_effect_
-        display = cls(positions, effect, raw, reference=slots.reference, name=name)
+        effect, interval = model.position_effect_, model.position_effect_interval_
+        display = cls(
+            positions,
+            effect,
+            raw,
+            interval=interval,
+            reference=slots.reference,
+            name=name,
+        )
         return display.plot(ax, **kwargs)
 
     @classmethod
@@ -180,7 +192,7 @@ class PositionEffectDisplay(Display):
     def _draw(self, ax: Any, style: dict[str, Any]) -> list[Any]:
         x, names = self.positions, [literal(str(at)) for at in self.positions]
         if x.dtype.kind in "iuf":
-            ax.xaxis.set_major_locator(MaxNLocator(integer=True))
+            ax.xaxis.set_major_locator(MaxNLocator(integer=x.dtype.kind != "f"))
         else:
             x = np.arange(len(x))
             ax.set_xticks(x, names)
@@ -192,6 +204,8 @@ class PositionEffectDisplay(Display):
         top = 1.1 * np.nanmax([self.effect, self.raw[0]])
         top = max(top, ax.get_ylim()[1]) if drawn else top
         draw_band(ax, raw, *self.raw[1:])
+        if self.interval is not None:
+            draw_band(ax, effect, *self.interval.T)
         ylabel = f"Click rate, relative to position {names[self.reference]}"
         ax.set(xlabel="Position", ylabel=ylabel, ylim=(0, top))
         return [effect, raw]

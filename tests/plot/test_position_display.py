@@ -22,6 +22,8 @@ def test_a_fitted_effect_is_drawn_beside_the_raw_rates(wrap):
     assert effect == pytest.approx(model.fit(X, Y).position_effect_)
     assert raw == pytest.approx(RAW / RAW[1])
     assert display.ax_.get_ylabel().endswith("position 2")
+    x, band = display.ax_.collections[-1].get_paths()[0].vertices.T
+    assert np.unique(band[x == 4]) == pytest.approx(model.position_effect_interval_[-1])
 
 
 def test_slots_without_rows_are_gaps_and_rows_without_slots_are_left_out():

@@ -38,3 +38,22 @@ def test_a_seed_gives_the_same_log_as_frame_or_array():
     )
     assert_array_equal(frame.data, array.data)
     assert_array_equal(np.bincount(array.session), [10, 10, 5])
+
+
+def test_a_query_keeps_its_items_and_their_hidden_quality():
+    log = make_position_log(20_000, n_queries=500, hidden_quality=1, random_state=0)
+    _, first, index = np.unique(log.item, return_index=True, return_inverse=True)
+    assert (log.true_relevance == log.true_relevance[first][index]).all()
+    assert (log.data[:, 2:] == log.data[first, 2:][index]).all()
+    error = log.true_relevance - log.expected_relevance
+    assert abs(error.mean()) < 0.01
+    assert error.std() > 0.1
+
+
+def test_trust_adds_clicks_on_irrelevant_items():
+    plain, trusted = (
+        make_position_log(100, trust_bias=trust, random_state=0) for trust in (0, 0.2)
+    )
+    added = trusted.true_slot_proba - plain.true_slot_proba
+    expected = np.outer(1 - plain.true_relevance, 0.2 * np.arange(1, 11) ** -1.7)
+    assert added == pytest.approx(expected)

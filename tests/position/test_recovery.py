@@ -6,8 +6,10 @@ import pytest
 from lightgbm import LGBMClassifier
 from numpy.testing import assert_allclose
 from scipy.special import expit, logit
+from sklearn.compose import make_column_transformer
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from sklearn.ensemble import RandomForestClassifier
+from sklearn.feature_extraction.text import CountVectorizer
 from sklearn.linear_model import LogisticRegression
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder, PolynomialFeatures, TargetEncoder
@@ -179,3 +181,39 @@ def test_an_aggregated_log_gives_the_effects_of_its_rows(fit):
     counted = fit(cells[list(X)], cells["click"], cells["count"], estimator)
     expected = fit(X, y, estimator=estimator)
     assert_allclose(counted.predict_slots(X), expected.predict_slots(X), rtol=0.04)
+
+
+def test_a_sample_of_a_log_under_a_perfect_ranker_gives_its_curve(fit, monkeypatch):
+    monkeypatch.setattr("skcalib.debias._position.relevance.CURVE_ROWS", 40_000)
+    log = simulate(120_000, ranker_noise=0, nonlinear=True)
+    trees = LGBMClassifier(n_estimators=60, num_leaves=12, n_jobs=1, verbose=-1)
+    model = fit(log.data, log.target, estimator=trees)
+    assert_allclose(model.position_effect_, log.true_position_effect, rtol=0.15)
+    level = model.predict_relevance(log.data).mean()
+    assert level == pytest.approx(log.true_relevance.mean(), rel=0.06)
+
+
+def test_intervals_match_the_spread_of_the_estimates(fit):
+    errors, margins = [], []
+    for seed in range(30):
+        log = simulate(2000, n_positions=2, random_state=seed)
+        X = log.data.assign(p=log.true_relevance)
+        model = fit(X, log.target, estimator=ScoreColumn("p"))
+        errors.append(np.log(model.position_effect_ / log.true_position_effect)[1])
+        margins.append(
+            np.log(model.position_effect_interval_[1, 1] / model.position_effect_[1])
+        )
+    assert np.mean(margins) == pytest.approx(1.96 * np.std(errors), rel=0.3)
+    assert np.mean(np.abs(errors) < margins) > 0.85
+    assert model.position_effect_interval_[0].tolist() == [1, 1]
+
+
+def test_text_that_only_the_estimator_can_read_is_held_fixed(fit):
+    log = simulate(16_000)
+    word = pd.qcut(log.true_relevance, 30, labels=False)
+    title = [f"grade{w} number{i}" for i, w in enumerate(word)]
+    X = pd.DataFrame({"title": title, "position": log.data["position"]})
+    words = make_column_transformer((CountVectorizer(min_df=2), "title"))
+    model = fit(X, log.target, estimator=make_pipeline(words, LogisticRegression()))
+    assert_allclose(model.position_effect_, log.true_position_effect, rtol=0.2)
+    assert model.overlap_ < 0.6

@@ -116,6 +116,21 @@ def test_weight_zero_is_no_row(fit, log):
     assert_allclose(weighted.predict_slots(log.data), dropped.predict_slots(log.data))
 
 
+def test_the_unit_of_the_weights_does_not_matter(fit, log):
+    weight = np.random.default_rng(0).uniform(0.5, 2, len(log.target))
+    model, scaled = fit(weight=weight), fit(weight=weight / weight.sum())
+    assert_allclose(scaled.predict_slots(log.data), model.predict_slots(log.data), 1e-3)
+    intervals = scaled.position_effect_interval_, model.position_effect_interval_
+    assert_allclose(*intervals, rtol=1e-3)
+
+
+def test_a_placeholder_position_leaves_the_others_as_they_are(fit, log):
+    position = log.data["position"].mask(log.session % 50 == 0, -1)
+    model = fit(log.data.assign(position=position))
+    assert_array_equal(model.positions_, [-1, 1, 2, 3, 4])
+    assert_allclose(model.position_effect_[1:], fit().position_effect_, rtol=0.1)
+
+
 def test_weights_are_counts_for_a_fixed_score(fit, log):
     X, score = log.data.assign(pctr=log.true_relevance), ScoreColumn("pctr")
     count = np.random.default_rng(0).integers(4, size=len(X))

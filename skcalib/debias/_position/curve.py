@@ -85,7 +85,7 @@ def fit_curve(
     controls: Controls,
     multiplicative: bool,
     with_ranker: Controls | None,
-    items: Items,
+    items: Items | None,
 ) -> Curve:
     """Fit the effects, by the best evidence that the log holds.
 
@@ -95,29 +95,42 @@ def fit_curve(
     if with_ranker is not None:
         controls = with_ranker
         model = fit_click_model(log, controls, multiplicative)
-    relevance = model.relevance(controls)
-    typical = np.quantile(relevance, np.linspace(0.025, 0.975, 20))[:, None, None]
+    if items is not None:
+        # A ranker's score identifies the curve even where items never move. So then, as
+        # where the user named no items, they must contradict the curve to replace it.
+        always = items.controls is not None and with_ranker is None
+        model = _correct_by_items(model, log, controls, multiplicative, items, always)
+    change = np.average(model.table - first.table, 0, log.traffic.sum(axis=1))
+    hidden_factor = _hidden_factor(log, change, model.covariance)
+    return Curve(model, model.relevance(controls), hidden_factor)
+
+
+def _correct_by_items(
+    model: ClickModel,
+    log: Impressions,
+    controls: Controls,
+    multiplicative: bool,
+    items: Items,
+    always: bool,
+) -> ClickModel:
+    """Give a model the items' curve: ``always``, or if that contradicts its own."""
+    quantiles = np.quantile(model.relevance(controls), np.linspace(0.025, 0.975, 20))
 
     def log_rates(table: np.ndarray) -> np.ndarray:
-        return np.log(click_proba(typical, table, multiplicative).mean(axis=0))
+        rates = click_proba(quantiles[:, None, None], table, multiplicative)
+        return np.log(rates.mean(axis=0))
 
-    base = log_rates(model.table)
+    table, base = model.table, log_rates(model.table)
     change, covariance = compare_within_items(
         items.log, items.item, base, items.controls
     )
-    # A ranker's score identifies the curve even where items never move, so then, as
-    # for items that the user did not name, they must contradict it to replace it.
-    only_evidence = items.controls is not None and with_ranker is None
-    if only_evidence or _hidden_factor(log, change, covariance) != 1:
-        table = model.table
-        # The change is in log click rates, which the tower's logits only approximate.
-        for _ in range(5):
-            table = table + base + change - log_rates(table)
-        model = fit_click_model(log, controls, multiplicative, known=table)
-        model = replace(model, covariance=covariance)
-        relevance = model.relevance(controls)
-    change = np.average(model.table - first.table, 0, log.traffic.sum(axis=1))
-    return Curve(model, relevance, _hidden_factor(log, change, model.covariance))
+    if not always and _hidden_factor(log, change, covariance) == 1:
+        return model
+    # The change is in log click rates, which the tower's logits only approximate.
+    for _ in range(5):
+        table = table + base + change - log_rates(table)
+    model = fit_click_model(log, controls, multiplicative, known=table)
+    return replace(model, covariance=covariance)
 
 
 def warn_of_hidden_quality(factor: float, columns_given: bool) -> None:

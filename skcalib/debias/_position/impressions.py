@@ -44,7 +44,7 @@ class Impressions:
     @property
     def cell(self) -> np.ndarray:
         """Each row's index in a flattened table of contexts by slots."""
-        return self.context * (self.n_slots + 1) + self.slot
+        return self.context.astype(np.intp) * (self.n_slots + 1) + self.slot
 
     @cached_property
     def traffic(self) -> np.ndarray:
@@ -60,7 +60,7 @@ class Impressions:
         prior = PRIOR_CLICKS * clicks.sum() / (self.count @ self.click)
         return (clicks + prior) / (shown + prior * shown.sum() / clicks.sum())
 
-    @cached_property
+    @property
     def evidence(self) -> np.ndarray:
         """The weights, in the unit that makes their likelihood as sure as it should be.
 

@@ -19,7 +19,7 @@ in sample they would bring a row's own click into its control.
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self, TypeAlias
 
 import lightgbm
@@ -47,6 +47,8 @@ class TreeSettings:
 
 #: More or larger trees leave less of the ranker in the residual, and less luck too.
 IN_SAMPLE = TreeSettings(n_trees=80, n_leaves=31, learning_rate=0.7)
+#: A large log has luck to spare. It gets a leaf for so many rows, up to this many.
+ROWS_PER_EXTRA_LEAF, MAX_LEAVES = 2000, 127
 #: A small log gets fewer leaves, so that they hold this many impressions on average,
 #: and at least the second number.
 IMPRESSIONS_PER_LEAF, MIN_LEAF_IMPRESSIONS = 200, 20
@@ -134,7 +136,14 @@ def slot_height(log: Impressions) -> np.ndarray:
 
 def predict_height(trees: Trees, matrix: Matrix, log: Impressions) -> np.ndarray:
     """Return each row's height as the trees predict it, in sample."""
-    return trees.regress(matrix, slot_height(log), log, IN_SAMPLE)(matrix)
+    n_leaves = np.clip(
+        len(log.click) // ROWS_PER_EXTRA_LEAF, IN_SAMPLE.n_leaves, MAX_LEAVES
+    )
+    size = replace(IN_SAMPLE, n_leaves=int(n_leaves))
+    # Weights that undo sampling depend on the click. The trees would fit the heavy rows
+    # more closely, and so give the click away.
+    unweighted = replace(log, weight=log.count)
+    return trees.regress(matrix, slot_height(log), unweighted, size)(matrix)
 
 
 def placement_control(
@@ -144,7 +153,7 @@ def placement_control(
 
     ``scores`` are the other controls. What they explain of the residual is no luck.
     """
-    height, root = slot_height(log), np.sqrt(log.weight / log.weight.mean())
+    height, root = slot_height(log), np.sqrt(log.count / log.count.mean())
     known = np.column_stack([np.ones(len(root)), *scores]) * root[:, None]
     residual = root * (height - predicted)
     residual -= known @ np.linalg.lstsq(known, residual, rcond=None)[0]

@@ -5,6 +5,7 @@ every row, with the weights of ``label_weights`` that give its loss the gradient
 click model's likelihood.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -51,7 +52,7 @@ from skcalib.debias._position.placement import (
 CURVE_ROWS, CURVE_SHARE = 100_000, 0.15
 #: Items are compared on this many rows. They are drawn with no regard to the click,
 #: since an item's few rows cannot be reweighted without bias.
-ITEM_ROWS = 1_000_000
+ITEM_ROWS, PROBE_ROWS = 1_000_000, 20_000
 #: The weights need only a rough value for each row, and these trees predict it in a
 #: fraction of the time of a full model, in blocks of so many rows.
 ROUGH, BLOCK_ROWS = TreeSettings(n_trees=15, n_leaves=16, learning_rate=0.5), 50_000
@@ -113,7 +114,7 @@ def fit_against_score(
     if ranker.score is not None:
         with_ranker = controls + ranker_controls(ranker.score, log.weight)
     if ranker.item is None:
-        items = Items(log, row_keys(X))
+        items = _equal_rows(X, log)
     else:
         items = Items(log, ranker.item, with_ranker or controls)
     curve = fit_curve(log, controls, multiplicative, with_ranker, items)
@@ -180,24 +181,33 @@ def cross_fit_effects(
         items = Items(sample, ranker.item[rows], within_items)
     curve = fit_curve(sample, controls, multiplicative, with_ranker, items)
 
-    def extend(values: np.ndarray) -> np.ndarray:
-        """Predict, for every row, a value that the sample's rows have."""
+    def for_all_rows(values: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
+        """Return a function that predicts the sample's values for any rows."""
         predict = trees.regress(matrix, values, sample, ROUGH)
-        blocks = np.array_split(np.arange(n_rows), -(-n_rows // BLOCK_ROWS))
-        return np.concatenate([predict(trees.read(take_rows(X, b))) for b in blocks])
+        return lambda block: predict(trees.read(take_rows(X, block)))
 
     table, origin = _from_best_slot(curve, log, multiplicative)
-    logit = curve.relevance if len(rows) == n_rows else extend(curve.relevance)
-    effect = np.exp(table).ravel()[log.cell]
-    # The expectation of dropout, in which a dropped row has the average effect.
-    effect += dropout * (np.average(effect, weights=log.weight) - effect)
-    remove = product_labels if multiplicative else offset_labels
-    labels = remove(log.click, effect, click_proba(logit, origin, multiplicative))
+    # This is the expectation of dropout, in which a dropped row has the average effect.
+    effects = np.exp(table)
+    effects += dropout * (np.average(effects, weights=log.traffic) - effects)
+    sampled = len(rows) < n_rows
+    relevance = for_all_rows(curve.relevance) if sampled else curve.relevance.take
+    usual_log_effect = None
     if curve.hidden_factor != 1:
-        # Among rows with equal features, the better ones now sit higher and would count
-        # for more. Dividing by the effect evens that out, and multiplying by the usual
-        # effect of such rows keeps the weights near 1.
-        labels *= (np.exp(extend(np.log(effect[rows]))) / effect)[:, None]
+        usual_log_effect = for_all_rows(np.log(effects[sample.context, sample.slot]))
+
+    remove = product_labels if multiplicative else offset_labels
+    labels = np.empty((n_rows, 2))
+    for start in range(0, n_rows, BLOCK_ROWS):
+        block = np.arange(start, min(start + BLOCK_ROWS, n_rows))
+        effect = effects[log.context[block], log.slot[block]]
+        guess = click_proba(relevance(block), origin, multiplicative)
+        labels[block] = remove(log.click[block], effect, guess)
+        if usual_log_effect:
+            # Among rows with equal features, the better ones sit higher and would count
+            # for more. Dividing by the effect evens that out, and multiplying by the
+            # usual effect of such rows keeps the weights near 1.
+            labels[block] *= (np.exp(usual_log_effect(block)) / effect)[:, None]
     return Effects(table, curve.model.covariance, curve.hidden_factor, overlap), labels
 
 
@@ -253,12 +263,14 @@ def _from_best_slot(
     return table - origin, origin
 
 
-def _equal_rows(X: Table, log: Impressions) -> Items:
-    """Take each distinct row of ``X`` for an item."""
+def _equal_rows(X: Table, log: Impressions) -> Items | None:
+    """Take each distinct row of ``X`` for an item, if rows recur."""
     if len(log.click) > ITEM_ROWS:
         rows = sample_rows(log.weight > 0, ITEM_ROWS)
         X, log = take_rows(X, rows), log.take(rows)
-    return Items(log, row_keys(X))
+    # A sample of a log whose rows recur has some pairs, and is quick to search.
+    probe = row_keys(take_rows(X, sample_rows(log.weight > 0, PROBE_ROWS)))
+    return Items(log, row_keys(X)) if np.bincount(probe).max() > 1 else None
 
 
 def _restrict(folds: FoldedLog, rows: np.ndarray, click: np.ndarray) -> FoldedLog:

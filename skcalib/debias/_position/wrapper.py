@@ -203,9 +203,9 @@ class PositionDebiasWrapper(TransformingWrapper):
         if self.method == "interaction":
             check_trainable(self.estimator, "method='interaction'")
         check_keeps_weights(self)
-        X, target, weight = self._start_fit(X, y, sample_weight)
+        X, click, weight = self._start_fit(X, y, sample_weight)
         self._fit_layout(X, weight)
-        click = (target == self._positive_index()).astype(np.int8)
+        click = (click == self._positive_index()).astype(np.int8)
         inner = self._inner_input(X)
         params, groups = self._route(params)
         if sample_weight is not None:
@@ -216,17 +216,8 @@ class PositionDebiasWrapper(TransformingWrapper):
         read = self._columns_read(X)
         folds = FoldedLog.split(self.cv, read, click, params, groups, self.n_jobs)
         inner, ranker = folds.take(inner), self._read_ranker(X, folds)
-        log = Impressions(
-            click=folds.take(click),
-            weight=folds.weight,
-            count=folds.count,
-            slot=folds.take(self._slots_.read(X, missing=len(self.positions_))),
-            context=folds.take(self._contexts_.read(X)),
-            n_slots=len(self.positions_),
-            n_contexts=self._contexts_.size,
-            top=self._slots_.top if not self._slots_.named else 0,
-            ordered=not self._slots_.named,
-        )
+        log = self._read_impressions(X, click, folds)
+        del weight  # The folds hold the weights from here on.
         if is_fixed(self.estimator):
             self._fit_fixed(inner, log, folds, ranker)
         else:
@@ -239,7 +230,7 @@ class PositionDebiasWrapper(TransformingWrapper):
             ranker.item if ranker.score is None else None,
         )
         warn_of_hidden_quality(self._effects_.hidden_factor, bool(self._ranker_keys()))
-        self._summarise(X, weight)
+        self._summarise(X, folds.rows, log)
         return self
 
     def predict_proba(self, X: Table) -> np.ndarray:
@@ -320,6 +311,22 @@ class PositionDebiasWrapper(TransformingWrapper):
             if not (is_frame(X) and isinstance(name, str) and _mentions(asked, name)):
                 visible = self._inner_columns_ or []
                 self._inner_columns_ = [other for other in visible if other != name]
+
+    def _read_impressions(
+        self, X: Table, click: np.ndarray, folds: FoldedLog
+    ) -> Impressions:
+        slots, n_slots = self._slots_, len(self.positions_)
+        return Impressions(
+            click=folds.take(click),
+            weight=folds.weight,
+            count=folds.count,
+            slot=folds.take(slots.read(X, missing=n_slots).astype(np.int16)),
+            context=folds.take(self._contexts_.read(X).astype(np.int32)),
+            n_slots=n_slots,
+            n_contexts=self._contexts_.size,
+            top=0 if slots.named else slots.top,
+            ordered=not slots.named,
+        )
 
     def _read_ranker(self, X: Table, folds: FoldedLog) -> RankerColumns:
         item = score = None
@@ -413,16 +420,16 @@ class PositionDebiasWrapper(TransformingWrapper):
         relevance = effects.relevance(logit)
         return click_proba(relevance, effect, self.method == "pal").T
 
-    def _summarise(self, X: Table, weight: np.ndarray) -> None:
+    def _summarise(self, X: Table, source_rows: np.ndarray, log: Impressions) -> None:
         """Average the predicted CTR of each slot, overall and in each context."""
-        kept, context = np.flatnonzero(weight), self._contexts_.read(X)
-        seen, first = np.unique(context[kept], return_index=True)
-        rows = np.union1d(sample_rows(weight > 0, SUMMARY_ROWS), kept[first])
-        sample, index = take_rows(X, rows), np.searchsorted(seen, context[rows])
-        mean = np.zeros((len(seen), len(self.positions_)))
-        np.add.at(mean, index, self.predict_slots(sample) * weight[rows, None])
-        mean /= np.bincount(index, weight[rows])[:, None]
-        overall = np.bincount(context, weight)[seen] @ mean
+        seen, first = np.unique(log.context, return_index=True)
+        rows = np.union1d(sample_rows(log.weight > 0, SUMMARY_ROWS), first)
+        index, weight = np.searchsorted(seen, log.context[rows]), log.weight[rows]
+        slots = self.predict_slots(take_rows(X, source_rows[rows]))
+        mean = np.zeros((len(seen), log.n_slots))
+        np.add.at(mean, index, slots * weight[:, None])
+        mean /= np.bincount(index, weight)[:, None]
+        overall = log.traffic.sum(axis=1)[seen] @ mean
         reference = self._slots_.reference
         self.position_effect_ = overall / overall[reference]
         self.context_effect_ = mean / mean[:, [reference]]
