@@ -338,7 +338,7 @@ class BaseCalibrator(SlotPredictionsMixin, TransformingWrapper):
                 f"Class {self.classes_.tolist()[total.argmin()]!r} has no weight, so "
                 "the estimator cannot learn it. Drop its rows."
             )
-        rows, share, splits, _ = make_folds(self.cv, inner, target, weights, groups)
+        rows, share, splits = make_folds(self.cv, inner, target, weights, groups)
         folded = inner, labels, splits, params
         if not np.array_equal(rows, np.arange(n_rows)) or (share < 1).any():
             parts = take_params(params, rows, n_rows)

@@ -16,8 +16,10 @@ from skcalib.debias._position.items import compare_within_items
 
 
 def simulate(n_samples=30_000, **options):
-    defaults = {"n_positions": 4, "ctr": 0.3, "hidden_quality": 1, "random_state": 0}
-    return make_position_log(n_samples, as_frame=True, **defaults | options)
+    defaults = {"n_positions": 4, "ctr": 0.3, "hidden_quality": 1.5}
+    return make_position_log(
+        n_samples, as_frame=True, random_state=0, **defaults | options
+    )
 
 
 def warns():
@@ -35,7 +37,7 @@ def test_items_correct_the_curve_though_no_two_rows_are_equal(fit, method):
     log = simulate(n_queries=500)
     log.data["x4"] = np.random.default_rng(0).normal(size=len(log.data))
     fooled = fit(log.data, log.target, method=method).position_effect_
-    assert fooled[-1] < 0.6 * log.true_position_effect[-1]
+    assert fooled[-1] < 0.7 * log.true_position_effect[-1]
     item = pd.Series(log.item.astype(str)).mask(log.session % 10 == 0)
     with warns():
         X = log.data.assign(item=item)

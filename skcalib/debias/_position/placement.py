@@ -142,8 +142,10 @@ def predict_height(trees: Trees, matrix: Matrix, log: Impressions) -> np.ndarray
     size = replace(IN_SAMPLE, n_leaves=int(n_leaves))
     # Weights that undo sampling depend on the click. The trees would fit the heavy rows
     # more closely, and so give the click away.
-    unweighted = replace(log, weight=log.count)
-    return trees.regress(matrix, slot_height(log), unweighted, size)(matrix)
+    placed = np.flatnonzero(log.placed)
+    unweighted = replace(log, weight=log.count).take(placed)
+    height = slot_height(log)[placed]
+    return trees.regress(matrix[placed], height, unweighted, size)(matrix)
 
 
 def placement_control(
@@ -153,13 +155,14 @@ def placement_control(
 
     ``scores`` are the other controls. What they explain of the residual is no luck.
     """
-    height, root = slot_height(log), np.sqrt(log.count / log.count.mean())
+    height, root = slot_height(log), np.sqrt(log.placed * log.count / log.count.mean())
     known = np.column_stack([np.ones(len(root)), *scores]) * root[:, None]
     residual = root * (height - predicted)
     residual -= known @ np.linalg.lstsq(known, residual, rcond=None)[0]
     slope = (residual @ (root * height)) / max(residual @ residual, 1e-300)
     # A row with no place has no luck to remove, and only the trees know its height.
-    return np.where(log.placed, height - slope * residual / root, predicted)
+    luck = slope * residual / np.where(log.placed, root, 1)
+    return np.where(log.placed, height - luck, predicted)
 
 
 def append_column(matrix: Matrix, column: np.ndarray) -> Matrix:
