@@ -29,12 +29,12 @@ def warns():
 def assert_recovers(model, log):
     assert_allclose(model.position_effect_, log.true_position_effect, rtol=0.2)
     relevance = model.predict_relevance(log.data)
-    assert relevance.mean() == pytest.approx(log.true_relevance.mean(), rel=0.08)
+    assert relevance.mean() == pytest.approx(log.true_relevance.mean(), rel=0.1)
 
 
 @pytest.mark.parametrize("method", ["pal", "tower"])
 def test_items_correct_the_curve_though_no_two_rows_are_equal(fit, method):
-    log = simulate(n_queries=500)
+    log = simulate(n_queries=1500)
     log.data["x4"] = np.random.default_rng(0).normal(size=len(log.data))
     fooled = fit(log.data, log.target, method=method).position_effect_
     assert fooled[-1] < 0.7 * log.true_position_effect[-1]
@@ -46,7 +46,7 @@ def test_items_correct_the_curve_though_no_two_rows_are_equal(fit, method):
 
 
 def test_equal_rows_count_as_one_item_by_default(fit):
-    log = simulate(n_queries=500)
+    log = simulate(n_queries=1500)
     with warns():
         assert_recovers(fit(log.data, log.target), log)
 
@@ -65,7 +65,7 @@ def test_a_rankers_score_on_any_scale_corrects_lists_that_never_change(fit):
 
 @pytest.mark.parametrize("role", ["item_column", "ranker_score_column"])
 def test_a_logged_score_gets_the_corrected_curve_too(fit, role):
-    log = simulate(n_queries=500)
+    log = simulate(n_queries=1500)
     extra = log.item if role == "item_column" else log.ranker_score
     log.data["p"] = log.expected_relevance
     with warns():

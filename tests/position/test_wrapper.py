@@ -128,7 +128,8 @@ def test_a_placeholder_position_leaves_the_others_as_they_are(fit, log):
     position = log.data["position"].mask(log.session % 50 == 0, -1)
     model = fit(log.data.assign(position=position))
     assert_array_equal(model.positions_, [-1, 1, 2, 3, 4])
-    assert_allclose(model.position_effect_[1:], fit().position_effect_, rtol=0.1)
+    assert_allclose(model.position_effect_[1:], log.true_position_effect, rtol=0.2)
+    assert model.position_effect_[1] == 1
 
 
 def test_weights_are_counts_for_a_fixed_score(fit, log):

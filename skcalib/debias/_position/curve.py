@@ -24,9 +24,11 @@ from skcalib.debias._position.impressions import Impressions
 from skcalib.debias._position.items import compare_within_items
 
 #: A second curve contradicts the first if, from the top of the page to its foot, they
-#: part by this many standard errors, and by this factor. The factor keeps a huge log
-#: from raising the alarm over the first curve's slight bias.
-MIN_STANDARD_ERRORS, MIN_FACTOR = 3.0, 1.3
+#: part by this many standard errors.
+MIN_STANDARD_ERRORS = 3.0
+#: The user hears of it from this factor on, so that a huge log does not raise the alarm
+#: over a slight bias.
+WARNING_FACTOR = 1.3
 #: The ranker's score enters as a broken line, with knots at these normal scores.
 RANKER_KNOTS = (-1.0, 0.0, 1.0)
 
@@ -135,7 +137,7 @@ def _correct_by_items(
 
 def warn_of_hidden_quality(factor: float, columns_given: bool) -> None:
     """Say that the features miss what the ranker knew, if the evidence showed it."""
-    if factor == 1:
+    if abs(np.log(factor)) < np.log(WARNING_FACTOR):
         return
     remedy = "Add the ranker's inputs to X" + (
         "." if columns_given else ", or set item_column or ranker_score_column."
@@ -161,5 +163,5 @@ def _hidden_factor(
     centred = log.depth - np.average(log.depth, weights=shown)
     contrast = shown * centred * np.ptp(log.depth) / max(shown @ centred**2, 1e-300)
     rise, error = contrast @ change, np.sqrt(abs(contrast @ covariance @ contrast))
-    clear = abs(rise) > max(MIN_STANDARD_ERRORS * error, np.log(MIN_FACTOR))
+    clear = abs(rise) > max(MIN_STANDARD_ERRORS * error, 1e-9)
     return float(np.exp(rise)) if clear else 1.0

@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 
 from skcalib._base.classifier import atomic
+from skcalib._base.external_score import ExternalScore
 from skcalib._base.folded_log import FoldedLog
 from skcalib._base.inner import is_fixed, predict_logits, unfreeze
 from skcalib._base.parameters import check_choice, check_number
-from skcalib._base.score_column import ScoreColumn
 from skcalib._base.soft_fit import check_keeps_weights, check_trainable
 from skcalib._base.transformer import TransformingWrapper
 from skcalib._frames.columns import read_column, read_numbers
@@ -379,8 +379,8 @@ class PositionDebiasWrapper(TransformingWrapper):
         self, inner: Table, log: Impressions, folds: FoldedLog, ranker: RankerColumns
     ) -> None:
         self.estimator_, score = self.estimator, unfreeze(self.estimator)
-        if isinstance(score, ScoreColumn):
-            self.estimator_ = ScoreColumn(score.column, kind=score.kind)
+        if isinstance(score, ExternalScore):
+            self.estimator_ = score._unlabelled()
         logit = predict_logits(self.estimator_, inner)
         product = self.method == "pal"
         self._effects_ = fit_against_score(inner, logit, log, folds, ranker, product)
