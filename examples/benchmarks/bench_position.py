@@ -51,7 +51,6 @@ OURS = {
         "ranker_score_column": "ranker",
         "context_by": ["device"],
     },
-    "tower": {"method": "tower"},
     "inter.": {"method": "interaction"},
 }
 
@@ -92,15 +91,15 @@ def effects():
     print_table("Effects", header, rows)
 
 
-def relevance():
+def relevance(n_rows, n_seeds):
     losses, orders = [], []
     for setting, changes in SETTINGS.items():
-        options = {"nonlinear": True, "n_queries": 1000} | changes
-        new = simulate(20_000, 100, **options | {"n_queries": None})
+        options = {"nonlinear": True, "n_queries": n_rows // 60} | changes
+        new = simulate(5000, 100, **options | {"n_queries": None})
         items, truth = new.data.drop(columns="position"), new.expected_relevance
         loss, order = defaultdict(list), defaultdict(list)
-        for seed in range(3):
-            log = simulate(60_000, seed, **options)
+        for seed in range(n_seeds):
+            log = simulate(n_rows, seed, **options)
             found = {name: peer(log, items) for name, peer in PEERS.items()}
             found |= {name: wrapped(log, items, **ours) for name, ours in OURS.items()}
             for name, p in found.items():
@@ -133,8 +132,12 @@ def real(folder, source):
 
 
 if __name__ == "__main__":
-    folder = make_parser(__doc__).parse_args().data
-    relevance()
+    parser = make_parser(__doc__)
+    parser.add_argument("--rows", type=int, default=30_000, help="rows of each log")
+    parser.add_argument("--seeds", type=int, default=1, help="logs of each setting")
+    arguments = parser.parse_args()
+    folder = arguments.data
+    relevance(arguments.rows, arguments.seeds)
     effects()
     if folder:
         real(folder, "trivago")
