@@ -24,7 +24,7 @@ FADING_TIMES = np.append(0, 64.0 * 4.0 ** np.arange(12))
 #: slower to notice that the stream has changed its habits.
 BACKTEST_HALF_LIFE, MIXTURE_HALF_LIFE = 64.0, 16.0
 #: The precision of the prior that the fields deserve their whole weight.
-MIXTURE_PRECISION = 20.0
+MIXTURE_PRECISION = 8.0
 
 
 def served_shares(rates: np.ndarray, losses: np.ndarray, horizon: float) -> np.ndarray:

@@ -25,10 +25,9 @@ import numpy as np
 
 #: The half-lives of "auto", in rows.
 HALF_LIVES = 64.0 * 4.0 ** np.array([0, 1, 2, 3, 4, 5, 6, 7, 9, 11])
-#: The prior variance of a change is set this many standard errors below its estimate,
-#: and that of the lasting part by the second number. More leaves a calibrated stream
-#: more alone, and follows a small drift later.
-CAUTION, LASTING_CAUTION = 2.0, 1.0
+#: A prior variance is set this many standard errors below its estimate. More leaves a
+#: calibrated stream more alone, and follows a small drift later.
+CAUTION = 2.0
 #: The chi-square at which newer rows contradict a band. Less gathers the rows after a
 #: jump sooner, and more often takes noise for one.
 REFUTED = 4.0
@@ -92,8 +91,7 @@ def fit_variances(
             information = by_term(weight * precision**2) + 1e-12
             expected = by_term(weight * precision) + 1e-12
             observed = by_term(weight * (residual * shrink) ** 2)
-            caution = CAUTION if k < len(hessian) - 1 else LASTING_CAUTION
-            observed /= 1 + caution * np.sqrt(2 * information) / expected
+            observed /= 1 + CAUTION * np.sqrt(2 * information) / expected
             estimate = variances[k] + (observed - expected) / information
             # Without this, three clicks where one was due could give any variance.
             thinness = by_term(weight**2 * precision * shrink**3) / information**2
