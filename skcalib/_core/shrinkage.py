@@ -15,7 +15,7 @@ from skcalib._core.smooth import SmoothPrior
 MAX_LEVEL_STEP, MAX_SLOPE_STEP = 4.0, 1.0
 #: The pooled importance counts in each cell as about this many clicks would. Less lets
 #: uneven sampling pass for an effect, and more hides the effects in light cells.
-IMPORTANCE_PRIOR = 2.0
+IMPORTANCE_PRIOR = 1.0
 
 
 @dataclass(frozen=True)
