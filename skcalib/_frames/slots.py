@@ -21,6 +21,8 @@ from skcalib._frames.tables import (
 #: A column with more distinct fractions than this is a measurement, such as scroll
 #: depth, and is reduced to the second number of slots.
 MAX_FRACTIONS, N_MEASURED_SLOTS = 200, 10
+#: So is one whose fractions hardly recur, with fewer rows than this for each.
+MIN_ROWS = 5
 #: The top of a list is shown as often as any other slot. A leading value with less
 #: than this share of the median slot's traffic is therefore not taken for the top.
 MIN_TOP_TRAFFIC = 0.5
@@ -60,7 +62,8 @@ class Slots:
             order = _page_order(positions.tolist(), get_column(X, name))
             positions, traffic = positions[order], traffic[order]
         elif column.kind == "float":
-            positions, traffic = _from_floats(positions, traffic, key)
+            n_rows = int(np.count_nonzero(weight))
+            positions, traffic = _from_floats(positions, traffic, n_rows, key)
 
         top, listed = _find_top(positions, traffic), positions.tolist()
         if reference_position is None:
@@ -131,14 +134,14 @@ def _nearest(positions: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 
 def _from_floats(
-    values: np.ndarray, traffic: np.ndarray, key: ColumnKey
+    values: np.ndarray, traffic: np.ndarray, n_rows: int, key: ColumnKey
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return whole numbers as integers, and a measurement as its deciles' means."""
     if np.isinf(values).any():
         raise ValueError(f"Column {key!r} holds infinity. Positions must be finite.")
     if (values == np.rint(values)).all():
         return values.astype(np.int64), traffic
-    if len(values) <= MAX_FRACTIONS:
+    if len(values) <= np.clip(n_rows // MIN_ROWS, N_MEASURED_SLOTS, MAX_FRACTIONS):
         return values, traffic
     share_before = (np.cumsum(traffic) - traffic / 2) / traffic.sum()
     _, decile = np.unique(

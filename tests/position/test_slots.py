@@ -14,7 +14,7 @@ def fit(values, counts=1):
 
 def test_scaled_positions_stay_distinct_in_any_precision():
     scaled = (np.arange(25) - 12) / 7.3
-    slots = fit(scaled)
+    slots = fit(scaled, 5)
     assert slots.reference == 0
     assert_array_equal(slots.read(scaled.astype(np.float32)[:, None]), np.arange(25))
 

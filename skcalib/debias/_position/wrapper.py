@@ -71,8 +71,8 @@ class PositionDebiasWrapper(TransformingWrapper):
         which must not depend on the position.
     position_column : str or int, default="position"
         Where each row was shown: at most 500 distinct numbers or names. More than 200
-        fractions are cut at deciles. A number not seen at fit counts as the nearest
-        one that was.
+        fractions, or ones that hardly recur, are cut at deciles. A number not seen at
+        fit counts as the nearest one that was.
     item_column : str or int, default=None
         The id of what was shown. The effects then come from comparing each item with
         itself in other slots, which no hidden quality of the item can bias.
