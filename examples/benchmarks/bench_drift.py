@@ -8,14 +8,10 @@ import pandas as pd
 from reporting import cpu_seconds, excess_log_loss, make_parser, print_table
 from scipy.optimize import brentq
 from scipy.special import expit, logit
-from sklearn.base import clone
-from sklearn.compose import make_column_transformer
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import FunctionTransformer, OneHotEncoder
 
-from skcalib import RefineCalibrator, ScoreColumn
+from skcalib import MBCTCalibrator, RefineCalibrator, ScoreColumn
 from skcalib.datasets import make_ctr_log
 
 FIELDS = ["item", "category", "device"]
@@ -162,25 +158,17 @@ def bench_calibrated():
 
 
 def bench_speed():
-    rows = []
-    for n_items in (1000, 1_000_000):
-        log = make_ctr_log(1_050_000, n_items=n_items, as_frame=True, random_state=0)
-        X, y, past = log.data, log.target, slice(1_000_000)
-        model = RefineCalibrator(ScoreColumn("pctr"), group_by=FIELDS)
-        columns = make_column_transformer(
-            (FunctionTransformer(logit), ["pctr"]), (OneHotEncoder(), FIELDS)
-        )
-        peer = make_pipeline(columns, LogisticRegression(max_iter=1000))
-        refit, _ = cpu_seconds(clone(peer).fit, X[past], y[past])
-        replay, _ = cpu_seconds(model.fit, X[past], y[past])
-        batches = [slice(at, at + 10_000) for at in range(past.stop, len(y), 10_000)]
-        update = np.mean(
-            [cpu_seconds(model.partial_fit, X[b], y[b])[0] for b in batches]
-        )
-        ratios = [f"{update / whole:.3f} of {whole:.1f} s" for whole in (replay, refit)]
-        rows.append([f"{X['item'].nunique():,}", f"{1000 * update:.0f} ms", *ratios])
-    header = ["Items", "Update", "Against fit", "Against LogisticRegression"]
-    print_table("An update with 10,000 rows, and refits on 1,000,000", header, rows)
+    log = make_ctr_log(1_010_000, n_items=100_000, as_frame=True, random_state=0)
+    X, y = log.data.astype(dict.fromkeys(FIELDS, str)), log.target
+    model, n = RefineCalibrator(ScoreColumn("pctr"), group_by=FIELDS), 1_000_000
+    peer = MBCTCalibrator(ScoreColumn("pctr"), split_by=FIELDS)
+    seconds = {
+        "MBCTCalibrator.fit": cpu_seconds(peer.fit, X[:n], y[:n])[0],
+        "fit": cpu_seconds(model.fit, X[:n], y[:n])[0],
+        "partial_fit, 10,000 rows": cpu_seconds(model.partial_fit, X[n:], y[n:])[0],
+    }
+    rows = [[name, f"{value:.2f}"] for name, value in seconds.items()]
+    print_table("CPU time", ["Call", "Seconds"], rows)
 
 
 if __name__ == "__main__":
