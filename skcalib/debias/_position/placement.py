@@ -47,6 +47,9 @@ class TreeSettings:
 
 #: More or larger trees leave less of the ranker in the residual, and less luck too.
 IN_SAMPLE = TreeSettings(n_trees=80, n_leaves=31, learning_rate=0.7)
+#: All those trees would learn a tiny log by heart, and leave no luck to learn from. It
+#: gets one for so many impressions, and at least this many.
+IMPRESSIONS_PER_TREE, MIN_TREES = 25, 10
 #: A large log has luck to spare. It gets a leaf for so many rows, up to this many.
 ROWS_PER_EXTRA_LEAF, MAX_LEAVES = 2000, 127
 #: A small log gets fewer leaves, so that they hold this many impressions on average,
@@ -139,7 +142,10 @@ def predict_height(trees: Trees, matrix: Matrix, log: Impressions) -> np.ndarray
     n_leaves = np.clip(
         len(log.click) // ROWS_PER_EXTRA_LEAF, IN_SAMPLE.n_leaves, MAX_LEAVES
     )
-    size = replace(IN_SAMPLE, n_leaves=int(n_leaves))
+    n_trees = np.clip(
+        log.count.sum() / IMPRESSIONS_PER_TREE, MIN_TREES, IN_SAMPLE.n_trees
+    )
+    size = replace(IN_SAMPLE, n_trees=int(n_trees), n_leaves=int(n_leaves))
     # Weights that undo sampling depend on the click. The trees would fit the heavy rows
     # more closely, and so give the click away.
     placed = np.flatnonzero(log.placed)
