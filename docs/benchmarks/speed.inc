@@ -31,8 +31,8 @@ effects, two interactions and a slope that differs by field. On new rows, its lo
 is 0.00945 above the truth's. MBCT leaves 0.00138 of that, MCGrad 0.00329 and LightGBM
 0.00473.
 
-:class:`~skcalib.PositionDebiasWrapper` with ``method="pal"`` takes 3.3 times as long as
-the same LightGBM fitted plainly (20.9 s against 6.4 s), and 432 MB against 63.
+:class:`~skcalib.PositionDebiasWrapper` with ``method="pal"`` takes 1.6 times as long as
+the same LightGBM fitted plainly (5.6 s against 3.5 s), and 107 MB against 25.
 
 ``n_jobs=2`` speeds up an MBCT fit 1.26 times and cross-fitting 1.35 times, by the wall
 clock, with identical predictions.
