@@ -87,7 +87,7 @@ class FoldedLog:
         among: np.ndarray | None = None,
     ) -> Any:
         """Fit a clone as :func:`fit_soft` does, on all rows or on those ``among``."""
-        params, used = self.params, label_weight.any(axis=1)
+        params, used = self.params, np.asarray(label_weight.any(axis=1))
         if among is not None or not used.all():
             rows = np.flatnonzero(used) if among is None else among[used[among]]
             params = take_params(params, rows, len(y))
