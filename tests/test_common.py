@@ -13,10 +13,11 @@ import pytest
 from sklearn.base import BaseEstimator
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
+TESTS = Path(__file__).parent
 ABSENT = set() if find_spec("torch") else {"neural"}
 AREAS = [
-    import_module(f"tests.{path.parent.name}.instances")
-    for path in sorted(Path(__file__).parent.glob("*/instances.py"))
+    import_module(".".join(path.relative_to(TESTS.parent).with_suffix("").parts))
+    for path in sorted(TESTS.rglob("instances.py"))
     if path.parent.name not in ABSENT
 ]
 INSTANCES = [instance for area in AREAS for instance in area.INSTANCES]
@@ -34,7 +35,10 @@ def expected_failures(estimator):
     area = AREA_OF[type(estimator)]
     failures = dict(area.expected_failures(estimator))
     # The calibrators' two results agree within the checks' tolerance.
-    if hasattr(estimator, "fit_transform") and "calibration" not in area.__name__:
+    if (
+        hasattr(estimator, "fit_transform")
+        and area.__name__ != "tests.calibration.instances"
+    ):
         reason = "fit_transform is cross-fitted, so it differs from fit().transform()."
         failures["check_transformer_general"] = reason
         failures["check_transformer_data_not_an_array"] = reason

@@ -16,10 +16,8 @@ from skcalib._base.parameters import check_number
 from skcalib._base.score_column import ScoreColumn
 from skcalib._base.slot_predictions import SlotPredictionsMixin
 from skcalib._base.transformer import TransformingWrapper
-from skcalib._core.evidence import discount_clusters
-from skcalib._frames.columns import get_column, read_column
-from skcalib._frames.identity import same_partition
-from skcalib._frames.tables import (
+from skcalib._data.columns import get_column, read_column
+from skcalib._data.frames import (
     ColumnKey,
     Table,
     as_column_list,
@@ -28,8 +26,10 @@ from skcalib._frames.tables import (
     select_columns,
     take_rows,
 )
-from skcalib._frames.vectors import encode_labels, positive_index
-from skcalib._frames.weights import Weights
+from skcalib._data.identity import same_partition
+from skcalib._data.vectors import encode_labels, positive_index
+from skcalib._data.weights import Weights
+from skcalib._fit.evidence import discount_clusters
 
 
 class BaseCalibrator(SlotPredictionsMixin, TransformingWrapper):

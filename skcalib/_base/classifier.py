@@ -9,9 +9,9 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from skcalib._frames.tables import Table, as_array, as_table, column_names, is_frame
-from skcalib._frames.unseen import expect_unseen
-from skcalib._frames.vectors import (
+from skcalib._data.frames import Table, as_array, as_table, column_names, is_frame
+from skcalib._data.unseen import expect_unseen
+from skcalib._data.vectors import (
     check_length,
     check_weights,
     encode_labels,

@@ -8,8 +8,8 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from skcalib._base.folds import Splits, takes_groups
 from skcalib._base.inner import fit_clone, is_fixed, predict_logits, take_params
-from skcalib._frames.tables import Table, take_rows
-from skcalib._frames.unseen import expect_unseen
+from skcalib._data.frames import Table, take_rows
+from skcalib._data.unseen import expect_unseen
 
 
 def cover(splits: Splits, n_rows: int) -> Splits:

@@ -12,7 +12,7 @@ from skcalib._base.external_score import ExternalScore
 from skcalib._base.inner import unfreeze
 from skcalib._base.inner.scores import reads_margins
 from skcalib._base.score_column import ScoreColumn
-from skcalib._frames.tables import ColumnKey, as_column_list
+from skcalib._data.frames import ColumnKey, as_column_list
 
 
 def detach(model: Any, column: Any) -> Any:

@@ -8,9 +8,9 @@ from sklearn.base import clone
 from sklearn.utils import Tags
 
 from skcalib._base.classifier import BaseClassifier
-from skcalib._core.link import to_log, to_logit
-from skcalib._frames.tables import ColumnKey, Table
-from skcalib._frames.vectors import check_probabilities, refuse_rows
+from skcalib._data.frames import ColumnKey, Table
+from skcalib._data.vectors import check_probabilities, refuse_rows
+from skcalib._math.link import to_log, to_logit
 
 #: Larger logits, the infinite ones apart, are cut to this size.
 LARGEST_LOGIT = 1e30

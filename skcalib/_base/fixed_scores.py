@@ -7,7 +7,7 @@ import numpy as np
 from skcalib._base.external_score import ExternalScore
 from skcalib._base.inner import fitted_names, predict_logits, unfreeze
 from skcalib._base.score_column import ScoreColumn
-from skcalib._frames.tables import (
+from skcalib._data.frames import (
     Table,
     column_names,
     is_frame,

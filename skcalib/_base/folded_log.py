@@ -11,13 +11,14 @@ from skcalib._base.crossfit import cover, out_of_fold, take_params
 from skcalib._base.folds import Splits, make_folds
 from skcalib._base.inner import predict_logits
 from skcalib._base.soft_fit import fit_soft
-from skcalib._core.curves import Knots, interpolate, straight_line
-from skcalib._core.histogram import Histogram, score_histogram
-from skcalib._core.log import MemoryLog, Rows
-from skcalib._core.logistic import fit_platt
-from skcalib._core.stand_ins import find_stand_ins
-from skcalib._frames.tables import Table, take_rows
-from skcalib._frames.weights import Weights
+from skcalib._data.frames import Table, take_rows
+from skcalib._data.weights import Weights
+from skcalib._engine.memory import MemoryLog
+from skcalib._engine.rows import Rows
+from skcalib._fit.histogram import Histogram, score_histogram
+from skcalib._fit.platt import fit_platt
+from skcalib._fit.stand_ins import find_stand_ins
+from skcalib._model.curves import Knots, interpolate, straight_line
 
 
 @dataclass(frozen=True)

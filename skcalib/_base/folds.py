@@ -13,9 +13,9 @@ from sklearn import model_selection
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from skcalib._base.parameters import check_number
-from skcalib._frames.identity import row_keys
-from skcalib._frames.tables import Table
-from skcalib._frames.weights import Weights
+from skcalib._data.frames import Table
+from skcalib._data.identity import row_keys
+from skcalib._data.weights import Weights
 
 #: Pairs of row positions: those to fit on, and those to predict.
 Splits: TypeAlias = list[tuple[np.ndarray, np.ndarray]]

@@ -12,15 +12,16 @@ from sklearn.utils.validation import check_is_fitted
 from skcalib._base.calibrator import BaseCalibrator
 from skcalib._base.detach import detach
 from skcalib._base.inner import unfreeze
-from skcalib._core.evidence import weigh_evidence
-from skcalib._core.link import to_logit_one
-from skcalib._core.log import Log, MemoryLog, Rows, keep_codes
-from skcalib._core.ordered import ColumnFields
-from skcalib._frames.columns import Column, read_column
-from skcalib._frames.fields import Field
-from skcalib._frames.tables import ColumnKey, Table, is_frame, resolve_column
-from skcalib._frames.views import Views, column_names_of, encode_fields
-from skcalib._frames.weights import Weights
+from skcalib._data.columns import Column, read_column
+from skcalib._data.fields import Field
+from skcalib._data.frames import ColumnKey, Table, is_frame, resolve_column
+from skcalib._data.views import Views, column_names_of, encode_fields
+from skcalib._data.weights import Weights
+from skcalib._engine.memory import MemoryLog
+from skcalib._engine.rows import Log, Rows, keep_codes
+from skcalib._fit.columns import ColumnFields
+from skcalib._fit.evidence import weigh_evidence
+from skcalib._math.link import to_logit_one
 
 
 class MappedCalibrator(BaseCalibrator):

@@ -9,9 +9,9 @@ from sklearn.utils import Tags
 from skcalib._base.classifier import atomic
 from skcalib._base.external_score import LARGEST_LOGIT, ExternalScore
 from skcalib._base.parameters import check_choice
-from skcalib._core.link import to_logit_one
-from skcalib._frames.columns import as_numbers, read_number_block
-from skcalib._frames.tables import ColumnKey, Table, as_column_list
+from skcalib._data.columns import as_numbers, read_number_block
+from skcalib._data.frames import ColumnKey, Table, as_column_list
+from skcalib._math.link import to_logit_one
 
 
 class ScoreColumn(ExternalScore):

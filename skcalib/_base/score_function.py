@@ -10,7 +10,7 @@ from skcalib._base.classifier import atomic
 from skcalib._base.external_score import ExternalScore
 from skcalib._base.inner.nesting import check_input_is_safe, comes_from, fitted_names
 from skcalib._base.parameters import check_choice
-from skcalib._frames.tables import (
+from skcalib._data.frames import (
     Table,
     column_names,
     is_frame,

@@ -14,8 +14,8 @@ from sklearn.utils.metaestimators import available_if
 
 from skcalib._base.inner import unfreeze
 from skcalib._base.wrapper import BaseWrapper
-from skcalib._frames.slots import Slots
-from skcalib._frames.tables import ColumnKey, Table, column_names, is_frame, take_rows
+from skcalib._data.frames import ColumnKey, Table, column_names, is_frame, take_rows
+from skcalib._data.slots import Slots
 
 #: Slots are predicted together up to this many rows. A page of candidates then takes
 #: one call, and a large log is never copied once for each slot.

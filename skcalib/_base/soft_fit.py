@@ -15,8 +15,8 @@ from skcalib._base.inner.fit_params import (
 from skcalib._base.inner.nesting import end_step
 from skcalib._base.inner.rows import TrainingRows
 from skcalib._base.wrapper import BaseWrapper
-from skcalib._core.resample import draw_labels
-from skcalib._frames.tables import Table
+from skcalib._data.frames import Table
+from skcalib._math.resample import draw_labels
 
 #: One row in this many is held out for early stopping. More would judge the stop
 #: better, and leave fewer rows to learn from.

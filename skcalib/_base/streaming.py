@@ -11,9 +11,7 @@ from skcalib._base.classifier import atomic, class_positions
 from skcalib._base.inner import is_fixed, unfreeze
 from skcalib._base.mapped import MappedCalibrator
 from skcalib._base.score_column import ScoreColumn
-from skcalib._core.curves import Curves
-from skcalib._core.maps import CalibrationMap
-from skcalib._frames.tables import (
+from skcalib._data.frames import (
     Table,
     as_array,
     as_table,
@@ -23,11 +21,13 @@ from skcalib._frames.tables import (
     select_columns,
     take_rows,
 )
-from skcalib._frames.vectors import (
+from skcalib._data.vectors import (
     check_length,
     encode_labels,
 )
-from skcalib._frames.weights import Weights
+from skcalib._data.weights import Weights
+from skcalib._model.curves import Curves
+from skcalib._model.maps import CalibrationMap
 
 
 class StreamingCalibrator(MappedCalibrator):

@@ -31,10 +31,8 @@ from skcalib._base.inner import is_fixed, predict_logits
 from skcalib._base.inner.nesting import check_no_step_undoes
 from skcalib._base.parameters import check_choice
 from skcalib._base.wrapper import BaseWrapper
-from skcalib._core.link import to_probability
-from skcalib._frames.columns import get_column
-from skcalib._frames.instants import as_instants
-from skcalib._frames.tables import (
+from skcalib._data.columns import get_column
+from skcalib._data.frames import (
     Table,
     append_columns,
     as_table,
@@ -44,8 +42,10 @@ from skcalib._frames.tables import (
     take_rows,
     to_library,
 )
-from skcalib._frames.vectors import encode_labels
-from skcalib._frames.weights import Weights
+from skcalib._data.instants import as_instants
+from skcalib._data.vectors import encode_labels
+from skcalib._data.weights import Weights
+from skcalib._math.link import to_probability
 
 PROBA = "proba"
 

@@ -29,8 +29,7 @@ from skcalib._base.inner.fit_params import (
 from skcalib._base.inner.nesting import was_trained
 from skcalib._base.score_column import ScoreColumn
 from skcalib._base.score_function import ScoreFunction
-from skcalib._frames.identity import blank_leaking_weights
-from skcalib._frames.tables import (
+from skcalib._data.frames import (
     ColumnKey,
     Table,
     as_column_list,
@@ -40,6 +39,7 @@ from skcalib._frames.tables import (
     resolve_column,
     select_columns,
 )
+from skcalib._data.identity import blank_leaking_weights
 
 
 class BaseWrapper(MetaEstimatorMixin, BaseClassifier):

@@ -10,8 +10,8 @@ from scipy import sparse
 
 from skcalib._base.inner import unfreeze, walk
 from skcalib._base.score_column import ScoreColumn
-from skcalib._frames.columns import as_vector, get_column
-from skcalib._frames.tables import (
+from skcalib._data.columns import as_vector, get_column
+from skcalib._data.frames import (
     ColumnKey,
     Table,
     column_names,

@@ -8,15 +8,15 @@ from sklearn.utils.validation import check_is_fitted
 
 from skcalib._base.mapped import MappedCalibrator
 from skcalib._base.parameters import check_choice, check_number
-from skcalib._core.hierarchy import (
+from skcalib._data.fields import Field
+from skcalib._data.frames import ColumnKey, Table, as_column_list
+from skcalib._data.views import Views, column_names_of
+from skcalib._engine.rows import Log
+from skcalib._fit.hierarchy import (
     fit_hierarchy,
     fit_plain_hierarchy,
     summarize_groups,
 )
-from skcalib._core.log import Log
-from skcalib._frames.fields import Field
-from skcalib._frames.tables import ColumnKey, Table, as_column_list
-from skcalib._frames.views import Views, column_names_of
 
 
 class IsotonicGroupCalibrator(MappedCalibrator):

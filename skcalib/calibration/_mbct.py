@@ -9,15 +9,15 @@ from tqdm import tqdm
 
 from skcalib._base.mapped import MappedCalibrator
 from skcalib._base.parameters import check_choice, check_number
-from skcalib._core.log import Log
-from skcalib._core.plain_trees import PlainTreeGrower
-from skcalib._core.sampled import SampledViews
-from skcalib._core.trees import Growth, TreeGrower
-from skcalib._frames.columns import Column, read_column
-from skcalib._frames.fields import Field
-from skcalib._frames.identity import weight_columns
-from skcalib._frames.tables import ColumnKey, Table, as_column_list
-from skcalib._frames.views import Views, column_names_of
+from skcalib._data.columns import Column, read_column
+from skcalib._data.fields import Field
+from skcalib._data.frames import ColumnKey, Table, as_column_list
+from skcalib._data.identity import weight_columns
+from skcalib._data.views import Views, column_names_of
+from skcalib._engine.rows import Log
+from skcalib._fit.published.sampled_views import SampledViews
+from skcalib._fit.published.trees import PlainTreeGrower
+from skcalib._fit.trees import Growth, TreeGrower
 from skcalib.calibration._auto_columns import free_columns, is_copy
 from skcalib.calibration._tree_text import describe_trees
 

@@ -9,28 +9,28 @@ import numpy as np
 
 from skcalib._base.parameters import check_number
 from skcalib._base.streaming import StreamingCalibrator
-from skcalib._core.log import Rows
-from skcalib._core.memories import HALF_LIVES
-from skcalib._core.online import learn
-from skcalib._core.stream import StreamState, is_sweep_due, live_codes, sweep
-from skcalib._core.timeline import ticks_in_order
-from skcalib._frames.columns import as_column, get_column
-from skcalib._frames.fields import Field
-from skcalib._frames.instants import as_instants
-from skcalib._frames.tables import (
+from skcalib._data.columns import as_column, get_column
+from skcalib._data.fields import Field
+from skcalib._data.frames import (
     ColumnKey,
     Table,
     as_column_list,
     is_frame,
     resolve_column,
 )
-from skcalib._frames.views import column_names_of
-from skcalib._frames.vocabulary import (
+from skcalib._data.instants import as_instants
+from skcalib._data.views import column_names_of
+from skcalib._data.vocabulary import (
     deciles_of,
     grow_field,
     keep_codes,
     learning_codes,
 )
+from skcalib._engine.rows import Rows
+from skcalib._fit.online.learn import learn
+from skcalib._fit.online.memories import HALF_LIVES
+from skcalib._fit.online.state import StreamState, is_sweep_due, live_codes, sweep
+from skcalib._fit.online.timeline import ticks_in_order
 
 SECOND = np.timedelta64(1, "s")
 

@@ -11,14 +11,14 @@ from sklearn.exceptions import ConvergenceWarning
 
 from skcalib._base.mapped import MappedCalibrator
 from skcalib._base.parameters import check_choice
-from skcalib._core.curves import Curves, straight_line
-from skcalib._core.histogram import score_histogram
-from skcalib._core.log import Log
-from skcalib._core.logistic import fit_platt, needs_intercept
-from skcalib._core.maps import CalibrationMap
-from skcalib._core.softmax import fit_softmax
-from skcalib._core.stand_ins import find_stand_ins
-from skcalib._frames.tables import ColumnKey
+from skcalib._data.frames import ColumnKey
+from skcalib._engine.rows import Log
+from skcalib._fit.histogram import score_histogram
+from skcalib._fit.platt import fit_platt, needs_intercept
+from skcalib._fit.softmax import fit_softmax
+from skcalib._fit.stand_ins import find_stand_ins
+from skcalib._model.curves import Curves, straight_line
+from skcalib._model.maps import CalibrationMap
 
 
 class TemperatureScaler(MappedCalibrator):

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 import numpy as np
 from scipy.special import expit
 
-from skcalib._core.maps import CalibrationMap
-from skcalib._frames.fields import Field
+from skcalib._data.fields import Field
+from skcalib._model.maps import CalibrationMap
 
 
 def describe_trees(

@@ -7,11 +7,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from skcalib._base.boosted_logit import level_shift
 from skcalib._base.crossfit import out_of_fold_logits
 from skcalib._base.inner import fit_clone, predict_logits, take_params
-from skcalib._core.boosted_logit import level_shift
-from skcalib._frames.tables import Table, take_rows
-from skcalib._frames.weights import Weights
+from skcalib._data.frames import Table, take_rows
+from skcalib._data.weights import Weights
 from skcalib.debias._auction.folds import HashedFolds, hash_values
 from skcalib.debias._auction.level import Labels, find_correction, is_clearly_better
 from skcalib.debias._auction.price_effect import MarketPosition

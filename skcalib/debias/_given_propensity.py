@@ -15,18 +15,18 @@ from skcalib._base.inner import (
     unfreeze,
 )
 from skcalib._base.score_column import ScoreColumn
-from skcalib._frames.auctions import (
+from skcalib._data.auctions import (
     read_money,
 )
-from skcalib._frames.columns import as_column
-from skcalib._frames.tables import (
+from skcalib._data.columns import as_column
+from skcalib._data.frames import (
     ColumnKey,
     Table,
     as_array,
     has_column,
     take_rows,
 )
-from skcalib._frames.vectors import check_length
+from skcalib._data.vectors import check_length
 from skcalib.debias._propensity import AuctionPropensity, BasePropensity
 
 

@@ -20,8 +20,7 @@ from skcalib._base.inner import (
 from skcalib._base.parameters import check_choice
 from skcalib._base.slot_predictions import SlotPredictionsMixin
 from skcalib._base.transformer import TransformingWrapper
-from skcalib._core.link import to_probability
-from skcalib._frames.tables import (
+from skcalib._data.frames import (
     ColumnKey,
     Table,
     as_column_list,
@@ -29,8 +28,9 @@ from skcalib._frames.tables import (
     column_names,
     take_rows,
 )
-from skcalib._frames.vectors import check_weights
-from skcalib._frames.weights import Weights
+from skcalib._data.vectors import check_weights
+from skcalib._data.weights import Weights
+from skcalib._math.link import to_probability
 from skcalib.debias._auction.overlap import effective_size, warn_of_poor_overlap
 from skcalib.debias._correction import Choice, Training
 from skcalib.debias._given_propensity import (

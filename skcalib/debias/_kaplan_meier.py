@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from skcalib._base.classifier import atomic
-from skcalib._frames.auctions import read_bids
-from skcalib._frames.fields import N_BINS
-from skcalib._frames.tables import ColumnKey, Table
+from skcalib._data.auctions import read_bids
+from skcalib._data.fields import N_BINS
+from skcalib._data.frames import ColumnKey, Table
 from skcalib.debias._auction.steps import StepCurves
 from skcalib.debias._auction.win_curves import monotone_rate, product_limit
 from skcalib.debias._propensity import GroupedPropensity

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from skcalib._frames.build import to_pandas
+from skcalib._data.build import to_pandas
 
 #: Curves are read on a geometric grid with this many points for each doubling.
 GRID_DENSITY = 128

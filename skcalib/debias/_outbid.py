@@ -7,9 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from skcalib._base.classifier import atomic
-from skcalib._frames.auctions import read_bids, read_paid_prices
-from skcalib._frames.fields import N_BINS
-from skcalib._frames.tables import ColumnKey, Table, has_column
+from skcalib._data.auctions import read_bids, read_paid_prices
+from skcalib._data.fields import N_BINS
+from skcalib._data.frames import ColumnKey, Table, has_column
 from skcalib.debias._auction.price_effect import MarketPosition
 from skcalib.debias._auction.steps import StepCurves
 from skcalib.debias._auction.win_curves import product_limit, share_above

@@ -11,8 +11,8 @@ from typing import Any, Self
 
 import numpy as np
 
-from skcalib._frames.auctions import copies_of_bid, read_bids, read_money
-from skcalib._frames.tables import Table, has_column, replace_column
+from skcalib._data.auctions import copies_of_bid, read_bids, read_money
+from skcalib._data.frames import Table, has_column, replace_column
 from skcalib.debias._propensity import AuctionPropensity
 
 

@@ -7,8 +7,8 @@ from sklearn.utils import Tags
 
 from skcalib._base.classifier import atomic
 from skcalib._base.parameters import check_number
-from skcalib._frames.fields import fit_field
-from skcalib._frames.tables import ColumnKey, Table, as_table
+from skcalib._data.fields import fit_field
+from skcalib._data.frames import ColumnKey, Table, as_table
 from skcalib.debias._propensity import BasePropensity
 
 

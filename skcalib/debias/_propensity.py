@@ -8,15 +8,15 @@ from sklearn.utils import Tags
 
 from skcalib._base.classifier import BaseClassifier
 from skcalib._base.parameters import check_choice, check_number
-from skcalib._frames.auctions import (
+from skcalib._data.auctions import (
     check_won_prices,
     read_bids,
     read_money,
     read_paid_prices,
     refuse_mislabelled,
 )
-from skcalib._frames.fields import Field, fit_field
-from skcalib._frames.tables import (
+from skcalib._data.fields import Field, fit_field
+from skcalib._data.frames import (
     ColumnKey,
     Table,
     as_column_list,
@@ -27,7 +27,7 @@ from skcalib._frames.tables import (
     resolve_column,
     take_rows,
 )
-from skcalib._frames.weights import Weights
+from skcalib._data.weights import Weights
 from skcalib.debias._auction.price_effect import MarketPosition
 from skcalib.debias._auction.steps import Groups, StepCurves
 

@@ -11,8 +11,8 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from skcalib._base.classifier import BaseClassifier
 from skcalib._base.inner import last_step
 from skcalib._base.parameters import check_number
-from skcalib._frames.tables import Table, as_table
-from skcalib._frames.vectors import check_weights
+from skcalib._data.frames import Table, as_table
+from skcalib._data.vectors import check_weights
 from skcalib.debias._given_propensity import (
     check_propensity,
     fit_propensity,

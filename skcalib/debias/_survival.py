@@ -8,11 +8,11 @@ from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 
 from skcalib._base.classifier import atomic
-from skcalib._core.design import Design
-from skcalib._frames.auctions import read_bids
-from skcalib._frames.features import Features
-from skcalib._frames.tables import ColumnKey, Table
-from skcalib._frames.vectors import refuse_rows
+from skcalib._data.auctions import read_bids
+from skcalib._data.features import Features
+from skcalib._data.frames import ColumnKey, Table
+from skcalib._data.vectors import refuse_rows
+from skcalib.debias._auction.design import Design
 from skcalib.debias._lifelines import fit_prices, new_fitter, survival
 from skcalib.debias._price_curves import read_curves
 from skcalib.debias._propensity import AuctionPropensity

@@ -17,13 +17,13 @@ from skcalib._base.inner import (
 )
 from skcalib._base.parameters import check_number
 from skcalib._base.score_column import ScoreColumn
-from skcalib._frames.auctions import (
+from skcalib._data.auctions import (
     copies_of_bid,
     read_money,
     read_paid_prices,
     refuse_overpaid,
 )
-from skcalib._frames.tables import (
+from skcalib._data.frames import (
     ColumnKey,
     Table,
     as_column_list,
@@ -33,13 +33,13 @@ from skcalib._frames.tables import (
     resolve_column,
     select_columns,
 )
-from skcalib._frames.vectors import (
+from skcalib._data.vectors import (
     check_length,
     check_probabilities,
     encode_labels,
     refuse_rows,
 )
-from skcalib._frames.weights import Weights
+from skcalib._data.weights import Weights
 from skcalib.debias._auction.overlap import MOST_ROWS
 from skcalib.debias._auction.price_effect import MarketPosition, PriceEffect
 from skcalib.debias._outbid import OutbidRate

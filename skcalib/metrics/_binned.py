@@ -6,9 +6,9 @@ import numpy as np
 
 from skcalib._base.classifier import class_positions
 from skcalib._base.parameters import check_choice, check_number
-from skcalib._core.ranks import quantile_bins, score_bins
-from skcalib._frames.tables import as_array
-from skcalib._frames.vectors import check_length, check_probabilities, encode_labels
+from skcalib._data.frames import as_array
+from skcalib._data.vectors import check_length, check_probabilities, encode_labels
+from skcalib._math.ranks import quantile_bins, score_bins
 from skcalib.metrics._inputs import Sample, check_sample, is_predict_proba
 
 

@@ -4,8 +4,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from skcalib._core.segments import Totals, rate_interval
 from skcalib.metrics._inputs import Sample
+from skcalib.metrics._segments import Totals, rate_interval
 
 
 class RateCurve(NamedTuple):

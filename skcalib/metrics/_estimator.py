@@ -7,9 +7,9 @@ from sklearn.utils.validation import check_is_fitted
 
 from skcalib._base.classifier import class_positions
 from skcalib._base.inner import unfreeze, walk
-from skcalib._frames.columns import get_column
-from skcalib._frames.tables import Table, as_column_list, as_table
-from skcalib._frames.vectors import encode_labels, positive_index
+from skcalib._data.columns import get_column
+from skcalib._data.frames import Table, as_column_list, as_table
+from skcalib._data.vectors import encode_labels, positive_index
 
 
 def click_index(estimator: Any, pos_label: Any) -> int:

@@ -7,13 +7,10 @@ from typing import Any, Self
 import numpy as np
 
 from skcalib._base.parameters import check_number
-from skcalib._core.cells import Sums, sum_by, unique_inverse
-from skcalib._core.segments import Evidence
-from skcalib._frames.columns import as_numbers
-from skcalib._frames.fields import N_BINS, Field
-from skcalib._frames.named import Selector, encode_groups, encode_ids, named_columns
-from skcalib._frames.tables import as_array, is_frame, unbatch
-from skcalib._frames.vectors import (
+from skcalib._data.columns import as_numbers
+from skcalib._data.fields import N_BINS, Field
+from skcalib._data.frames import as_array, is_frame, unbatch
+from skcalib._data.vectors import (
     check_binary,
     check_length,
     check_probabilities,
@@ -21,7 +18,10 @@ from skcalib._frames.vectors import (
     positive_index,
     refuse_rows,
 )
-from skcalib._frames.weights import Weights
+from skcalib._data.weights import Weights
+from skcalib._math.sums import Sums, sum_by, unique_inverse
+from skcalib.metrics._named import Selector, encode_groups, encode_ids, named_columns
+from skcalib.metrics._segments import Evidence
 
 
 @dataclass(frozen=True)

@@ -8,13 +8,13 @@ from typing import Any
 import numpy as np
 
 from skcalib._base.parameters import check_choice, check_number
-from skcalib._core.clusters import clustered_importance, variance_of_clusters
-from skcalib._core.kuiper import kuiper_ranges
-from skcalib._core.segments import class_importance
-from skcalib._frames.columns import TEMPORAL
-from skcalib._frames.fields import MISSING, Field
-from skcalib._frames.views import Views
+from skcalib._data.columns import TEMPORAL
+from skcalib._data.fields import MISSING, Field
+from skcalib._data.views import Views
+from skcalib._math.clusters import clustered_importance, variance_of_clusters
+from skcalib._math.sampling import class_importance
 from skcalib.metrics._inputs import Sample, check_sample, cross
+from skcalib.metrics._kuiper import kuiper_ranges
 
 #: A segment needs this many expected rows of each class for its noise to be normal.
 MIN_EXPECTED = 5

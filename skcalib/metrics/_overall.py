@@ -8,7 +8,7 @@ from scipy.special import entr
 from sklearn.utils import check_random_state
 
 from skcalib._base.parameters import check_number
-from skcalib._core.views import expected_view_error, sampled_view_error
+from skcalib._math.view_error import expected_view_error, sampled_view_error
 from skcalib.metrics._inputs import check_sample
 
 #: The most rows into which sampled views unpack an aggregated log.

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.exceptions import UndefinedMetricWarning
 
 from skcalib._base.parameters import check_choice
-from skcalib._core.ranks import centred_ranks
+from skcalib._math.ranks import centred_ranks
 from skcalib.metrics._inputs import Sample, check_sample
 
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from skcalib._frames.tables import Table, as_column_list
+from skcalib._data.frames import Table, as_column_list
 from skcalib.metrics._estimator import predict_clicks, read_named
 from skcalib.metrics._overall import pcoc
 from skcalib.metrics._ranking import ecpm_group_auc, group_auc

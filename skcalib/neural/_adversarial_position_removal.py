@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from skcalib._frames.tables import ColumnKey
+from skcalib._data.frames import ColumnKey
 from skcalib.neural._auxiliary import AuxiliaryLoss
 from skcalib.neural._functional import position_covariance_loss
 from skcalib.neural._layers import Tower, add_buffers

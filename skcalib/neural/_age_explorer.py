@@ -13,10 +13,10 @@ from skcalib._base.classifier import atomic
 from skcalib._base.inner import fit_clone, unfreeze
 from skcalib._base.parameters import check_choice, check_flag, check_number
 from skcalib._base.wrapper import BaseWrapper
-from skcalib._core.link import to_probability
-from skcalib._frames.tables import ColumnKey, Table, as_column_list, column_names
-from skcalib._frames.vectors import positive_index
-from skcalib._frames.weights import Weights
+from skcalib._data.frames import ColumnKey, Table, as_column_list, column_names
+from skcalib._data.vectors import positive_index
+from skcalib._data.weights import Weights
+from skcalib._math.link import to_probability
 from skcalib.neural._ctr_net_classifier import CTRNetClassifier
 from skcalib.neural._encoder import resolve_columns
 from skcalib.neural._perturbation import Perturbation, typical_move

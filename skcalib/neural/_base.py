@@ -8,7 +8,7 @@ from sklearn.utils import Tags
 
 from skcalib._base.classifier import BaseClassifier
 from skcalib._base.parameters import check_number
-from skcalib._frames.tables import Table, as_column_list, column_names
+from skcalib._data.frames import Table, as_column_list, column_names
 from skcalib.neural._encoder import Encoder, refuse_sparse, resolve_columns
 from skcalib.neural._layers import Embedder
 from skcalib.neural._rows import TrainingRows

@@ -12,11 +12,10 @@ import torch
 from scipy.special import expit
 from torch import Tensor, nn
 
-from skcalib._core.curves import Knots, interpolate
-from skcalib._core.global_curve import fit_smooth_curve
-from skcalib._core.histogram import Histogram
-from skcalib._core.logistic import fit_platt
-from skcalib._core.spreads import dispersions, fit_spreads
+from skcalib._fit.global_curve import fit_smooth_curve
+from skcalib._fit.histogram import Histogram
+from skcalib._fit.platt import fit_platt
+from skcalib._model.curves import Knots, interpolate
 from skcalib.neural._layers import (
     Embedder,
     Network,
@@ -25,6 +24,7 @@ from skcalib.neural._layers import (
     fixed_parameter,
 )
 from skcalib.neural._rows import Batch, TrainingRows
+from skcalib.neural._spreads import dispersions, fit_spreads
 
 #: These parameters are multiplied by this, to cross their priors in a few epochs.
 SPEED = 5.0

@@ -8,18 +8,18 @@ import torch
 from sklearn.base import clone
 
 from skcalib._base.classifier import atomic
-from skcalib._core.link import to_probability
-from skcalib._frames.columns import read_column
-from skcalib._frames.fields import fit_field
-from skcalib._frames.slots import Slots
-from skcalib._frames.tables import (
+from skcalib._data.columns import read_column
+from skcalib._data.fields import fit_field
+from skcalib._data.frames import (
     ColumnKey,
     Table,
     as_column_list,
     as_table,
     has_column,
 )
-from skcalib._frames.weights import Weights
+from skcalib._data.slots import Slots
+from skcalib._data.weights import Weights
+from skcalib._math.link import to_probability
 from skcalib.neural._adversarial_position_removal import (
     AdversarialPositionRemoval,
     Bypass,

@@ -7,10 +7,10 @@ import numpy as np
 import torch
 
 from skcalib._base.classifier import atomic
-from skcalib._core.link import to_probability
-from skcalib._frames.slots import Slots
-from skcalib._frames.tables import ColumnKey, Table, as_column_list
-from skcalib._frames.weights import Weights
+from skcalib._data.frames import ColumnKey, Table, as_column_list
+from skcalib._data.slots import Slots
+from skcalib._data.weights import Weights
+from skcalib._math.link import to_probability
 from skcalib.neural._base import BaseNetClassifier
 from skcalib.neural._dpin_network import DPINNetwork
 from skcalib.neural._encoder import resolve_columns

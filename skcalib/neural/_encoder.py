@@ -7,11 +7,11 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from skcalib._frames.columns import read_quantity
-from skcalib._frames.fields import Field, fit_field
-from skcalib._frames.tables import ColumnKey, Table, resolve_column
-from skcalib._frames.vectors import refuse_rows
-from skcalib._frames.views import encode_fields
+from skcalib._data.columns import read_quantity
+from skcalib._data.fields import Field, fit_field
+from skcalib._data.frames import ColumnKey, Table, resolve_column
+from skcalib._data.vectors import refuse_rows
+from skcalib._data.views import encode_fields
 
 #: Standardised numbers are clipped here, so that no outlier sends a logit astray.
 LARGEST_DEVIATION = 8.0

@@ -8,15 +8,15 @@ import torch
 
 from skcalib._base.classifier import atomic
 from skcalib._base.parameters import check_choice, check_number
-from skcalib._core.link import to_probability
-from skcalib._frames.funnel import check_clicked
-from skcalib._frames.tables import ColumnKey, Table
-from skcalib._frames.weights import Weights
+from skcalib._data.frames import ColumnKey, Table
+from skcalib._data.weights import Weights
+from skcalib._math.link import to_probability
 from skcalib.neural._base import BaseNetClassifier
 from skcalib.neural._esmm_network import CTR, CVR, ESMMNetwork
 from skcalib.neural._layers import Embedder
 from skcalib.neural._rows import TrainingRows
 from skcalib.neural._training import evaluate
+from skcalib.objectives._funnel import check_clicked
 
 
 class ESMMNetClassifier(BaseNetClassifier):

@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from skcalib._base.parameters import check_number
-from skcalib._frames.fields import Field, fit_field
-from skcalib._frames.tables import ColumnKey, Table, as_column_list
+from skcalib._data.fields import Field, fit_field
+from skcalib._data.frames import ColumnKey, Table, as_column_list
 from skcalib.neural._auxiliary import AuxiliaryLoss, Step, Term
 from skcalib.neural._encoder import read_codes
 from skcalib.neural._functional import exposure_contrast_loss

@@ -7,13 +7,14 @@ import numpy as np
 import torch
 
 from skcalib._base.calibrator import BaseCalibrator
-from skcalib._core.curves import interpolate, straight_line
-from skcalib._core.histogram import score_histogram
-from skcalib._core.link import to_probability
-from skcalib._core.log import MemoryLog, Rows
-from skcalib._core.stand_ins import find_stand_ins
-from skcalib._frames.tables import ColumnKey, Table, as_column_list
-from skcalib._frames.weights import Weights
+from skcalib._data.frames import ColumnKey, Table, as_column_list
+from skcalib._data.weights import Weights
+from skcalib._engine.memory import MemoryLog
+from skcalib._engine.rows import Rows
+from skcalib._fit.histogram import score_histogram
+from skcalib._fit.stand_ins import find_stand_ins
+from skcalib._math.link import to_probability
+from skcalib._model.curves import interpolate, straight_line
 from skcalib.neural._base import NetworkMixin
 from skcalib.neural._calibration_network import CalibrationNetwork, Start
 from skcalib.neural._encoder import Encoder

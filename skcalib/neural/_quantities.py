@@ -5,13 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from skcalib._core.log import MemoryLog, Rows
-from skcalib._core.ordered import ColumnFields
-from skcalib._core.trees import Growth, TreeGrower
-from skcalib._frames.columns import read_column
-from skcalib._frames.fields import Field
-from skcalib._frames.tables import ColumnKey, Table
-from skcalib._frames.views import Views
+from skcalib._data.columns import read_column
+from skcalib._data.fields import Field
+from skcalib._data.frames import ColumnKey, Table
+from skcalib._data.views import Views
+from skcalib._engine.memory import MemoryLog
+from skcalib._engine.rows import Rows
+from skcalib._fit.columns import ColumnFields
+from skcalib._fit.trees import Growth, TreeGrower
 
 
 def choose_fields(X: Table, names: Sequence[ColumnKey], rows: Rows) -> list[Field]:

@@ -11,8 +11,8 @@ from typing import Self, TypeAlias
 import numpy as np
 import torch
 
-from skcalib._core.segments import class_importance
-from skcalib._frames.weights import Weights
+from skcalib._data.weights import Weights
+from skcalib._math.sampling import class_importance
 
 #: Named tensors with one entry for each row, such as ``codes`` and ``target``.
 Batch: TypeAlias = dict[str, torch.Tensor]

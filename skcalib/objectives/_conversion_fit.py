@@ -7,9 +7,9 @@ from scipy.special import expit
 
 from skcalib._base.folded_log import FoldedLog
 from skcalib._base.inner import predict_logits
-from skcalib._core.curves import Knots, interpolate
-from skcalib._core.label_weights import product_labels, soft_labels
-from skcalib._frames.tables import Table
+from skcalib._data.frames import Table
+from skcalib._math.label_weights import product_labels, soft_labels
+from skcalib._model.curves import Knots, interpolate
 
 
 def fit_conversion(

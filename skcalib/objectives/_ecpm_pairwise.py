@@ -7,26 +7,26 @@ import numpy as np
 from joblib import effective_n_jobs
 from sklearn.utils import Tags, check_random_state
 
+from skcalib._base.boosted_logit import add_parameters
 from skcalib._base.classifier import BaseClassifier, atomic
 from skcalib._base.folds import make_folds
 from skcalib._base.parameters import check_choice, check_number
-from skcalib._core.boosted_logit import add_parameters
-from skcalib._core.curves import interpolate
-from skcalib._core.link import to_probability
-from skcalib._frames.auctions import check_money, read_bids
-from skcalib._frames.columns import as_numbers
-from skcalib._frames.features import Features
-from skcalib._frames.sessions import read_sessions
-from skcalib._frames.tables import (
+from skcalib._data.auctions import check_money, read_bids
+from skcalib._data.columns import as_numbers
+from skcalib._data.features import Features
+from skcalib._data.frames import (
     ColumnKey,
     Table,
     as_column_list,
     column_names,
     resolve_column,
 )
-from skcalib._frames.vectors import check_length
-from skcalib._frames.weights import Weights
+from skcalib._data.vectors import check_length
+from skcalib._data.weights import Weights
+from skcalib._math.link import to_probability
+from skcalib._model.curves import interpolate
 from skcalib.objectives._ecpm_training import SessionLog, Trainer
+from skcalib.objectives._sessions import read_sessions
 
 
 class ECPMPairwiseClassifier(BaseClassifier):

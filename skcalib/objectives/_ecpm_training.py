@@ -6,13 +6,14 @@ from typing import Any, Self
 
 import numpy as np
 
+from skcalib._base.boosted_logit import BoostedLogit, level_shift
 from skcalib._base.crossfit import Splits, out_of_fold
-from skcalib._core.boosted_logit import BoostedLogit, level_shift
-from skcalib._core.curves import Knots, interpolate
-from skcalib._core.ecpm import ECPMObjective, cost_pairs
-from skcalib._core.global_curve import fit_smooth_curve
-from skcalib._core.histogram import score_histogram
-from skcalib._core.log import MemoryLog, Rows
+from skcalib._engine.memory import MemoryLog
+from skcalib._engine.rows import Rows
+from skcalib._fit.global_curve import fit_smooth_curve
+from skcalib._fit.histogram import score_histogram
+from skcalib._model.curves import Knots, interpolate
+from skcalib.objectives._ecpm_loss import ECPMObjective, cost_pairs
 
 
 @dataclass(frozen=True)

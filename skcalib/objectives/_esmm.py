@@ -12,12 +12,12 @@ from skcalib._base.inner import check_scorer, is_fixed, predict_logits
 from skcalib._base.parameters import check_choice, check_number
 from skcalib._base.soft_fit import check_keeps_weights, check_trainable
 from skcalib._base.transformer import TransformingWrapper
-from skcalib._core.curves import interpolate
-from skcalib._core.label_weights import soft_labels
-from skcalib._core.link import to_probability
-from skcalib._frames.funnel import check_clicked
-from skcalib._frames.tables import ColumnKey, Table
+from skcalib._data.frames import ColumnKey, Table
+from skcalib._math.label_weights import soft_labels
+from skcalib._math.link import to_probability
+from skcalib._model.curves import interpolate
 from skcalib.objectives._conversion_fit import fit_conversion
+from skcalib.objectives._funnel import check_clicked
 
 
 class ESMMClassifier(TransformingWrapper):

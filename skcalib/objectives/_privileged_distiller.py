@@ -18,9 +18,7 @@ from skcalib._base.inner.nesting import comes_from, walk
 from skcalib._base.parameters import check_number
 from skcalib._base.soft_fit import check_keeps_weights, check_trainable
 from skcalib._base.transformer import TransformingWrapper
-from skcalib._core.label_weights import soft_labels
-from skcalib._core.link import to_probability
-from skcalib._frames.tables import (
+from skcalib._data.frames import (
     ColumnKey,
     Table,
     as_column_list,
@@ -31,7 +29,9 @@ from skcalib._frames.tables import (
     is_frame,
     select_columns,
 )
-from skcalib._frames.vectors import encode_labels
+from skcalib._data.vectors import encode_labels
+from skcalib._math.label_weights import soft_labels
+from skcalib._math.link import to_probability
 
 
 class PrivilegedDistiller(TransformingWrapper):

@@ -8,13 +8,13 @@ import numpy as np
 from skcalib._base.calibrator import BaseCalibrator
 from skcalib._base.inner import last_step
 from skcalib._base.parameters import check_number
-from skcalib._core.link import to_probability
-from skcalib._frames.tables import (
+from skcalib._data.frames import (
     ColumnKey,
     Table,
     replace_column,
     take_rows,
 )
+from skcalib._math.link import to_probability
 from skcalib.metrics._curve import RateCurve, rate_curve
 from skcalib.metrics._estimator import click_index, predict_clicks
 from skcalib.metrics._inputs import Sample

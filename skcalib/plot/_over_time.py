@@ -7,9 +7,9 @@ import numpy as np
 from matplotlib.dates import ConciseDateFormatter
 
 from skcalib._base.parameters import check_number
-from skcalib._frames.columns import get_column
-from skcalib._frames.instants import as_instants
-from skcalib._frames.tables import ColumnKey, Table, as_table
+from skcalib._data.columns import get_column
+from skcalib._data.frames import ColumnKey, Table, as_table
+from skcalib._data.instants import as_instants
 from skcalib.metrics._inputs import check_sample
 from skcalib.plot._curves import model_curves, predict_before_and_after
 from skcalib.plot._display import (

@@ -7,10 +7,10 @@ from matplotlib.ticker import MaxNLocator
 
 from skcalib._base.inner import last_step
 from skcalib._base.wrapper import BaseWrapper
-from skcalib._frames.columns import as_vector
-from skcalib._frames.slots import Slots
-from skcalib._frames.tables import Table, resolve_column
-from skcalib._frames.vectors import check_length
+from skcalib._data.columns import as_vector
+from skcalib._data.frames import Table, resolve_column
+from skcalib._data.slots import Slots
+from skcalib._data.vectors import check_length
 from skcalib.debias import PositionDebiasWrapper
 from skcalib.metrics._curve import rate_curve
 from skcalib.metrics._estimator import click_index, read_clicks

@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 
 from skcalib._base.parameters import check_choice, check_number
-from skcalib._core.ranks import score_bins
-from skcalib._frames.tables import Table
+from skcalib._data.frames import Table
+from skcalib._math.ranks import score_bins
 from skcalib.metrics._curve import RateCurve
 from skcalib.metrics._inputs import check_sample
 from skcalib.metrics._labels import log_limits

@@ -7,10 +7,10 @@ from matplotlib.ticker import PercentFormatter
 
 from skcalib._base.inner import last_step
 from skcalib._base.parameters import check_number
-from skcalib._core.ranks import quantile_bins
-from skcalib._frames.auctions import check_money, read_bids
-from skcalib._frames.columns import as_numbers
-from skcalib._frames.tables import ColumnKey, Table, as_table
+from skcalib._data.auctions import check_money, read_bids
+from skcalib._data.columns import as_numbers
+from skcalib._data.frames import ColumnKey, Table, as_table
+from skcalib._math.ranks import quantile_bins
 from skcalib.debias import OutbidRate
 from skcalib.metrics._curve import rate_curve
 from skcalib.metrics._estimator import click_index, read_clicks, read_named

@@ -16,11 +16,10 @@ from typing import Any, Protocol, TypeVar
 
 import numpy as np
 import pyarrow as pa
-from pandas.util import hash_array
 from pyspark.sql import Column, DataFrame
 from pyspark.sql.functions import spark_partition_id
 
-from skcalib._core.log import BLOCK_SIZE
+from skcalib._math.blocks import BLOCK_SIZE
 
 Total = TypeVar("Total")
 
@@ -41,13 +40,6 @@ class Algebra(Protocol[Total]):
 
     def split(self, total: Total, n_shards: int) -> Sequence[Total]:
         """Divide a total so that a key always falls in the same shard."""
-
-
-def by_shard(keys: np.ndarray, n_shards: int) -> list[np.ndarray]:
-    """Return the positions of each shard's keys, by a hash that all workers share."""
-    shard = (hash_array(keys, categorize=False) % n_shards).astype(np.int16)
-    ends = np.cumsum(np.bincount(shard, minlength=n_shards))
-    return np.split(np.argsort(shard, kind="stable"), ends[:-1])
 
 
 class Blocks:

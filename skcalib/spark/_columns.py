@@ -11,7 +11,7 @@ from pyspark.sql.functions import col
 from skcalib._base.calibrator import BaseCalibrator
 from skcalib._base.inner import unfreeze
 from skcalib._base.score_column import ScoreColumn
-from skcalib._frames.tables import resolve_column
+from skcalib._data.frames import resolve_column
 
 NUMBERS = (types.NumericType, types.BooleanType)
 #: Dates match their text in ISO 8601.

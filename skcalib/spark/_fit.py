@@ -16,16 +16,17 @@ from sklearn.pipeline import Pipeline
 from skcalib._base.classifier import class_positions
 from skcalib._base.inner import unfreeze
 from skcalib._base.mapped import MappedCalibrator
-from skcalib._core.log import Rows
-from skcalib._frames.columns import read_column, read_numbers
-from skcalib._frames.fields import Field
-from skcalib._frames.observations import Reading, cells_and_labels
-from skcalib._frames.tables import resolve_column
-from skcalib._frames.vectors import check_weights, encode_labels
-from skcalib._frames.views import encode_fields
-from skcalib._frames.weights import Weights, number_clusters
+from skcalib._data.columns import read_column, read_numbers
+from skcalib._data.fields import Field
+from skcalib._data.frames import resolve_column
+from skcalib._data.observations import Reading, cells_and_labels
+from skcalib._data.vectors import check_weights, encode_labels
+from skcalib._data.views import encode_fields
+from skcalib._data.weights import Weights, number_clusters
+from skcalib._engine.census import CellSample, SampleAlgebra
+from skcalib._engine.rows import Rows
+from skcalib._engine.survey import Tally, TallyAlgebra
 from skcalib.spark._blocks import Blocks
-from skcalib.spark._census import CellSample, SampleAlgebra
 from skcalib.spark._columns import (
     calibrators_in,
     check_frame,
@@ -37,7 +38,6 @@ from skcalib.spark._columns import (
     stand_in,
 )
 from skcalib.spark._log import SparkLog
-from skcalib.spark._tally import Tally, TallyAlgebra
 
 
 def fit(

@@ -6,9 +6,10 @@ from functools import cached_property, partial
 
 from pyspark import cloudpickle
 
-from skcalib._core.cells import Keyed, Sums
-from skcalib._core.log import Rows, Statistics, add_up
-from skcalib.spark._blocks import Blocks, by_shard
+from skcalib._engine.rows import Rows, Statistics, add_up
+from skcalib._engine.shards import by_shard
+from skcalib._math.sums import Keyed, Sums
+from skcalib.spark._blocks import Blocks
 
 #: Once this many steps wait, their result is cached. A step is cheap beside moving
 #: the state that it leaves, so replaying a few is the faster choice.

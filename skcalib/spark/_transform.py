@@ -10,8 +10,8 @@ from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
 from skcalib._base.inner import unfreeze
-from skcalib._frames.fields import HOLDS, Field
-from skcalib._frames.tables import resolve_column
+from skcalib._data.fields import HOLDS, Field
+from skcalib._data.frames import resolve_column
 from skcalib.spark._columns import (
     NUMBERS,
     TEXTS,

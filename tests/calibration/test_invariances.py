@@ -8,7 +8,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
 from skcalib import ScoreColumn
-from skcalib._core import log as blocks
+from skcalib._math import blocks
 
 SCORE, FIELDS = ScoreColumn("pctr"), ["item", "category", "bid"]
 

@@ -22,8 +22,8 @@ from skcalib import (
     TemperatureScaler,
 )
 from skcalib._base.soft_fit import fit_soft
-from skcalib._core.label_weights import soft_labels
-from skcalib._core.resample import draw_labels
+from skcalib._math.label_weights import soft_labels
+from skcalib._math.resample import draw_labels
 
 NESTINGS = {
     "alone": lambda model: model,

@@ -9,11 +9,12 @@ from scipy.special import expit
 from scipy.stats import chi2
 from sklearn.metrics import log_loss
 
-from skcalib._core.curves import interpolate
-from skcalib._core.global_curve import fit_smooth_curve, make_increasing
-from skcalib._core.histogram import score_histogram
-from skcalib._core.log import MemoryLog, Rows
-from skcalib._core.logistic import fit_platt, needs_intercept
+from skcalib._engine.memory import MemoryLog
+from skcalib._engine.rows import Rows
+from skcalib._fit.global_curve import fit_smooth_curve, make_increasing
+from skcalib._fit.histogram import score_histogram
+from skcalib._fit.platt import fit_platt, needs_intercept
+from skcalib._model.curves import interpolate
 from tests.peers import logistic
 
 

@@ -4,10 +4,10 @@ from numpy.testing import assert_allclose
 from scipy import stats
 from scipy.special import expit, logit
 
-from skcalib._core import priors
-from skcalib._core.cells import sum_by
-from skcalib._core.log import Rows
-from skcalib._core.shrinkage import RowStatistics, estimate_cells
+from skcalib._engine.rows import Rows
+from skcalib._fit import priors
+from skcalib._fit.shrinkage import RowStatistics, estimate_cells
+from skcalib._math.sums import sum_by
 
 
 def estimate(cell, z, y, slopes=True):

@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.stats import multivariate_normal
 
-from skcalib._core.smooth import SmoothPrior
+from skcalib._fit.smooth import SmoothPrior
 
 
 @pytest.mark.parametrize("has_missing", [False, True])

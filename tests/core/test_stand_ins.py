@@ -3,12 +3,13 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
-from skcalib._core.curves import compose, interpolate, straight_line
-from skcalib._core.global_curve import fit_global_curve, fit_smooth_curve
-from skcalib._core.histogram import score_histogram
-from skcalib._core.link import to_logit
-from skcalib._core.log import MemoryLog, Rows
-from skcalib._core.stand_ins import LEVELLING_COST, find_stand_ins
+from skcalib._engine.memory import MemoryLog
+from skcalib._engine.rows import Rows
+from skcalib._fit.global_curve import fit_global_curve, fit_smooth_curve
+from skcalib._fit.histogram import score_histogram
+from skcalib._fit.stand_ins import LEVELLING_COST, find_stand_ins
+from skcalib._math.link import to_logit
+from skcalib._model.curves import compose, interpolate, straight_line
 
 
 def histogram(p, y, weight=None, importance=None):

@@ -3,10 +3,11 @@ import pandas as pd
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from skcalib._core import cells, tables
-from skcalib._core.cells import Keyed
-from skcalib._core.log import add_up
-from skcalib._core.tables import Cells
+from skcalib._engine.rows import add_up
+from skcalib._math import sums as cells
+from skcalib._math.sums import Keyed
+from skcalib._model import tables
+from skcalib._model.tables import Cells
 
 
 @pytest.mark.parametrize("size", [5, 2000, 10**9, 2**62])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose
 
-from skcalib._core.memories import fit_variances, smooth
+from skcalib._fit.online.memories import fit_variances, smooth
 
 
 @pytest.mark.parametrize("seed", range(3))

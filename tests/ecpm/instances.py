@@ -2,7 +2,7 @@ import numpy as np
 from scipy import sparse
 
 from skcalib import ECPMPairwiseClassifier
-from skcalib._frames.tables import column_names
+from skcalib._data.frames import column_names
 
 
 def with_auction(X):

@@ -11,7 +11,7 @@ from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, TimeSeriesS
 
 from skcalib import ECPMPairwiseClassifier, IPSWeighter, ScoreColumn
 from skcalib._base.folds import make_folds
-from skcalib._frames.weights import Weights
+from skcalib._data.weights import Weights
 from skcalib.datasets import make_ctr_log
 from skcalib.metrics import ecpm_group_auc
 

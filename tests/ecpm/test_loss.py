@@ -6,7 +6,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import approx_fprime
 from scipy.special import expit
 
-from skcalib._core.ecpm import ECPMObjective, cost_pairs
+from skcalib.objectives._ecpm_loss import ECPMObjective, cost_pairs
 
 
 def random_log(seed, n=40):

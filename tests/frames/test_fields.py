@@ -7,8 +7,8 @@ import pyarrow as pa
 import pytest
 from numpy.testing import assert_array_equal
 
-from skcalib._frames.columns import as_column
-from skcalib._frames.fields import encode_values
+from skcalib._data.columns import as_column
+from skcalib._data.fields import encode_values
 
 BIG = 2**53
 SPELLINGS = {

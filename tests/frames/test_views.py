@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
-from skcalib._frames import views
-from skcalib._frames.columns import as_column
-from skcalib._frames.views import Views, merge_fractions
+from skcalib._data import views
+from skcalib._data.columns import as_column
+from skcalib._data.views import Views, merge_fractions
 
 
 @pytest.mark.parametrize("offset", [0, 1.7e9])

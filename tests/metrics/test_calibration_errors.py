@@ -4,7 +4,7 @@ import pytest
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import log_loss
 
-from skcalib._core.views import sampled_view_error
+from skcalib._math.view_error import sampled_view_error
 from skcalib.metrics import (
     cal_n,
     expected_calibration_error,

@@ -3,7 +3,7 @@ import pytest
 from sklearn.exceptions import UndefinedMetricWarning
 from sklearn.metrics import roc_auc_score
 
-from skcalib._core.ranks import sort_within_groups
+from skcalib._math.ranks import sort_within_groups
 from skcalib.metrics import ecpm_group_auc, group_auc
 
 

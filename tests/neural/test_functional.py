@@ -5,13 +5,13 @@ import pytest
 import torch
 from scipy.special import expit, rel_entr
 
-from skcalib._core.ecpm import ECPMObjective, cost_pairs
 from skcalib.neural import (
     adversarial_kl_loss,
     ecpm_pairwise_loss,
     exposure_contrast_loss,
     position_covariance_loss,
 )
+from skcalib.objectives._ecpm_loss import ECPMObjective, cost_pairs
 
 
 def normal(*shape, seed=0):

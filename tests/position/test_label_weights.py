@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
-from skcalib._core.label_weights import offset_labels, product_labels
+from skcalib._math.label_weights import offset_labels, product_labels
 
 
 @pytest.mark.parametrize(

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from skcalib._frames.slots import Slots
+from skcalib._data.slots import Slots
 
 
 def fit(values, counts=1):

@@ -13,7 +13,7 @@ from skcalib import (
     PopularityPropensity,
     SurvivalWinRate,
 )
-from skcalib._frames.columns import read_numbers
+from skcalib._data.columns import read_numbers
 
 
 def as_auctions(X):

@@ -24,7 +24,7 @@ from skcalib import (
     ScoreColumn,
     make_ips_scorer,
 )
-from skcalib._core.resample import weighted_resample
+from skcalib._math.resample import weighted_resample
 from skcalib.datasets import make_auction_log
 from tests.peers import logistic
 

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 import numpy as np
 from numpy.testing import assert_array_equal
 
-from skcalib._core.cells import Keyed
-from skcalib._core.log import Rows
+from skcalib._engine.rows import Rows
+from skcalib._math.sums import Keyed
 from skcalib.spark._blocks import Blocks
 from skcalib.spark._log import SparkLog
 

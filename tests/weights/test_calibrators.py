@@ -24,8 +24,8 @@ from skcalib import (
     multicalibration_error,
 )
 from skcalib._base.folds import make_folds
-from skcalib._core.clusters import clustered_importance, variance_of_clusters
-from skcalib._frames.weights import Weights
+from skcalib._data.weights import Weights
+from skcalib._math.clusters import clustered_importance, variance_of_clusters
 
 SCORE = ScoreColumn("p")
 BATCH = [

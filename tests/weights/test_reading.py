@@ -6,9 +6,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
-from skcalib._frames import observations
-from skcalib._frames.identity import weight_columns
-from skcalib._frames.weights import Weights
+from skcalib._data import observations
+from skcalib._data.identity import weight_columns
+from skcalib._data.weights import Weights
 
 
 def simulate(rng, digits, n=30_000):

@@ -13,7 +13,7 @@ import numpy as np
 from sklearn.base import clone
 
 from skcalib._base.inner.rows import TrainingRows
-from skcalib._core.label_weights import soft_labels
+from skcalib._math.label_weights import soft_labels
 
 #: Settings that its ``CrossEntropy`` loss, the one for soft targets, does not allow.
 NEEDS_LABELS = (

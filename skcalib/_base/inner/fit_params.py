@@ -12,7 +12,7 @@ from sklearn.utils.metadata_routing import (
     get_routing_for_object,
 )
 
-from skcalib._frames.tables import Table, take_rows
+from skcalib._data.frames import Table, take_rows
 
 #: The names of a validation set's table and labels, where they are given apart.
 VALIDATION_PAIRS = {"X_val": "y_val", "eval_X": "eval_y"}

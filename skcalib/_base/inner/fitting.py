@@ -48,7 +48,7 @@ from skcalib._base.inner.nesting import (
 )
 from skcalib._base.inner.rows import PER_ROW, TrainingRows
 from skcalib._base.inner.stand_in import StandIn, remove_stand_ins
-from skcalib._frames.tables import Table, as_table
+from skcalib._data.frames import Table, as_table
 
 
 def fit_clone(

@@ -8,7 +8,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from skcalib._base.external_score import ExternalScore
-from skcalib._frames.tables import Table, arrow_text_columns
+from skcalib._data.frames import Table, arrow_text_columns
 
 
 def unfreeze(estimator: Any) -> Any:

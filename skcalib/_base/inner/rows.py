@@ -6,8 +6,8 @@ from typing import Any, Self
 import numpy as np
 
 from skcalib._base.inner.fit_params import take_params
-from skcalib._core.resample import weighted_resample
-from skcalib._frames.tables import Table, take_rows
+from skcalib._data.frames import Table, take_rows
+from skcalib._math.resample import weighted_resample
 
 PER_ROW = ("sample_weight", "importance", "soft_target", "observed_label")
 

@@ -13,9 +13,9 @@ from skcalib._base.inner.nesting import (
     thawed_step,
     unfreeze,
 )
-from skcalib._core.link import to_log, to_logit
-from skcalib._frames.tables import Table
-from skcalib._frames.vectors import refuse_rows
+from skcalib._data.frames import Table
+from skcalib._data.vectors import refuse_rows
+from skcalib._math.link import to_log, to_logit
 
 #: Rounding may take a probability this far outside [0, 1].
 ROUNDING = 1e-6

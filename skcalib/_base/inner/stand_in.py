@@ -13,7 +13,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from skcalib._base.inner.nesting import last_step
 from skcalib._base.inner.rows import PER_ROW
-from skcalib._frames.tables import Table
+from skcalib._data.frames import Table
 
 
 class StandIn:

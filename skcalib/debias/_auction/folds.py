@@ -14,10 +14,10 @@ import numpy as np
 from scipy import sparse
 
 from skcalib._base.folds import Splits
-from skcalib._frames.features import Features
-from skcalib._frames.identity import row_hashes
-from skcalib._frames.observations import hash_rows
-from skcalib._frames.tables import Table, column_names
+from skcalib._data.features import Features
+from skcalib._data.frames import Table, column_names
+from skcalib._data.identity import row_hashes
+from skcalib._data.observations import hash_rows
 
 
 class HashedFolds(NamedTuple):

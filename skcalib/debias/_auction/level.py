@@ -17,8 +17,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skcalib._core.boosted_logit import level_shift
-from skcalib._core.link import to_probability
+from skcalib._base.boosted_logit import level_shift
+from skcalib._math.link import to_probability
 from skcalib.debias._auction.price_effect import MarketPosition, PriceEffect
 
 #: How many standard errors the fully weighted fit must win by. The weighted loss is

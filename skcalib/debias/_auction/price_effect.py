@@ -26,8 +26,8 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import expit
 
-from skcalib._core.link import to_logit
-from skcalib._core.logistic import logistic_terms, minimize
+from skcalib._math.link import to_logit
+from skcalib._math.newton import logistic_terms, minimize
 
 #: The prior standard deviations of c and d. Larger ones follow a few clicks further,
 #: and their noise too. d has the larger, as prices rise fastest in their top quantiles.

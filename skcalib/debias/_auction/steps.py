@@ -6,7 +6,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from skcalib._core.cells import sum_by, unique_inverse
+from skcalib._math.sums import sum_by, unique_inverse
 
 
 class Cells(NamedTuple):

@@ -6,9 +6,9 @@ import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from skcalib._base.parameters import check_choice
-from skcalib._frames.columns import as_numbers, read_number_block
-from skcalib._frames.tables import as_table, column_names
-from skcalib._frames.vectors import check_length, check_probabilities, refuse_rows
+from skcalib._data.columns import as_numbers, read_number_block
+from skcalib._data.frames import as_table, column_names
+from skcalib._data.vectors import check_length, check_probabilities, refuse_rows
 
 #: Marks a slot for which no candidate is left.
 EMPTY = -1

@@ -7,8 +7,8 @@ from typing import Self
 
 import numpy as np
 
-from skcalib._frames.fields import Field, fit_field
-from skcalib._frames.tables import ColumnKey, Table
+from skcalib._data.fields import Field, fit_field
+from skcalib._data.frames import ColumnKey, Table
 
 
 @dataclass(frozen=True, eq=False)

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import ndtri
 
-from skcalib._core.ranks import centred_ranks
+from skcalib._math.ranks import centred_ranks
 from skcalib.debias._position.effects import (
     CURVED,
     LINEAR,

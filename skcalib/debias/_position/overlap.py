@@ -7,9 +7,9 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from skcalib._core.ranks import centred_ranks
-from skcalib._frames.identity import column_keys, row_keys
-from skcalib._frames.tables import Table, is_frame, take_rows
+from skcalib._data.frames import Table, is_frame, take_rows
+from skcalib._data.identity import column_keys, row_keys
+from skcalib._math.ranks import centred_ranks
 from skcalib.debias._position.impressions import Impressions, sample_rows
 from skcalib.debias._position.placement import Matrix, Trees, TreeSettings, slot_height
 

@@ -28,9 +28,9 @@ from scipy import sparse
 from scipy.special import ndtri
 from sklearn.linear_model import Ridge
 
-from skcalib._frames.features import Features
-from skcalib._frames.fields import Field
-from skcalib._frames.tables import Table, column_names
+from skcalib._data.features import Features
+from skcalib._data.fields import Field
+from skcalib._data.frames import Table, column_names
 from skcalib.debias._position.impressions import Impressions
 
 Matrix: TypeAlias = np.ndarray | sparse.csr_matrix

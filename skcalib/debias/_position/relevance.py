@@ -16,10 +16,10 @@ from scipy.special import expit
 from skcalib._base.crossfit import cover, restrict_splits, take_params
 from skcalib._base.folded_log import FoldedLog
 from skcalib._base.inner import predict_logits
-from skcalib._core.curves import Knots, interpolate
-from skcalib._core.label_weights import offset_labels, product_labels, soft_labels
-from skcalib._frames.identity import row_keys
-from skcalib._frames.tables import Table, take_rows
+from skcalib._data.frames import Table, take_rows
+from skcalib._data.identity import row_keys
+from skcalib._math.label_weights import offset_labels, product_labels, soft_labels
+from skcalib._model.curves import Knots, interpolate
 from skcalib.debias._position.curve import (
     Curve,
     Items,

@@ -12,9 +12,8 @@ from skcalib._base.inner import is_fixed, predict_logits, unfreeze
 from skcalib._base.parameters import check_choice, check_number
 from skcalib._base.soft_fit import check_keeps_weights, check_trainable
 from skcalib._base.transformer import TransformingWrapper
-from skcalib._frames.columns import read_column, read_numbers
-from skcalib._frames.slots import Slots
-from skcalib._frames.tables import (
+from skcalib._data.columns import read_column, read_numbers
+from skcalib._data.frames import (
     ColumnKey,
     Table,
     append_columns,
@@ -25,6 +24,7 @@ from skcalib._frames.tables import (
     select_columns,
     take_rows,
 )
+from skcalib._data.slots import Slots
 from skcalib.debias._position.contexts import Contexts
 from skcalib.debias._position.curve import warn_of_hidden_quality
 from skcalib.debias._position.effects import click_proba

@@ -7,15 +7,15 @@ from typing import Any
 import numpy as np
 from scipy import stats
 
-from skcalib._core.ranks import quantile_bins
-from skcalib._core.scan import Finding, scan_segments
-from skcalib._core.segments import Totals
-from skcalib._frames.fields import N_BINS, Field, encode_values
+from skcalib._data.fields import N_BINS, Field, encode_values
+from skcalib._math.ranks import quantile_bins
 from skcalib.metrics._curve import RateCurve, rate_curve
 from skcalib.metrics._inputs import Sample
 from skcalib.metrics._labels import name_values
 from skcalib.metrics._overall import normalized_entropy, row_log_loss
 from skcalib.metrics._ranking import group_auc
+from skcalib.metrics._report.scan import Finding, scan_segments
+from skcalib.metrics._segments import Totals
 
 Row = dict[str, Any]
 #: The ``field`` and ``value`` of the segment that holds every row.

@@ -5,10 +5,10 @@ from pathlib import Path
 from typing import Any
 
 from skcalib._base.parameters import check_number
-from skcalib._frames.fields import Field
-from skcalib._frames.named import build_table, library_of
-from skcalib._frames.views import Views
+from skcalib._data.fields import Field
+from skcalib._data.views import Views
 from skcalib.metrics._inputs import check_sample
+from skcalib.metrics._named import build_table, library_of
 from skcalib.metrics._report.audit import Audit, audit_models
 from skcalib.metrics._report.page import to_fragment, to_page
 from skcalib.metrics._report.text import to_text

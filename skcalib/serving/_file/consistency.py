@@ -7,13 +7,13 @@ import numpy as np
 
 from skcalib._base.inner import unfreeze
 from skcalib._base.score_column import ScoreColumn
-from skcalib._core.curves import Curves
-from skcalib._core.maps import CalibrationMap, SoftmaxMap
-from skcalib._core.stream import FIRST_FIELD, StreamState
-from skcalib._core.tables import ROOT, Cells, Table
-from skcalib._frames.columns import TEMPORAL
-from skcalib._frames.fields import Field
-from skcalib._frames.views import column_names_of
+from skcalib._data.columns import TEMPORAL
+from skcalib._data.fields import Field
+from skcalib._data.views import column_names_of
+from skcalib._fit.online.state import FIRST_FIELD, StreamState
+from skcalib._model.curves import Curves
+from skcalib._model.maps import CalibrationMap, SoftmaxMap
+from skcalib._model.tables import ROOT, Cells, Table
 from skcalib.debias._auction.steps import Groups, StepCurves
 
 #: No fit gives a larger correction, and with this one a prediction cannot overflow.

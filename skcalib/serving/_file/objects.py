@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from skcalib._base.mapped import MappedCalibrator
-from skcalib._frames.tables import EXACT_FLOAT_LIMIT
+from skcalib._data.frames import EXACT_FLOAT_LIMIT
 from skcalib.serving._file.places import Place, at, check_depth, spell
 from skcalib.serving._file.rules import (
     INTEGER,

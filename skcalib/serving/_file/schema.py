@@ -16,12 +16,12 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from skcalib._base.score_column import ScoreColumn
-from skcalib._core.curves import Curves
-from skcalib._core.maps import CalibrationMap, SoftmaxMap
-from skcalib._core.stream import StreamState
-from skcalib._core.tables import Cells, Table
-from skcalib._frames.columns import Kind
-from skcalib._frames.fields import Field
+from skcalib._data.columns import Kind
+from skcalib._data.fields import Field
+from skcalib._fit.online.state import StreamState
+from skcalib._model.curves import Curves
+from skcalib._model.maps import CalibrationMap, SoftmaxMap
+from skcalib._model.tables import Cells, Table
 from skcalib.calibration import (
     IsotonicGroupCalibrator,
     MBCTCalibrator,

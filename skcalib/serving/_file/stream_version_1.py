@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from skcalib._core.memories import fit_variances
-from skcalib._core.stream import SLOPE, StreamState
+from skcalib._fit.online.memories import fit_variances
+from skcalib._fit.online.state import SLOPE, StreamState
 
 #: Version 1 had a level and a slope. The plain model starts as copies of them.
 _FIRST_CELLS = [0, 1, 0, 1]

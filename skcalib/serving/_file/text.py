@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from skcalib._frames.tables import EXACT_FLOAT_LIMIT
+from skcalib._data.frames import EXACT_FLOAT_LIMIT
 
 ARRAY_KEYS = {"type", "dtype", "shape", "values"}
 #: Many JSON readers hold every number in a double, which rounds a 64-bit id. So these

@@ -1,13 +1,13 @@
-"""Read scores, amounts and fields in SQL as ``skcalib._frames`` reads them."""
+"""Read scores, amounts and fields in SQL as ``skcalib._data`` reads them."""
 
 import datetime as dt
 import re
 
 import numpy as np
 
-from skcalib._frames.columns import TEMPORAL, Kind
-from skcalib._frames.fields import HOLDS, MISSING, SINGLE_PRECISION_LIMIT, Field
-from skcalib._frames.tables import EXACT_FLOAT_LIMIT
+from skcalib._data.columns import TEMPORAL, Kind
+from skcalib._data.fields import HOLDS, MISSING, SINGLE_PRECISION_LIMIT, Field
+from skcalib._data.frames import EXACT_FLOAT_LIMIT
 from skcalib.serving._sql.query import Query
 from skcalib.serving._sql.spelling import (
     read_as_fitted_sign,

@@ -5,9 +5,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skcalib._core.curves import Curves
-from skcalib._core.link import to_logit
-from skcalib._core.maps import CalibrationMap
+from skcalib._math.link import to_logit
+from skcalib._model.curves import Curves
+from skcalib._model.maps import CalibrationMap
 from skcalib.debias._auction.steps import Groups, StepCurves
 
 #: Stands for infinity, for which SQL has no literal.

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from skcalib._core import link
-from skcalib._core.curves import Curves
-from skcalib._core.maps import MARGIN, CalibrationMap, SoftmaxMap
+from skcalib._math import link
+from skcalib._model.curves import Curves
+from skcalib._model.maps import MARGIN, CalibrationMap, SoftmaxMap
 from skcalib.debias._auction.steps import StepCurves
 from skcalib.serving._sql import lookups
 from skcalib.serving._sql.query import Query

@@ -8,8 +8,8 @@ import numpy as np
 from skcalib._base.inner import unfreeze
 from skcalib._base.mapped import MappedCalibrator
 from skcalib._base.score_column import LARGEST_LOGIT, ScoreColumn
-from skcalib._core import link
-from skcalib._core.maps import SoftmaxMap
+from skcalib._math import link
+from skcalib._model.maps import SoftmaxMap
 from skcalib.debias import OutbidRate
 from skcalib.serving._chain import check_servable, stages
 from skcalib.serving._sql import inputs, maps

@@ -1,9 +1,9 @@
-"""Match or refuse respelt ids in SQL, as ``skcalib._frames.spelling`` does."""
+"""Match or refuse respelt ids in SQL, as ``skcalib._data.spelling`` does."""
 
 from sqlglot import exp
 
-from skcalib._frames import spelling
-from skcalib._frames.fields import Field
+from skcalib._data import spelling
+from skcalib._data.fields import Field
 from skcalib.serving._sql.query import Query
 from skcalib.serving._sql.syntax import Sql, call, case, cast, has_type, literal
 

@@ -1,0 +1,194 @@
+"""Read one column both as ids and as an ordered quantity.
+
+Nothing in a number says whether it is a hashed id or a price, so a column gives up to
+three fields, and a fit uses each as far as the clicks support it:
+
+- ``ids`` has a level for each value, unless hardly any value occurs twice;
+- ``fine`` has narrow bins, for an effect that changes smoothly from one to the next;
+- ``coarse`` has deciles, which are large enough to test or to cross with other fields.
+
+Each is an ordinary :class:`Field`, so whatever serves a model only looks codes up.
+"""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple, Self, cast
+
+import numpy as np
+
+from skcalib._data.columns import TEMPORAL, Column, Kind, read_column
+from skcalib._data.fields import (
+    N_BINS,
+    STRAY_SHARE,
+    Field,
+    Quantiles,
+    count_rows,
+    is_fractional,
+    is_whole,
+    value_totals,
+)
+from skcalib._data.frames import ColumnKey, Table
+
+#: More bins follow a steep effect more closely, and make larger models and queries.
+FINE_BINS = 64
+#: A column with more distinct values than this share of its rows has no ids: a row
+#: number, free text or a measurement says nothing of any other row by being equal.
+UNIQUE_SHARE = 0.9
+#: Unique whole numbers that lie closer than this, on average, are row numbers. A log
+#: may be sorted by anything, its label included, so their order predicts nothing.
+ROW_NUMBER_GAP = 10
+#: Beyond this many distinct fractions, neighbours are merged and none is an id. That
+#: bounds what a fit on a cluster sends to its driver.
+MAX_FRACTIONS = 2**17
+
+
+class Views(NamedTuple):
+    """The fields of one column. At least one of ``ids`` and ``coarse`` is present.
+
+    ``names_rows`` marks free text, unique keys and row numbers.
+    """
+
+    ids: Field | None
+    fine: Field | None = None
+    coarse: Field | None = None
+    names_rows: bool = False
+
+    @classmethod
+    def fit(
+        cls,
+        column: Column,
+        weight: np.ndarray | None = None,
+        *,
+        n_bins: int = N_BINS,
+        n_rows: float | None = None,
+        merged: bool = False,
+        strict: bool = True,
+    ) -> Self:
+        """Learn the views from the rows of positive weight.
+
+        If the column is a tally, ``n_rows`` is how many rows held its values, and
+        ``merged`` says whether :func:`merge_fractions` has changed them. ``strict``
+        refuses ids that have lost digits by being stored as floats.
+        """
+        name, kind = column.name, column.kind
+        values, total = value_totals(column, weight)
+        n_rows = count_rows(column, weight) if n_rows is None else n_rows
+        # A heavy row may stand for several that were grouped into a count.
+        unique = _rarely_repeats(len(values), max(n_rows, total.sum()))
+        if column.categorical or kind in ("string", "boolean") or len(values) <= 2:
+            only = _ids(name, kind, values, strict).seen_in(n_rows)
+            return cls(only, names_rows=unique)
+        names_rows = kind not in TEMPORAL and _counts_rows(values, n_rows)
+        if kind == "float":
+            values, total, dropped_bits = merge_fractions(values, total)
+            merged |= dropped_bits > 0
+        ids = None if unique or merged else _ids(name, kind, values, strict)
+        ids = ids and ids.seen_in(n_rows)
+        quantiles = Quantiles.of(values, total)
+        kind = "float" if kind == "integer" else kind
+        fine = Field(name, kind, quantiles.edges(FINE_BINS, fine_tails=True), True)
+        if ids and len(values) <= n_bins:
+            return cls(ids, fine)
+        coarse = Field(name, kind, quantiles.edges(n_bins), True)
+        return cls(ids, fine, coarse, names_rows)
+
+    def among(self, n_observations: float) -> Self:
+        """Drop ids that repeat only through copied rows, or the unit of the weights."""
+        if not (self.ids and _rarely_repeats(len(self.ids.values), n_observations)):
+            return self
+        return (
+            self._replace(ids=None) if self.coarse else self._replace(names_rows=True)
+        )
+
+    @property
+    def finest_groups(self) -> Field:
+        """The ids, or the deciles of a column that has none."""
+        return cast(Field, self.ids or self.coarse)
+
+    @property
+    def fields(self) -> list[Field]:
+        """The finest groups, then the fine bins, then the deciles if they are more."""
+        fields = self.finest_groups, self.fine, self.ids and self.coarse
+        return [field for field in fields if field]
+
+    @property
+    def groups(self) -> Field:
+        """The one field that groups the rows, where no clicks may choose it."""
+        if self.ids and self.coarse and is_fractional(self.ids.values):
+            return self.coarse
+        return self.finest_groups
+
+
+def _rarely_repeats(n_values: int, n_rows: float) -> bool:
+    return bool(n_values > max(FINE_BINS, UNIQUE_SHARE * n_rows))
+
+
+def _ids(name: ColumnKey, kind: Kind, values: np.ndarray, strict: bool) -> Field:
+    """Return a level for each value. A few huge amounts do not make inexact ids."""
+    if kind == "float":
+        limit = 2.0 ** (np.finfo(values.dtype).nmant + 1)
+        inexact = np.isfinite(values) & (np.abs(values) >= limit)
+        if inexact.any() and not (strict and inexact.mean() > STRAY_SHARE):
+            return Field.of_floats(name, values)
+    return Field.of_values(name, kind, values)
+
+
+def _counts_rows(values: np.ndarray, n_rows: float) -> bool:
+    """Tell whether distinct numbers look like the row numbers of a log or a sample."""
+    if len(values) < max(n_rows, FINE_BINS):
+        return False
+    if values.dtype.kind == "f" and not is_whole(values).all():
+        return False
+    span = float(values.max()) - float(values.min())
+    return span < ROW_NUMBER_GAP * len(values)
+
+
+def merge_fractions(
+    values: np.ndarray, weight: np.ndarray, dropped_bits: int = 0
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """Drop the last binary digits of fractions, until few enough are distinct.
+
+    Returns the values, their weights, and the fewest digits that had to go, which is
+    at least ``dropped_bits``. The grids nest, so merging the parts of a log and then
+    their union gives the same as merging the whole log.
+    """
+    is_fraction = np.isfinite(values) & ~is_whole(values)
+    if not dropped_bits and is_fraction.sum() <= MAX_FRACTIONS:
+        return values, weight, 0
+    bits = values[is_fraction].astype(np.float64).view(np.uint64)
+    order = np.argsort(bits)
+    bits = bits[order]
+    # Two neighbours merge once the highest bit in which they differ is dropped.
+    differences = bits[1:] ^ bits[:-1]
+    if len(bits) > MAX_FRACTIONS:
+        largest_lost = np.partition(differences, -MAX_FRACTIONS)[-MAX_FRACTIONS]
+        dropped_bits = max(dropped_bits, int(largest_lost).bit_length())
+    if dropped_bits:
+        # Setting the last bit keeps a fraction from becoming a whole number.
+        shift = np.uint64(dropped_bits)
+        bits = bits >> shift << shift | np.uint64(1)
+    first = np.flatnonzero(np.append(True, bits[1:] != bits[:-1])[: len(bits)])
+    merged = np.add.reduceat(weight[is_fraction][order], first)
+    return (
+        np.append(values[~is_fraction], bits[first].view(np.float64)),
+        np.append(weight[~is_fraction], merged),
+        dropped_bits,
+    )
+
+
+def column_names_of(fields: Iterable[Field]) -> list[ColumnKey]:
+    """Return the columns that some fields read, each once."""
+    return list(dict.fromkeys(field.name for field in fields))
+
+
+def encode_fields(
+    fields: Sequence[Field], X: Table, positions: dict[ColumnKey, int] | None = None
+) -> list[np.ndarray]:
+    """Return the rows' codes in each field, reading a column once for all its views.
+
+    ``positions`` says where the named columns of a fit are in an array.
+    """
+    codes: dict[Field, np.ndarray] = {}
+    for name in column_names_of(fields):
+        column = read_column(X, (positions or {}).get(name, name))
+        codes |= {field: field.encode(column) for field in fields if field.name == name}
+    return [codes[field] for field in fields]

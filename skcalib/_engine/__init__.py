@@ -1,0 +1,1 @@
+"""Passes over rows, wherever they are held."""

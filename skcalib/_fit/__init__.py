@@ -1,0 +1,1 @@
+"""Rows in, a fitted form out."""

@@ -1,0 +1,109 @@
+"""Candidate splits of the trees: their sums, their evidence, and their cost."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.special import expit
+
+from skcalib._engine.rows import Rows
+from skcalib._fit.backfit import Split, number_rows
+from skcalib._fit.shrinkage import Estimate, RowStatistics
+from skcalib._fit.smooth import SmoothPrior
+from skcalib._math.sums import Keyed
+from skcalib._model.tables import ROOT, Cells, gather
+
+#: A table needs one more unit of evidence for this many cells, so that a doubtful one
+#: does not bloat the model.
+CELLS_PER_UNIT = 10_000
+#: Below the root, a split looks at the heaviest nodes and values that give this many
+#: cells at most. That bounds time and memory on large logs.
+MAX_CELLS = 2**17
+#: The splits of one depth are tried, the strongest fields first, until they add up to
+#: this many cells. A small one counts as MIN_SPLIT_COST, for its pass over the rows.
+#: More finds interactions among more fields that show no error alone, in more time.
+MAX_SEARCH_CELLS, MIN_SPLIT_COST = 2**25, 2**15
+#: One pass sums about this many cells for each row of the log, within these bounds.
+#: Larger passes are fewer, and take more memory.
+PASS_CELLS_PER_ROW, PASS_CELLS = 8, (2**20, 2**22)
+
+
+@dataclass(frozen=True)
+class Candidate:
+    """A table that could be added, with its cells' sizes and its estimate.
+
+    ``count`` is each cell's weight, and ``observations`` its size as evidence.
+    ``penalty`` is the evidence that the table needs beyond that of any other.
+    """
+
+    cells: Cells
+    count: np.ndarray
+    observations: np.ndarray
+    estimate: Estimate
+    smooth: SmoothPrior | None = None
+    penalty: float = 0.0
+
+    def support(self, estimate: Estimate | None = None) -> float:
+        """Return its evidence, or a later estimate's, less penalty and size."""
+        evidence = (estimate or self.estimate).evidence
+        return evidence - self.penalty - len(self.cells) / CELLS_PER_UNIT
+
+
+def split_sums(splits: Sequence[Split], rows: Rows) -> Iterator[Keyed]:
+    # Below the root, where the candidates are many, their levels alone rank them.
+    statistics = RowStatistics(rows, rows.state["variance"], splits[0][0] == ROOT)
+    for split in splits:
+        yield statistics.by(number_rows(split, rows), split[2].size + 1)
+
+
+def candidate_residuals(
+    candidates: Sequence[Candidate], rows: Rows
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    residuals = []
+    for candidate in candidates:
+        cells, estimate = candidate.cells, candidate.estimate
+        cell = cells.find(
+            rows.state.get(f"cell {cells.parent}"), rows.codes[cells.field]
+        )
+        change = (
+            gather(estimate.shift, cell)
+            + gather(estimate.slope, cell) * rows.state["base"]
+        )
+        residuals.append(expit(rows.state["logit"] + change) - rows.y)
+    return np.zeros(len(rows.y), dtype=np.intp), residuals
+
+
+def most_cells(nodes: np.ndarray, n_values: int) -> int:
+    """Bound the cells that a split makes of nodes of these sizes."""
+    return int(np.minimum(nodes, n_values).sum())
+
+
+def heaviest(nodes: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Mark the nodes and values to keep, given their sizes, to stay in MAX_CELLS."""
+    least = 0.0
+    while True:
+        kept = nodes > least, values > least
+        if most_cells(nodes[kept[0]], kept[1].sum()) <= MAX_CELLS:
+            return kept
+        least = max(1.5 * least, np.sqrt(2))
+
+
+def batches(splits: Iterable[Split], budget: float) -> Iterator[list[Split]]:
+    """Group splits so that the running sums and keys of one pass fit in a budget."""
+    batch: list[Split] = []
+    cost = 0.0
+    for split in splits:
+        batch.append(split)
+        cost += min(split[2].size, budget / 2) + MIN_SPLIT_COST
+        if cost >= budget:
+            yield batch
+            batch, cost = [], 0.0
+    if batch:
+        yield batch
+
+
+def pool_evidence(evidence: np.ndarray) -> float:
+    """Return the log Bayes factor that one, or a good share, of the splits is real."""
+    one = np.logaddexp.reduce(evidence) - np.log(len(evidence))
+    many = np.logaddexp(np.log(0.75), np.log(0.25) + evidence).sum()
+    return float(np.logaddexp(one, many) - np.log(2))

@@ -1,0 +1,258 @@
+"""Fit an increasing curve to each group of a hierarchy, from coarse to fine.
+
+The fields come finest first. Table 0 holds the coarsest field, and each later table
+divides the cells of the one before.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from itertools import zip_longest
+
+import numpy as np
+from scipy.special import chdtrc, expit
+
+from skcalib._engine.rows import Log, Rows
+from skcalib._fit.backfit import MAX_SWEEPS, MIN_SLOPE, Backfit, count_cells, locate
+from skcalib._fit.columns import ColumnFields
+from skcalib._fit.global_curve import fit_smooth_curve
+from skcalib._fit.histogram import REACH, Axis, Histogram, score_histogram
+from skcalib._fit.shrinkage import RowStatistics, deflate
+from skcalib._fit.sir import blended_sir, plain_sir
+from skcalib._fit.stand_ins import StandIns, find_stand_ins
+from skcalib._fit.trends import Trends
+from skcalib._math.sums import Keyed, Sums, sum_by
+from skcalib._model.curves import Curves, Knots, interpolate
+from skcalib._model.maps import CalibrationMap
+from skcalib._model.tables import Cells, Grid, Table
+
+#: A group may get its own shape from this many rows of its rarer label.
+SHAPE_EVENTS = 100
+#: Shapes are fitted on this many quantile bins of the score.
+SHAPE_BINS = 512
+#: A group whose slope fell below this share of its curve's has no order to shape.
+MIN_SHAPE_SLOPE = 0.2
+
+
+def fit_hierarchy(
+    log: Log, sizes: Sequence[int], columns: Sequence[ColumnFields], min_size: float
+) -> CalibrationMap:
+    """Give each group a shrunken level and slope, and large ones a shape.
+
+    The first fields are the groups of ``columns``, the finest first. The tables of the
+    hierarchy come first in the map, and those of any trends after them.
+    """
+    stand_ins = find_stand_ins(score_histogram(log))
+    histogram = stand_ins.real
+    curve = fit_smooth_curve(histogram)
+    curve = blended_sir(curve, *histogram.pooled(SHAPE_BINS)) or curve
+    served = curve[0], curve[1] - histogram.offset
+    fitted = CalibrationMap(Curves.pack([served]))
+    if sizes:
+        # Stand-in rows tell of their groups like any other, at the score of their rate.
+        log.advance(partial(_impute_scores, stand_ins, curve))
+        fitted = _fit_groups(log, served, sizes, columns, min_size, histogram)
+        log.advance(_restore_scores)
+    curves = [fitted.curves.knots(c) for c in range(len(fitted.curves))]
+    return replace(fitted, curves=Curves.pack(stand_ins.level_off_each(curve, curves)))
+
+
+def _impute_scores(stand_ins: StandIns, curve: Knots, rows: Rows) -> Rows:
+    imputed = stand_ins.impute(curve, rows.score)
+    return replace(rows.with_state(logged_score=rows.score), score=imputed)
+
+
+def _restore_scores(rows: Rows) -> Rows:
+    return replace(rows, score=rows.state["logged_score"])
+
+
+def _fit_groups(
+    log: Log,
+    curve: Knots,
+    sizes: Sequence[int],
+    columns: Sequence[ColumnFields],
+    min_size: float,
+    histogram: Histogram,
+) -> CalibrationMap:
+    """Fit the groups on top of the global ``curve``."""
+    fit = _NestedBackfit(log, Curves.pack([curve]))
+    tables = [fit.add(cells) for cells in _nest(log, sizes[: len(columns)], min_size)]
+    trends = Trends(fit, sizes, min_size)
+    for table, column in zip_longest(tables, reversed(columns)):
+        if table is None:  # All the groups of this level are too small.
+            trends.try_column(column)
+            continue
+        estimate, _ = fit.estimate(table)
+        if trends.try_column(column, rival=estimate.evidence):
+            estimate, _ = fit.estimate(table)
+        fit.update(table, estimate)
+    for _ in range(1, MAX_SWEEPS):
+        fit.refit_line()
+        added = trends.try_outdone()
+        # The tables come last, so that their slopes' lower bounds hold at the end.
+        if not (fit.sweep(trends.tables + tables) or added):
+            break
+    fitted = fit.to_map()
+    for table in tables:
+        fitted = _add_shapes(log, fitted, table, fit.events[table], histogram)
+    return fitted
+
+
+def fit_plain_hierarchy(
+    log: Log, sizes: Sequence[int], min_size: float, bin_size: float
+) -> CalibrationMap:
+    """Give each group of at least ``min_size`` rows its own unshrunken curve."""
+    nested: list[Cells] = []
+    for cells in _nest(log, sizes, min_size):
+        log.advance(partial(locate, len(nested), cells))
+        nested.append(cells)
+    counts = [1, *map(len, nested)]
+    curves = [
+        plain_sir(moment / weight, weight, clicks, bin_size)
+        for sums, n in zip(log.sum(partial(_score_sums, counts)), counts, strict=True)
+        for weight, moment, clicks in _by_group(sums, 2 * REACH, np.arange(n))
+    ]
+    tables = [
+        Table.neutral(cells, first + np.arange(len(cells)))
+        for cells, first in zip(nested, np.cumsum(counts), strict=False)
+    ]
+    return CalibrationMap(Curves.pack(curves), tables, scale="identity")
+
+
+def summarize_groups(log: Log, fitted: CalibrationMap) -> list[np.ndarray]:
+    """Return each group's rows, clicks, raw and calibrated expected clicks."""
+    sums = log.sum(partial(_group_sums, fitted)) if fitted.tables else []
+    return [s.dense(len(t.cells)) for s, t in zip(sums, fitted.tables, strict=True)]
+
+
+class _NestedBackfit(Backfit):
+    """A backfit of nested tables in which every group's slope stays positive."""
+
+    def lowest_slope(self, table: int) -> np.ndarray | float:
+        if self.smooth[table]:
+            return super().lowest_slope(table)
+        _, above = _inherited(self.tables, table, "slope")
+        return MIN_SLOPE - self.slope - above
+
+
+def _nest(log: Log, sizes: Sequence[int], min_size: float) -> Iterator[Cells]:
+    """Yield each level's groups. The caller locates the rows in one before the next."""
+    n_parents = 1
+    for table, field in enumerate(reversed(range(len(sizes)))):
+        grid = Grid(np.arange(n_parents), np.arange(sizes[field]))
+        ((cells, _),) = count_cells(log, [(table - 1, field, grid)], min_size)
+        if not (n_parents := len(cells)):
+            return
+        yield cells
+
+
+def _inherited(
+    tables: Sequence[Table], table: int, name: str
+) -> tuple[np.ndarray, np.ndarray]:
+    """Sum ``shift`` or ``slope`` down to each cell: with its own, and without."""
+    above = np.zeros(len(tables[table].cells))
+    if table:
+        above = _inherited(tables, table - 1, name)[0][tables[table].cells.parents]
+    return above + getattr(tables[table], name), above
+
+
+def _cells(rows: Rows, n_tables: int) -> list[np.ndarray]:
+    return [rows.state[f"cell {table}"] for table in range(n_tables)]
+
+
+def _by_group(sums: Sums, stride: int, groups: np.ndarray) -> Iterator[np.ndarray]:
+    """Yield each group's sums by score bin, from keys ``group * stride + bin``."""
+    bounds = np.searchsorted(sums.keys, [groups * stride, (groups + 1) * stride])
+    return (sums.values[:, start:stop] for start, stop in bounds.T)
+
+
+def _score_sums(counts: Sequence[int], rows: Rows) -> Iterator[Keyed]:
+    bins = Axis().bin_of(rows.score)
+    statistics = [rows.weight, rows.weighted(expit(rows.score)), rows.weighted(rows.y)]
+    groups = [np.zeros(1, dtype=np.int64), *_cells(rows, len(counts) - 1)]
+    for group, n in zip(groups, counts, strict=True):
+        keys = group.astype(np.int64) * (2 * REACH) + bins
+        yield Keyed(keys, (n + 1) * 2 * REACH, statistics)
+
+
+def _group_sums(fitted: CalibrationMap, rows: Rows) -> Iterator[Keyed]:
+    found = _cells(rows, len(fitted.tables))
+    after = fitted.from_scale(fitted.evaluate(rows.score, found)[1])
+    statistics = [rows.weight, *map(rows.weighted, (rows.y, expit(rows.score), after))]
+    for table, cell in zip(fitted.tables, found, strict=True):
+        yield Keyed(cell, len(table.cells) + 1, statistics)
+
+
+def _shape_sums(
+    fitted: CalibrationMap, table: int, large: Cells, edges: np.ndarray, rows: Rows
+) -> list[Keyed]:
+    rank = large.find(None, rows.state[f"cell {table}"])
+    kept = np.flatnonzero(rank < len(large))
+    rows, stride = rows[kept], len(edges) + 1
+    _, logit = fitted.evaluate(rows.score, _cells(rows, len(fitted.tables)))
+    keys = rank[kept].astype(np.int64) * stride + np.searchsorted(edges, rows.score)
+    rows = rows.with_state(base=rows.score, logit=logit)
+    return [RowStatistics(rows, np.zeros(len(kept))).by(keys, len(large) * stride)]
+
+
+def _add_shapes(
+    log: Log,
+    fitted: CalibrationMap,
+    table: int,
+    events: np.ndarray,
+    histogram: Histogram,
+) -> CalibrationMap:
+    """Give their own curves to the groups of one table whose residuals bend."""
+    tables, cells = list(fitted.tables), fitted.tables[table].cells
+    above = tables[table - 1].curve if table else np.zeros(1, dtype=np.int64)
+    assert above is not None
+    curve = above[cells.parents]
+    tables[table] = replace(tables[table], curve=curve)
+    # Shapes are fitted to the rows as drawn.
+    shift = _inherited(tables, table, "shift")[0] + histogram.offset
+    edges = histogram.edges(SHAPE_BINS)
+    slope = 1 + _inherited(tables, table, "slope")[0]
+    large = np.flatnonzero(
+        (events >= SHAPE_EVENTS * (1 - 1e-9)) & (slope >= MIN_SHAPE_SLOPE)
+    )
+    if not len(large):
+        return replace(fitted, tables=tables)
+
+    statistics = partial(_shape_sums, fitted, table, Cells.of_codes(0, large), edges)
+    (sums,) = log.sum(statistics)
+    curves = [fitted.curves.knots(c) for c in range(len(fitted.curves))]
+    bent = np.flatnonzero(_bends(sums, len(edges) + 1, len(large)))
+    groups = _by_group(sums, len(edges) + 1, bent)
+    for cell, values in zip(large[bent], groups, strict=True):
+        x, y = curves[curve[cell]]
+        if own := _own_shape((x, shift[cell] + slope[cell] * y), values):
+            curve[cell] = len(curves)
+            curves.append((own[0], (own[1] - shift[cell]) / slope[cell]))
+    return replace(fitted, curves=Curves.pack(curves), tables=tables)
+
+
+def _bends(sums: Sums, stride: int, n_groups: int) -> np.ndarray:
+    """Mark the groups worth a shape, by a lenient chi-squared test of them all."""
+    _, observed, expected, hessian = deflate(sums.values)[0][:4]
+    group, bins = np.divmod(sums.keys, stride)
+    bent = np.zeros(n_groups, dtype=bool)
+    for n_bins in (8, 32, 128):
+        coarse = group * n_bins + bins * n_bins // stride
+        pooled = sum_by(coarse, [None, observed - expected, hessian])
+        _, residual, variance = pooled.values
+        owner = pooled.keys // n_bins
+        square = np.bincount(owner, residual**2 / (variance + 1e-3), n_groups)
+        bent |= chdtrc(np.bincount(owner, minlength=n_groups), square) < 0.05
+    return bent
+
+
+def _own_shape(parent: Knots, sums: np.ndarray) -> Knots | None:
+    """Fit a shape to one group's bins, net of the corrections of its subgroups."""
+    inflation = deflate(sums.sum(axis=1))[1]
+    _, observed, expected, hessian, moment = sums[:5, sums[3] > 1e-200] / inflation
+    score = moment / hessian
+    # Rows on the group's own curve that have the same residual and information.
+    p = expit(interpolate(parent, score)).clip(1e-12, 1 - 1e-12)
+    weight = hessian / (p * (1 - p))
+    clicks = (weight * p + observed - expected).clip(0, weight)
+    return blended_sir(parent, score, weight, clicks)

@@ -1,0 +1,152 @@
+"""Learn a batch of a stream, step by step.
+
+The rows are put in order and cut into steps, which are learned one after another
+(``online_step``). On the way they serve as a backtest of how long a correction lasts
+(``horizon``).
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from skcalib._engine.rows import Rows
+from skcalib._fit.online.clock import place
+from skcalib._fit.online.horizon import add_mixture_terms, backtest, mixture_terms
+from skcalib._fit.online.stand_ins import admit_stand_ins, stand_in_codes
+from skcalib._fit.online.state import (
+    LEVEL,
+    PLAIN_LEVEL,
+    PLAIN_SLOPE,
+    SLOPE,
+    STAND_IN,
+    StreamState,
+)
+from skcalib._fit.online.step import Step, learn_step
+from skcalib._fit.online.timeline import cut_steps, implied_times, rows_so_far
+
+#: Larger logits are learned from as if they had this size.
+LARGEST_SCORE = 50.0
+#: The backtest of whole predictions starts at this many steps of a batch at most, and
+#: reads this many rows of each label. More of either is more exact, and slower.
+ORIGINS, BACKTEST_ROWS = 8, 4096
+#: The half-life, in rows, of the record of how each label is weighted.
+LABEL_HALF_LIFE = 1000.0
+
+
+def learn(
+    state: StreamState,
+    sources: Sequence[np.ndarray],
+    rows: Rows,
+    times: np.ndarray | None = None,
+) -> StreamState:
+    """Return the state after a batch, whose codes are as in ``state.recode(sources)``.
+
+    The clock shows time if there are ``times`` and one memory, and counts rows if not.
+    """
+    count = rows.weighted(np.ones(len(rows.y)))
+    if rows.importance is not None:
+        count = count / rows.importance
+    state, rows, sampling = _as_sampled(state, rows, count)
+    # The steps write to this copy.
+    state = admit_stand_ins(state, rows, sampling).recode(sources)
+    if times is None:
+        position = state.clock + rows_so_far(implied_times(rows, count), count)
+    else:
+        order = np.argsort(times, kind="stable")
+        rows, count = rows[order], count[order]
+        state, position = place(state, times[order], count)
+    rows = _with_cells(state, rows)
+    added = np.sum([np.bincount(c, count, len(state.values)) for c in rows.codes], 0)
+    panel = state.panel(added)
+    # The next batch is expected to be about as large as the last few.
+    size = float(count.sum())
+    state = replace(state, horizon=float(np.sqrt(size * (state.horizon or size))))
+
+    parts = cut_steps(position, rows.y, count)
+    origins = parts[:: max(4, -(-len(parts) // ORIGINS))] if len(sources) else []
+    sample, sampled = _sample(rows)
+    known = np.empty((len(parts) + 1, len(state.rates), len(panel)))
+    known[0] = state.posterior(panel).components
+    edges, found = [state.clock], np.empty((len(parts), 2, len(panel)))
+    mixture = []
+    for i, part in enumerate(parts):
+        if part in origins:
+            later = sampled[sample >= part.start]
+            mixture.append(_judge_fields(state, later, sampling, panel))
+        step = Step(rows[part], count[part], position[part], sampling)
+        state, found[i], known[i + 1] = learn_step(state, step, panel, known[i])
+        edges.append(state.clock)
+    if len(state.rates) > 1:
+        steps = np.array(edges), known[:-1], found
+        state = replace(
+            state,
+            losses=backtest(state.losses, state.rates, *steps, state.term_of(panel)),
+            mixture_sums=add_mixture_terms(
+                state.mixture_sums, mixture, size, state.horizon
+            ),
+        )
+    touched = np.union1d(panel, np.flatnonzero(added))
+    state.values[touched] = state.forecast(touched)
+    return replace(state, count=state.count + size)
+
+
+def _as_sampled(
+    state: StreamState, rows: Rows, count: np.ndarray
+) -> tuple[StreamState, Rows, float]:
+    """Trade each label's mean importance for a shift of the logit, and return it too.
+
+    The corrections are the same either way (King and Zeng, 2001), but heavy rows
+    make them noisy. The new weights add up to the effective number of rows.
+    """
+    label, weight = rows.y.astype(np.intp), rows.weighted(np.ones(len(count)))
+    added = [np.bincount(label, w, 2) for w in (count, weight, weight**2 / count)]
+    left = 2 ** -min(count.sum() / LABEL_HALF_LIFE, 200)
+    counts, weights, squares = label_sums = state.label_sums * left + np.array(added)
+    seen = counts > 0
+    mean = np.where(seen, weights, weights.sum()) / np.where(seen, counts, counts.sum())
+    design_effect = (squares / mean**2).sum() / counts.sum()
+    rows = replace(rows, weight=weight / (mean * design_effect)[label], importance=None)
+    return replace(state, label_sums=label_sums), rows, float(np.log(mean[0] / mean[1]))
+
+
+def _with_cells(state: StreamState, rows: Rows) -> Rows:
+    """Replace stand-in scores, and give the rows their cell in each term as codes."""
+    stand_in = stand_in_codes(state, rows.score)
+    score = rows.score.clip(-LARGEST_SCORE, LARGEST_SCORE)
+    score[stand_in > 0] = state.substitutes[stand_in[stand_in > 0] - 1]
+    starts = state.offsets[STAND_IN:-1]
+    cells = [
+        at + codes for at, codes in zip(starts, [stand_in, *rows.codes], strict=True)
+    ]
+    return replace(rows, score=score, codes=cells)
+
+
+def _sample(rows: Rows) -> tuple[np.ndarray, Rows]:
+    """Return evenly spaced rows of each label with real scores, weighted for all."""
+    chosen, weights = [], []
+    for label in (0, 1):
+        at = np.flatnonzero((rows.y == label) & (rows.codes[0] == STAND_IN))
+        weight = rows.weighted(np.ones(len(rows.y)))[at]
+        if (total := weight.sum()) > BACKTEST_ROWS:
+            marks = np.floor(np.cumsum(weight) / total * BACKTEST_ROWS + 0.4999)
+            weight = np.diff(marks, prepend=0) * total / BACKTEST_ROWS
+        chosen.append(at[weight > 0])
+        weights.append(weight[weight > 0])
+    at = np.concatenate(chosen)
+    return at, replace(rows[at], weight=np.concatenate(weights))
+
+
+def _judge_fields(
+    state: StreamState, rows: Rows, sampling: float, panel: np.ndarray
+) -> np.ndarray:
+    """Predict later rows with and without the fields, for the mixture weight."""
+    cells, index = np.unique(np.concatenate([panel, *rows.codes]), return_inverse=True)
+    values = state.forecast(cells)[index]
+    of_panel, of_rows = values[: len(panel)], values[len(panel) :]
+    fields = of_rows.reshape(len(rows.codes), len(rows.y)).sum(axis=0)
+    fields -= state.field_mean(panel, of_panel, state.clock)
+    score, x = rows.score + sampling, rows.score - state.centre
+    plain = score + values[PLAIN_LEVEL] + values[PLAIN_SLOPE] * x
+    full = score + values[LEVEL] + values[SLOPE] * x + fields
+    return mixture_terms(plain, full, rows.y, rows.weighted(np.ones(len(x))))

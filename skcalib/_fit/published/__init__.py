@@ -1,0 +1,1 @@
+"""The methods as their papers give them, for ``shrinkage=None``."""

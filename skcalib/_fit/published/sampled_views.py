@@ -1,0 +1,49 @@
+"""Compare candidate splits by the sampled multi-view error, on shared shuffles."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from skcalib._engine.rows import Log, Rows
+from skcalib._math.sums import Keyed
+from skcalib._math.view_error import sampled_view_error
+
+#: Gives a block's node numbers, and its residuals under each candidate.
+Residuals = Callable[[Rows], tuple[np.ndarray, Sequence[np.ndarray]]]
+
+
+@dataclass(frozen=True)
+class SampledViews:
+    """``n_views`` shuffles of each node's rows, cut into bins of ``bin_size``."""
+
+    n_views: int
+    bin_size: float
+    seed: int
+
+    def errors(self, log: Log, residuals: Residuals, n_nodes: int) -> np.ndarray:
+        """Return the error of each candidate in each node, times the node's weight."""
+        (sums,) = log.sum(partial(self._statistics, residuals, n_nodes))
+        return sums.dense(n_nodes)[1:]
+
+    def _statistics(
+        self, residuals: Residuals, n_nodes: int, rows: Rows
+    ) -> list[Keyed]:
+        node, candidates = residuals(rows)
+        weight = rows.weighted(np.ones(len(node)))
+        order = np.argsort(node, kind="stable")
+        nodes, starts = np.unique(node[order], return_index=True)
+        values = np.ones((1 + len(candidates), len(nodes)))
+        for i, members in enumerate(np.split(order, starts[1:])):
+            if nodes[i] == n_nodes:
+                continue
+            rng = np.random.default_rng([self.seed, len(members)])
+            shuffles = [rng.permutation(len(members)) for _ in range(self.n_views)]
+            w = weight[members]
+            n_bins = max(1, int(w.sum() / self.bin_size))
+            values[1:, i] = [
+                w.sum() * sampled_view_error(residual[members], w, shuffles, n_bins)
+                for residual in candidates
+            ]
+        return [Keyed(nodes, n_nodes + 1, list(values))]

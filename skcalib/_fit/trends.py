@@ -1,0 +1,65 @@
+"""Add smooth effects of ordered columns to a hierarchy of groups.
+
+A trend shifts the level only, so each value of the column keeps an increasing curve.
+"""
+
+from collections.abc import Sequence
+from functools import partial
+
+import numpy as np
+
+from skcalib._engine.rows import Rows
+from skcalib._fit.backfit import Backfit, select_cells
+from skcalib._fit.columns import ColumnFields
+from skcalib._fit.shrinkage import RowStatistics, estimate_cells
+from skcalib._fit.smooth import SmoothPrior
+from skcalib._math.sums import Keyed
+from skcalib._model.tables import ROOT, Grid
+
+#: The log Bayes factor that a trend needs, beyond its column's order penalty.
+TREND_EVIDENCE = 1.0
+
+
+def _bin_sums(field: int, size: int, rows: Rows) -> list[Keyed]:
+    statistics = RowStatistics(rows, rows.state["variance"], slopes=False)
+    return [statistics.by(rows.codes[field].astype(np.intp), size)]
+
+
+class Trends:
+    """The tables of ordered bins in a backfit, and the columns that may yet get one."""
+
+    def __init__(self, fit: Backfit, sizes: Sequence[int], min_size: float) -> None:
+        self.fit, self.sizes, self.min_size = fit, sizes, min_size
+        self.tables: list[int] = []
+        self.outdone: list[ColumnFields] = []
+
+    def try_column(self, column: ColumnFields, rival: float = -np.inf) -> bool:
+        """Fit a trend if its evidence is enough, and exceeds that of the groups."""
+        if column.fine is None:
+            return False
+        statistics = partial(_bin_sums, column.fine, self.sizes[column.fine])
+        (sums,) = self.fit.log.sum(statistics)
+        split = (
+            ROOT,
+            column.fine,
+            Grid(np.arange(1), np.arange(self.sizes[column.fine])),
+        )
+        cells, kept = select_cells(split, sums.keys, sums.values[0], self.min_size)
+        values = sums.values[:, kept]
+        smooth = SmoothPrior.of(cells.codes, values[0], slopes=False)
+        if smooth is None:
+            return False
+        estimate = estimate_cells(values, smooth=smooth)
+        support = estimate.evidence - column.order_penalty
+        if support > max(TREND_EVIDENCE, rival):
+            self.tables.append(self.fit.add(cells, smooth))
+            self.fit.update(self.tables[-1], estimate)
+            return True
+        if support > TREND_EVIDENCE:
+            self.outdone.append(column)
+        return False
+
+    def try_outdone(self) -> bool:
+        """Fit the trends whose evidence has outlasted the fit of their groups."""
+        waiting, self.outdone = self.outdone, []
+        return sum(map(self.try_column, waiting)) > 0

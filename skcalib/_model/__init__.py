@@ -1,0 +1,1 @@
+"""Fitted forms, which every way of serving reads. Nothing here fits."""

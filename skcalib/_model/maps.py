@@ -1,0 +1,151 @@
+"""The fitted form of a calibrator: plain arrays that every way of serving reads."""
+
+from bisect import bisect_right
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Literal, Self
+
+import numpy as np
+from scipy.special import expit, log_expit, softmax
+
+from skcalib._math.blocks import block_slices
+from skcalib._math.link import to_probability, to_probability_one
+from skcalib._model.branches import Branches, find_one, grow_branches
+from skcalib._model.curves import Curves
+from skcalib._model.tables import ROOT, Table, gather
+
+#: How close to 0 and 1 a probability may come on the log and identity scales.
+MARGIN = 2.0**-52
+
+
+@dataclass(frozen=True, eq=False)
+class CalibrationMap:
+    """Turns a raw logit and the codes of some fields into a probability.
+
+    1. The score moves to the ``scale``: it stays a logit, or becomes a probability
+       ("identity") or the logarithm of one.
+    2. The row finds its cell in each table, if it has one. A table comes after its
+       parent. The field after the last is the number of ``score_edges`` at or below
+       the raw logit.
+    3. ``base`` is the score through the curve that the row's last cell with a curve
+       names, or through curve 0.
+    4. Each of the row's cells adds ``shift + slope * base`` to ``base``.
+    5. The sum moves back from the scale to a probability strictly inside (0, 1).
+    """
+
+    curves: Curves
+    tables: Sequence[Table] = ()
+    score_edges: np.ndarray = field(default_factory=lambda: np.empty(0))
+    scale: Literal["logit", "log", "identity"] = "logit"
+
+    def locate(
+        self, score: np.ndarray, codes: Sequence[np.ndarray]
+    ) -> list[np.ndarray]:
+        """Return the rows' cells in each table: its length where they have none."""
+        if any(table.cells.field == len(codes) for table in self.tables):
+            codes = [*codes, np.searchsorted(self.score_edges, score, side="right")]
+        found: list[np.ndarray] = []
+        for cells in (table.cells for table in self.tables):
+            parent = None if cells.parent == ROOT else found[cells.parent]
+            found.append(cells.find(parent, codes[cells.field]))
+        return found
+
+    def evaluate(
+        self, score: np.ndarray, found: Sequence[np.ndarray]
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return ``base`` and the corrected sum, on the map's scale."""
+        curve = None
+        for table, cell in zip(self.tables, found, strict=True):
+            if table.curve is not None and table.curve.any():
+                inherited = 0 if curve is None else curve
+                own = table.curve.take(cell, mode="clip")
+                curve = np.where(cell < len(table.curve), own, inherited)
+        base = self.curves.apply(self._to_scale(score), curve)
+        total = base.copy()
+        for table, cell in zip(self.tables, found, strict=True):
+            total += gather(table.shift, cell) + gather(table.slope, cell) * base
+        return base, total
+
+    def apply(self, score: np.ndarray, codes: Sequence[np.ndarray] = ()) -> np.ndarray:
+        """Return the probability of each row."""
+        proba = np.empty(len(score))
+        for part in block_slices(score):
+            found = self.locate(score[part], [column[part] for column in codes])
+            proba[part] = self.from_scale(self.evaluate(score[part], found)[1])
+        return proba
+
+    def apply_one(self, score: float, codes: Sequence[int] = ()) -> float:
+        """Do as :meth:`apply` does, for one row."""
+        codes = [*codes, bisect_right(self.score_edges, score)]
+        found, curve = find_one(self._branches, codes), 0
+        for _, _, _, own, _ in found:
+            curve = curve if own is None else own
+        at = score if self.scale == "logit" else self._to_scale(np.array(score)).item()
+        total = base = self.curves.apply_one(at, curve)
+        for _, shift, slope, _, _ in found:
+            total += shift + slope * base
+        if self.scale == "logit":
+            return to_probability_one(total)
+        proba = float(np.exp(min(total, 0.0))) if self.scale == "log" else total
+        return min(max(proba, MARGIN), 1 - MARGIN)
+
+    @cached_property
+    def _branches(self) -> Branches:
+        return grow_branches(self.tables)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+    def path(self, table: int) -> list[tuple[int, np.ndarray]]:
+        """Spell out a table's cells as (field, codes) pairs, from the root down."""
+        cells = self.tables[table].cells
+        above = [] if cells.parent == ROOT else self.path(cells.parent)
+        return [(f, c[cells.parents]) for f, c in above] + [(cells.field, cells.codes)]
+
+    def without_unused_fields(
+        self, n_fields: int, keep: Sequence[int] = ()
+    ) -> tuple[Self, list[int]]:
+        """Return a map of only the fields in use or in ``keep``, and their numbers."""
+        kept = sorted({*keep, *(t.cells.field for t in self.tables)} - {n_fields})
+        number = {field: i for i, field in enumerate([*kept, n_fields])}
+        tables = [
+            replace(table, cells=replace(table.cells, field=number[table.cells.field]))
+            for table in self.tables
+        ]
+        return replace(self, tables=tables), kept
+
+    def _to_scale(self, score: np.ndarray) -> np.ndarray:
+        if self.scale == "logit":
+            return score
+        return np.asarray(log_expit(score) if self.scale == "log" else expit(score))
+
+    def from_scale(self, total: np.ndarray) -> np.ndarray:
+        """Turn a corrected sum into a probability."""
+        if self.scale == "logit":
+            return to_probability(total)
+        proba = np.exp(np.minimum(total, 0)) if self.scale == "log" else total
+        return np.clip(proba, MARGIN, 1 - MARGIN)
+
+
+@dataclass(frozen=True, eq=False)
+class SoftmaxMap:
+    """Turns a row of logits into ``softmax(slope * logits + shift)``.
+
+    A positive ``smoothing`` is first added to the probabilities that the logits give.
+    """
+
+    slope: float
+    shift: np.ndarray
+    smoothing: float = 0.0
+
+    def apply(self, score: np.ndarray, codes: Sequence[np.ndarray] = ()) -> np.ndarray:
+        """Return each row's probabilities, strictly inside (0, 1)."""
+        logits = smooth_logits(score, self.smoothing)
+        proba = softmax(self.slope * logits + self.shift, axis=1)
+        return np.clip(proba, np.finfo(np.float64).tiny, 1 - MARGIN)
+
+
+def smooth_logits(logits: np.ndarray, smoothing: float) -> np.ndarray:
+    """Return ``log(softmax(logits) + smoothing)``, or with 0 the logits themselves."""
+    return np.log(softmax(logits, axis=1) + smoothing) if smoothing else logits
