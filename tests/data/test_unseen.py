@@ -14,7 +14,7 @@ from skcalib import (
     load,
     save,
 )
-from tests.frames.test_spelling import MODELS, every_model
+from tests.data.test_spelling import MODELS, every_model
 
 N = 3000
 RNG = np.random.default_rng(0)
