@@ -19,7 +19,7 @@ from skcalib._base.transformer import TransformingWrapper
 from skcalib._data.columns import get_column, read_column
 from skcalib._data.frames import (
     ColumnKey,
-    Table,
+    MatrixLike,
     as_column_list,
     is_frame,
     resolve_column,
@@ -54,7 +54,7 @@ class BaseCalibrator(SlotPredictionsMixin, TransformingWrapper):
     @atomic
     def fit(
         self,
-        X: Table,
+        X: MatrixLike,
         y: Any,
         sample_weight: Any = None,
         *,
@@ -123,7 +123,7 @@ class BaseCalibrator(SlotPredictionsMixin, TransformingWrapper):
         self._fit_scores(X, logit, target, weights)
         return self
 
-    def score(self, X: Table, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: MatrixLike, y: Any, sample_weight: Any = None) -> float:
         """Return the negative log loss, since accuracy says nothing of rare clicks.
 
         Parameters
@@ -148,7 +148,7 @@ class BaseCalibrator(SlotPredictionsMixin, TransformingWrapper):
             sample_weight = self._undo_sampling(weights, clicked).weight
         return super().score(X, y, sample_weight)
 
-    def predict_proba(self, X: Table) -> np.ndarray:
+    def predict_proba(self, X: MatrixLike) -> np.ndarray:
         """Return calibrated probabilities, strictly inside (0, 1).
 
         Parameters
@@ -174,7 +174,7 @@ class BaseCalibrator(SlotPredictionsMixin, TransformingWrapper):
         return ()
 
     def _fit_scores(
-        self, X: Table, logit: np.ndarray, y: np.ndarray, weights: Weights
+        self, X: MatrixLike, logit: np.ndarray, y: np.ndarray, weights: Weights
     ) -> None:
         """Learn from rows of positive weight.
 
@@ -184,12 +184,12 @@ class BaseCalibrator(SlotPredictionsMixin, TransformingWrapper):
         """
         raise NotImplementedError
 
-    def _calibrate(self, X: Table, logit: np.ndarray) -> np.ndarray:
+    def _calibrate(self, X: MatrixLike, logit: np.ndarray) -> np.ndarray:
         """Return probabilities in the shape of ``logit``."""
         raise NotImplementedError
 
     def _check_weights(
-        self, X: Table, sample_weight: Any, importance: Any, groups: Any
+        self, X: MatrixLike, sample_weight: Any, importance: Any, groups: Any
     ) -> Weights:
         """Check the weights of a fit, and find its clusters."""
         name: Any = "groups"
@@ -234,7 +234,7 @@ class BaseCalibrator(SlotPredictionsMixin, TransformingWrapper):
         return self._undo_sampling(weights.read(codes, y, logit), y > 0)
 
     def _independent_rows(
-        self, X: Table, logit: np.ndarray, y: np.ndarray, weights: Weights
+        self, X: MatrixLike, logit: np.ndarray, y: np.ndarray, weights: Weights
     ) -> Weights:
         """Read the weights for a fit that cannot tell clusters apart itself."""
         names = [] if is_frame(X) else list(getattr(self, "feature_names_in_", []))
@@ -259,12 +259,12 @@ class BaseCalibrator(SlotPredictionsMixin, TransformingWrapper):
             self._positive_index()
         return weights.undo_sampling(clicked, self.negative_rate)
 
-    def _check_columns(self, X: Table) -> None:
+    def _check_columns(self, X: MatrixLike) -> None:
         """Name a missing column before any time goes into cross-fitting."""
         for key in self._field_columns():
             resolve_column(X, key)
 
-    def _find_score_columns(self, X: Table) -> list[Any]:
+    def _find_score_columns(self, X: MatrixLike) -> list[Any]:
         """Return the columns of ``X`` that hold a logged score, if that is read."""
         inner = unfreeze(self.estimator)
         if not isinstance(inner, ScoreColumn):
@@ -283,7 +283,7 @@ class BaseCalibrator(SlotPredictionsMixin, TransformingWrapper):
             return names
         return [self._inner_columns_[position] for position in names]
 
-    def _columns_read(self, X: Table) -> Table:
+    def _columns_read(self, X: MatrixLike) -> MatrixLike:
         if not self._score_columns_:
             return X
         fields = [resolve_column(X, key) for key in self._field_columns()]
@@ -299,7 +299,7 @@ class BaseCalibrator(SlotPredictionsMixin, TransformingWrapper):
                     f"an unbiased sample, pass the fitted {inner} in a FrozenEstimator."
                 )
 
-    def _logits(self, X: Table) -> np.ndarray:
+    def _logits(self, X: MatrixLike) -> np.ndarray:
         positive = self._positive_index(strict=False) if len(self.classes_) == 2 else 1
         inner = self._inner_input(X)
         return predict_logits(self.estimator_, inner, positive, any_scale=True)
@@ -321,7 +321,7 @@ class BaseCalibrator(SlotPredictionsMixin, TransformingWrapper):
 
     def _cross_fit(
         self,
-        X: Table,
+        X: MatrixLike,
         target: np.ndarray,
         weights: Weights,
         groups: Any,

@@ -9,7 +9,13 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_data
 
-from skcalib._data.frames import Table, as_array, as_table, column_names, is_frame
+from skcalib._data.frames import (
+    MatrixLike,
+    as_array,
+    as_matrix_like,
+    column_names,
+    is_frame,
+)
 from skcalib._data.unseen import expect_unseen
 from skcalib._data.vectors import (
     check_length,
@@ -54,11 +60,11 @@ class BaseClassifier(ClassifierMixin, BaseEstimator):
     classes_: np.ndarray
     n_features_in_: int
 
-    def predict_proba(self, X: Table) -> np.ndarray:
+    def predict_proba(self, X: MatrixLike) -> np.ndarray:
         """Return one column of probabilities for each of ``classes_``."""
         raise NotImplementedError
 
-    def predict(self, X: Table) -> np.ndarray:
+    def predict(self, X: MatrixLike) -> np.ndarray:
         """Return the most probable class of each row.
 
         Parameters
@@ -74,7 +80,7 @@ class BaseClassifier(ClassifierMixin, BaseEstimator):
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
-    def score(self, X: Table, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: MatrixLike, y: Any, sample_weight: Any = None) -> float:
         """Return the negative log loss, since accuracy says nothing of rare clicks.
 
         Parameters
@@ -104,13 +110,13 @@ class BaseClassifier(ClassifierMixin, BaseEstimator):
 
     def _start_fit(
         self, X: Any, y: Any, sample_weight: Any, *, min_classes: int = 2
-    ) -> tuple[Table, np.ndarray, np.ndarray]:
+    ) -> tuple[MatrixLike, np.ndarray, np.ndarray]:
         """Check the inputs and set ``classes_`` and the input's width and names.
 
         Returns ``X``, each row's position in ``classes_``, and float64 weights.
         """
         name = type(self).__name__
-        X = as_table(X)
+        X = as_matrix_like(X)
         if y is None:
             raise ValueError(
                 f"{name} requires y to be passed, but the target y is None."
@@ -142,15 +148,15 @@ class BaseClassifier(ClassifierMixin, BaseEstimator):
             )
         return X, class_positions(self.classes_, seen, index), weight
 
-    def _start_predict(self, X: Any) -> Table:
+    def _start_predict(self, X: Any) -> MatrixLike:
         """Check that the model is fitted, and that it can find its columns in ``X``."""
         check_is_fitted(self)
-        X = as_table(X)
+        X = as_matrix_like(X)
         if hasattr(self, "n_features_in_"):
             self._check_width(X)
         return X
 
-    def _check_width(self, X: Table, name: str = "X") -> None:
+    def _check_width(self, X: MatrixLike, name: str = "X") -> None:
         """Require the fitted width, unless the columns are found by their labels.
 
         After a fit without names, a frame of named columns is read by position.

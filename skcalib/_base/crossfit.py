@@ -8,7 +8,7 @@ from sklearn.utils.parallel import Parallel, delayed
 
 from skcalib._base.folds import Splits, takes_groups
 from skcalib._base.inner import fit_clone, is_fixed, predict_logits, take_params
-from skcalib._data.frames import Table, take_rows
+from skcalib._data.frames import MatrixLike, take_rows
 from skcalib._data.unseen import expect_unseen
 
 
@@ -72,7 +72,7 @@ def out_of_fold(
 
 def out_of_fold_logits(
     estimator: Any,
-    X: Table,
+    X: MatrixLike,
     y: np.ndarray,
     splits: Splits,
     params: Mapping[str, Any],

@@ -8,7 +8,7 @@ from sklearn.base import clone
 from sklearn.utils import Tags
 
 from skcalib._base.classifier import BaseClassifier
-from skcalib._data.frames import ColumnKey, Table
+from skcalib._data.frames import ColumnKey, MatrixLike
 from skcalib._data.vectors import check_probabilities, refuse_rows
 from skcalib._math.link import to_log, to_logit
 
@@ -22,7 +22,7 @@ class ExternalScore(BaseClassifier):
     kind: str
     pos_label: Any
 
-    def predict_proba(self, X: Table) -> np.ndarray:
+    def predict_proba(self, X: MatrixLike) -> np.ndarray:
         """Return the score as probabilities.
 
         Parameters
@@ -42,14 +42,14 @@ class ExternalScore(BaseClassifier):
             return score / score.sum(axis=1, keepdims=True)
         return self._two_columns(expit(score) if self.kind == "logit" else score)
 
-    def _logits(self, X: Table) -> np.ndarray:
+    def _logits(self, X: MatrixLike) -> np.ndarray:
         """Return finite logits, with one column for each column of the score."""
         score = self._read(X)
         if self.kind == "logit":
             return score
         return to_logit(score) if score.shape[1] == 1 else to_log(score)
 
-    def _read(self, X: Table) -> np.ndarray:
+    def _read(self, X: MatrixLike) -> np.ndarray:
         """Return the checked score: one column, or one for each class."""
         raise NotImplementedError
 

@@ -8,7 +8,7 @@ from skcalib._base.external_score import ExternalScore
 from skcalib._base.inner import fitted_names, predict_logits, unfreeze
 from skcalib._base.score_column import ScoreColumn
 from skcalib._data.frames import (
-    Table,
+    MatrixLike,
     column_names,
     is_frame,
     resolve_column,
@@ -16,7 +16,7 @@ from skcalib._data.frames import (
 )
 
 
-def fixed_logits(model: Any, X: Table, visible: Table) -> np.ndarray:
+def fixed_logits(model: Any, X: MatrixLike, visible: MatrixLike) -> np.ndarray:
     """Return the logits of an external score, or a model's for its last class.
 
     One that knows its columns by name takes them from ``X``. Any other is given

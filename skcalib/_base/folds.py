@@ -13,7 +13,7 @@ from sklearn import model_selection
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from skcalib._base.parameters import check_number
-from skcalib._data.frames import Table
+from skcalib._data.frames import MatrixLike
 from skcalib._data.identity import row_keys
 from skcalib._data.weights import Weights
 
@@ -42,7 +42,7 @@ class Folds(NamedTuple):
 
 def make_folds(
     cv: Any,
-    X: Table,
+    X: MatrixLike,
     target: np.ndarray,
     weights: Weights,
     groups: Any = None,
@@ -109,7 +109,7 @@ def _shuffled_splits(n_folds: int, target: np.ndarray, weight: np.ndarray) -> Sp
 
 
 def _split(
-    cv: Any, X: Table, target: np.ndarray, weight: np.ndarray, groups: Any
+    cv: Any, X: MatrixLike, target: np.ndarray, weight: np.ndarray, groups: Any
 ) -> Splits:
     """Run the user's splitter, or take their list of folds."""
     if takes_groups(cv) and groups is None:

@@ -14,11 +14,11 @@ from skcalib._base.detach import detach
 from skcalib._base.inner import unfreeze
 from skcalib._data.columns import Column, read_column
 from skcalib._data.fields import Field
-from skcalib._data.frames import ColumnKey, Table, is_frame, resolve_column
+from skcalib._data.frames import ColumnKey, MatrixLike, is_frame, resolve_column
 from skcalib._data.views import Views, column_names_of, encode_fields
 from skcalib._data.weights import Weights
-from skcalib._engine.memory import MemoryLog
-from skcalib._engine.rows import Log, Rows, keep_codes
+from skcalib._engine.memory import MemorySource
+from skcalib._engine.rows import Rows, RowSource, keep_codes
 from skcalib._fit.columns import ColumnFields
 from skcalib._fit.evidence import weigh_evidence
 from skcalib._math.link import to_logit_one
@@ -28,7 +28,7 @@ class MappedCalibrator(BaseCalibrator):
     """A calibrator that is ``fields_``, to encode columns, and ``map_``.
 
     Batch prediction, one-row calls, files and SQL all read those two. Subclasses
-    implement ``_check_parameters``, ``_field_columns`` and ``_fit_log``.
+    implement ``_check_parameters``, ``_field_columns`` and ``_fit_source``.
     """
 
     fields_: list[Field]
@@ -88,12 +88,12 @@ class MappedCalibrator(BaseCalibrator):
         """
         return cast(Self, detach(self, column))
 
-    def _fit_log(self, log: Log) -> None:
+    def _fit_source(self, log: RowSource) -> None:
         """Set ``map_``. ``classes_`` and ``fields_``, which gave the codes, are set."""
         raise NotImplementedError
 
     def _fit_scores(
-        self, X: Table, logit: np.ndarray, y: np.ndarray, weights: Weights
+        self, X: MatrixLike, logit: np.ndarray, y: np.ndarray, weights: Weights
     ) -> None:
         weight = self._undo_sampling(weights, y > 0).weight
         found, encoded = [], {}
@@ -111,31 +111,33 @@ class MappedCalibrator(BaseCalibrator):
         rows = Rows.of(
             logit, y, weights.weight, weights.importance, codes, weights.cluster
         )
-        log = MemoryLog(rows, self._n_threads())
+        log = MemorySource(rows, self._n_threads())
         self._fit_views(found, log, clustered=rows.cluster is not None)
 
     def _key_fields(self, found: Sequence[Views]) -> list[Field]:
         """Return the fields in which copies of a row agree, and other rows may not."""
         return [field for views in found for field in self._select_fields(views)[:2]]
 
-    def _fit_views(self, found: Sequence[Views], log: Log, *, clustered: bool) -> None:
+    def _fit_views(
+        self, found: Sequence[Views], log: RowSource, *, clustered: bool
+    ) -> None:
         """Fit to rows whose weights are read, and that have a code in every view."""
         binary = len(self.classes_) == 2
         n_observations = weigh_evidence(log, binary=binary, clustered=clustered)
         self._set_fields(found, n_observations)
         every = [field for views in found for field in views.fields]
         log.advance(partial(keep_codes, [every.index(field) for field in self.fields_]))
-        self._fit_log(log)
+        self._fit_source(log)
 
     def _read_views(
-        self, X: Table, weight: np.ndarray | None
+        self, X: MatrixLike, weight: np.ndarray | None
     ) -> Iterator[tuple[Column, Views]]:
         """Read the columns one at a time, so that only their codes stay in memory."""
         for name in self._candidate_columns(X):
             column = read_column(X, name)
             yield column, Views.fit(column, weight)
 
-    def _candidate_columns(self, X: Table) -> list[ColumnKey]:
+    def _candidate_columns(self, X: MatrixLike) -> list[ColumnKey]:
         """Return the columns from which a fit makes its fields."""
         return [resolve_column(X, key) for key in self._field_columns()]
 
@@ -168,13 +170,13 @@ class MappedCalibrator(BaseCalibrator):
             columns.append(ColumnFields(first, not self.fields_[first].binned, *others))
         return columns
 
-    def _calibrate(self, X: Table, logit: np.ndarray) -> np.ndarray:
+    def _calibrate(self, X: MatrixLike, logit: np.ndarray) -> np.ndarray:
         return np.asarray(self.map_.apply(logit, self._encode(X)))
 
     def _n_threads(self) -> int:
         return int(effective_n_jobs(getattr(self, "n_jobs", None)))
 
-    def _encode(self, X: Table) -> list[np.ndarray]:
+    def _encode(self, X: MatrixLike) -> list[np.ndarray]:
         """Return the rows' codes in each field."""
         names = [] if is_frame(X) else getattr(self, "feature_names_in_", [])
         at = {name: position for position, name in enumerate(names)}

@@ -10,7 +10,7 @@ from skcalib._base.classifier import atomic
 from skcalib._base.external_score import LARGEST_LOGIT, ExternalScore
 from skcalib._base.parameters import check_choice
 from skcalib._data.columns import as_numbers, read_number_block
-from skcalib._data.frames import ColumnKey, Table, as_column_list
+from skcalib._data.frames import ColumnKey, MatrixLike, as_column_list
 from skcalib._math.link import to_logit_one
 
 
@@ -56,7 +56,7 @@ class ScoreColumn(ExternalScore):
         self.pos_label = pos_label
 
     @atomic
-    def fit(self, X: Table, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: MatrixLike, y: Any, sample_weight: Any = None) -> Self:
         """Check the scores and record the classes.
 
         Parameters
@@ -95,7 +95,7 @@ class ScoreColumn(ExternalScore):
             raise ValueError(f"column={self.column!r} names no column. Name the score.")
         return columns
 
-    def _read(self, X: Table) -> np.ndarray:
+    def _read(self, X: MatrixLike) -> np.ndarray:
         columns = self._columns()
         return self._check(read_number_block(X, columns), columns)
 

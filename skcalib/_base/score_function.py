@@ -11,7 +11,7 @@ from skcalib._base.external_score import ExternalScore
 from skcalib._base.inner.nesting import check_input_is_safe, comes_from, fitted_names
 from skcalib._base.parameters import check_choice
 from skcalib._data.frames import (
-    Table,
+    MatrixLike,
     column_names,
     is_frame,
     resolve_column,
@@ -57,7 +57,7 @@ class ScoreFunction(ExternalScore):
 
     def __init__(
         self,
-        function: Callable[[Table], ArrayLike],
+        function: Callable[[MatrixLike], ArrayLike],
         *,
         kind: str = "probability",
         pos_label: Any = None,
@@ -67,7 +67,7 @@ class ScoreFunction(ExternalScore):
         self.pos_label = pos_label
 
     @atomic
-    def fit(self, X: Table, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: MatrixLike, y: Any, sample_weight: Any = None) -> Self:
         """Check the scores and record the classes.
 
         Parameters
@@ -88,7 +88,7 @@ class ScoreFunction(ExternalScore):
             self._positive_index()
         return self
 
-    def _read(self, X: Table) -> np.ndarray:
+    def _read(self, X: MatrixLike) -> np.ndarray:
         check_choice(self.kind, "kind", ["probability", "logit"])
         if not callable(self.function):
             raise TypeError(
@@ -113,7 +113,7 @@ class ScoreFunction(ExternalScore):
         columns = range(score.shape[1])
         return self._check(score, [f"The function's score {i}" for i in columns])
 
-    def _argument(self, X: Table) -> Any:
+    def _argument(self, X: MatrixLike) -> Any:
         """Return ``X`` as the model behind a bound method needs it."""
         model = getattr(self.function, "__self__", None)
         if is_frame(X):

@@ -14,7 +14,13 @@ from sklearn.utils.metaestimators import available_if
 
 from skcalib._base.inner import unfreeze
 from skcalib._base.wrapper import BaseWrapper
-from skcalib._data.frames import ColumnKey, Table, column_names, is_frame, take_rows
+from skcalib._data.frames import (
+    ColumnKey,
+    MatrixLike,
+    column_names,
+    is_frame,
+    take_rows,
+)
 from skcalib._data.slots import Slots
 
 #: Slots are predicted together up to this many rows. A page of candidates then takes
@@ -33,7 +39,7 @@ class SlotPredictionsMixin(BaseWrapper):
     feature_names_in_: np.ndarray
 
     @available_if(_inner_has("predict_relevance"))
-    def predict_relevance(self, X: Table) -> np.ndarray:
+    def predict_relevance(self, X: MatrixLike) -> np.ndarray:
         """Return the corrected chance of a click in the reference slot.
 
         Available where the estimator has it, as ``PositionDebiasWrapper`` does.
@@ -51,7 +57,7 @@ class SlotPredictionsMixin(BaseWrapper):
         return self._predict_in_slots(X, [self._slots_.reference])[:, 0]
 
     @available_if(_inner_has("predict_slots"))
-    def predict_slots(self, X: Table) -> np.ndarray:
+    def predict_slots(self, X: MatrixLike) -> np.ndarray:
         """Return the corrected chance of a click in every slot.
 
         Available where the estimator has it, as ``PositionDebiasWrapper`` does.
@@ -79,7 +85,7 @@ class SlotPredictionsMixin(BaseWrapper):
         slots: Slots = unfreeze(self.estimator_)._slots_
         return slots
 
-    def _position_key(self, X: Table) -> ColumnKey:
+    def _position_key(self, X: MatrixLike) -> ColumnKey:
         """Return the key under which ``X`` holds the position, or would."""
         name = self._slots_.name
         if is_frame(X):
@@ -93,7 +99,7 @@ class SlotPredictionsMixin(BaseWrapper):
             name = model._position_key(inner)
         return int(inner[0, name])
 
-    def _predict_in_slots(self, X: Table, wanted: Sequence[int]) -> np.ndarray:
+    def _predict_in_slots(self, X: MatrixLike, wanted: Sequence[int]) -> np.ndarray:
         names = column_names(X)
         if isinstance(names[0], str) and not isinstance(self._slots_.name, str):
             # After a fit without names, a frame is read by position.

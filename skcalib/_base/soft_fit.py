@@ -15,7 +15,7 @@ from skcalib._base.inner.fit_params import (
 from skcalib._base.inner.nesting import end_step
 from skcalib._base.inner.rows import TrainingRows
 from skcalib._base.wrapper import BaseWrapper
-from skcalib._data.frames import Table
+from skcalib._data.frames import MatrixLike
 from skcalib._math.resample import draw_labels
 
 #: One row in this many is held out for early stopping. More would judge the stop
@@ -25,7 +25,7 @@ HOLD_OUT_EVERY = 5
 
 def fit_soft(
     estimator: Any,
-    X: Table,
+    X: MatrixLike,
     y: np.ndarray,
     label_weight: np.ndarray,
     sample_weight: np.ndarray | None = None,

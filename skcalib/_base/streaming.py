@@ -12,9 +12,9 @@ from skcalib._base.inner import is_fixed, unfreeze
 from skcalib._base.mapped import MappedCalibrator
 from skcalib._base.score_column import ScoreColumn
 from skcalib._data.frames import (
-    Table,
+    MatrixLike,
     as_array,
-    as_table,
+    as_matrix_like,
     column_names,
     drop_columns,
     is_frame,
@@ -42,7 +42,7 @@ class StreamingCalibrator(MappedCalibrator):
     @atomic
     def partial_fit(
         self,
-        X: Table,
+        X: MatrixLike,
         y: Any,
         classes: Any = None,
         sample_weight: Any = None,
@@ -86,12 +86,12 @@ class StreamingCalibrator(MappedCalibrator):
             )
         return self
 
-    def _start_stream(self, X: Table) -> None:
+    def _start_stream(self, X: MatrixLike) -> None:
         raise NotImplementedError
 
     def _learn(
         self,
-        X: Table,
+        X: MatrixLike,
         logit: np.ndarray,
         y: np.ndarray,
         weight: np.ndarray,
@@ -100,13 +100,13 @@ class StreamingCalibrator(MappedCalibrator):
         raise NotImplementedError
 
     def _fit_scores(
-        self, X: Table, logit: np.ndarray, y: np.ndarray, weights: Weights
+        self, X: MatrixLike, logit: np.ndarray, y: np.ndarray, weights: Weights
     ) -> None:
         self._start_stream(X)
         self._read_and_learn(X, logit, y, weights)
 
     def _read_and_learn(
-        self, X: Table, logit: np.ndarray, y: np.ndarray, weights: Weights
+        self, X: MatrixLike, logit: np.ndarray, y: np.ndarray, weights: Weights
     ) -> None:
         weights = self._independent_rows(X, logit, y, weights)
         self._learn(X, logit, y, weights.weight, weights.stated_importance)
@@ -114,11 +114,11 @@ class StreamingCalibrator(MappedCalibrator):
     def _has_learned(self) -> bool:
         return "state_" in vars(self)
 
-    def _open(self, X: Table, y: Any, labels: np.ndarray | None) -> None:
+    def _open(self, X: MatrixLike, y: Any, labels: np.ndarray | None) -> None:
         """Set up all that ``fit`` does before it learns, around a fixed estimator."""
         if labels is not None and len(labels) and y is not None:
             # A row of each class stands in for the batch, which may lack one.
-            X = as_table(X)
+            X = as_matrix_like(X)
             X = take_rows(X, np.zeros(len(labels) if X.shape[0] else 0, dtype=int))
             y = labels
         elif y is not None and isinstance(unfreeze(self.estimator), ScoreColumn):
@@ -135,7 +135,7 @@ class StreamingCalibrator(MappedCalibrator):
         self._start_stream(X)
 
     def _take_batch(
-        self, X: Table, y: Any, sample_weight: Any, importance: Any
+        self, X: MatrixLike, y: Any, sample_weight: Any, importance: Any
     ) -> None:
         X = self._start_predict(X)
         if not (n_rows := X.shape[0]):
@@ -152,7 +152,7 @@ class StreamingCalibrator(MappedCalibrator):
             weights = weights[rows]
         self._read_and_learn(X, logit, clicked, weights)
 
-    def _inner_input(self, X: Table) -> Table:
+    def _inner_input(self, X: MatrixLike) -> MatrixLike:
         if "_inner_columns_" in vars(self):
             return super()._inner_input(X)
         X = drop_columns(X, self._hidden_columns())
@@ -160,7 +160,7 @@ class StreamingCalibrator(MappedCalibrator):
             return X
         return select_columns(X, self._choose_inner_columns(column_names(X)))
 
-    def _with_proba(self, X: Table, proba: np.ndarray) -> Table:
+    def _with_proba(self, X: MatrixLike, proba: np.ndarray) -> MatrixLike:
         if self._has_learned():
             return super()._with_proba(X, proba)
         named = copy(self)

@@ -33,9 +33,9 @@ from skcalib._base.parameters import check_choice
 from skcalib._base.wrapper import BaseWrapper
 from skcalib._data.columns import get_column
 from skcalib._data.frames import (
-    Table,
+    MatrixLike,
     append_columns,
-    as_table,
+    as_matrix_like,
     column_names,
     is_frame,
     select_columns,
@@ -53,7 +53,7 @@ PROBA = "proba"
 class TransformingWrapper(BaseWrapper):
     """A wrapper whose ``transform`` adds its prediction to ``X``."""
 
-    def transform(self, X: Table) -> Table:
+    def transform(self, X: MatrixLike) -> MatrixLike:
         """Return ``X`` with the positive class's probability as a last column.
 
         Parameters
@@ -67,12 +67,12 @@ class TransformingWrapper(BaseWrapper):
             ``X`` plus ``"proba"``, which in a frame replaces an earlier column of
             that name. More than two classes give one ``"proba_<class>"`` each.
         """
-        return self._with_proba(as_table(X), self.predict_proba(X))
+        return self._with_proba(as_matrix_like(X), self.predict_proba(X))
 
     @atomic
     def fit_transform(
-        self, X: Table, y: Any, sample_weight: Any = None, **params: Any
-    ) -> Table:
+        self, X: MatrixLike, y: Any, sample_weight: Any = None, **params: Any
+    ) -> MatrixLike:
         """Fit, and add to ``X`` predictions from models that never saw the row.
 
         Each fold is predicted by a clone fitted on the other rows, so a later step
@@ -102,7 +102,7 @@ class TransformingWrapper(BaseWrapper):
         if self._reweights_rows:
             for pipeline in enclosing_pipelines():
                 check_no_step_undoes(pipeline)
-        X = as_table(X)
+        X = as_matrix_like(X)
         self.fit(X, y, sample_weight=sample_weight, **params)
         target = class_positions(self.classes_, *encode_labels(y))
         n_rows, has_cv = len(target), hasattr(self, "cv")
@@ -198,18 +198,18 @@ class TransformingWrapper(BaseWrapper):
         return self
 
     def _check_weights(
-        self, X: Table, sample_weight: Any, importance: Any, groups: Any
+        self, X: MatrixLike, sample_weight: Any, importance: Any, groups: Any
     ) -> Weights:
         """Check the weights of a fit. Rows with equal ``groups`` form a cluster."""
         return Weights.check(X.shape[0], sample_weight, importance, groups, "groups")
 
-    def _times(self, X: Table, y: np.ndarray) -> np.ndarray | None:
+    def _times(self, X: MatrixLike, y: np.ndarray) -> np.ndarray | None:
         """Return each row's rank in time, if there is a ``time_column``."""
         if (key := getattr(self, "time_column", None)) is None:
             return None
         return np.unique(as_instants(get_column(X, key), key), return_inverse=True)[1]
 
-    def _uncorrected(self, X: Table) -> np.ndarray | None:
+    def _uncorrected(self, X: MatrixLike) -> np.ndarray | None:
         """Return the probabilities of the fixed score at the bottom, if any."""
         model: Any = self
         while isinstance(model, BaseWrapper) and hasattr(model, "estimator_"):
@@ -224,7 +224,7 @@ class TransformingWrapper(BaseWrapper):
             return self._two_columns(to_probability(logit))
         return np.asarray(softmax(logit, axis=1))
 
-    def _columns_read(self, X: Table) -> Table:
+    def _columns_read(self, X: MatrixLike) -> MatrixLike:
         """Return the part of ``X`` on which a prediction can depend."""
         return X
 
@@ -233,7 +233,7 @@ class TransformingWrapper(BaseWrapper):
             return [PROBA]
         return [f"{PROBA}_{label}" for label in self.classes_]
 
-    def _with_proba(self, X: Table, proba: np.ndarray) -> Table:
+    def _with_proba(self, X: MatrixLike, proba: np.ndarray) -> MatrixLike:
         if len(self.classes_) == 2:
             proba = proba[:, [self._positive_index()]]
         names = column_names(X)

@@ -31,9 +31,9 @@ from skcalib._base.score_column import ScoreColumn
 from skcalib._base.score_function import ScoreFunction
 from skcalib._data.frames import (
     ColumnKey,
-    Table,
+    MatrixLike,
     as_column_list,
-    as_table,
+    as_matrix_like,
     column_names,
     is_frame,
     resolve_column,
@@ -70,7 +70,7 @@ class BaseWrapper(MetaEstimatorMixin, BaseClassifier):
 
     def _start_fit(
         self, X: Any, y: Any, sample_weight: Any, *, min_classes: int = 2
-    ) -> tuple[Table, np.ndarray, np.ndarray]:
+    ) -> tuple[MatrixLike, np.ndarray, np.ndarray]:
         check_scorer(self.estimator)
         if was_trained(self.estimator):
             warnings.warn(
@@ -108,7 +108,7 @@ class BaseWrapper(MetaEstimatorMixin, BaseClassifier):
             )
         return visible if missing else wanted
 
-    def _inner_input(self, X: Table) -> Table:
+    def _inner_input(self, X: MatrixLike) -> MatrixLike:
         """Return the columns that the inner estimator saw at fit, in that order."""
         wanted = self._inner_columns_
         if wanted is None:
@@ -138,7 +138,7 @@ class BaseWrapper(MetaEstimatorMixin, BaseClassifier):
             params["groups"] = groups
         return params, groups
 
-    def _validation_input(self, X: Table) -> Table:
+    def _validation_input(self, X: MatrixLike) -> MatrixLike:
         """Hide columns from a validation set, unless it is without them already."""
         wanted = self._inner_columns_
         if wanted is None or len(getattr(X, "shape", ())) != 2:
@@ -147,7 +147,7 @@ class BaseWrapper(MetaEstimatorMixin, BaseClassifier):
             has_all = set(wanted) <= set(column_names(X))
         else:
             has_all = X.shape[1] == self.n_features_in_
-        return self._inner_input(as_table(X)) if has_all else X
+        return self._inner_input(as_matrix_like(X)) if has_all else X
 
     def get_metadata_routing(self) -> MetadataRouter:
         """Describe where metadata goes: to the inner estimator and the splitter.

@@ -6,7 +6,7 @@ import numpy as np
 from skcalib._data.columns import as_numbers, as_vector, get_column
 from skcalib._data.frames import (
     ColumnKey,
-    Table,
+    MatrixLike,
     has_column,
     is_frame,
     resolve_column,
@@ -14,7 +14,7 @@ from skcalib._data.frames import (
 from skcalib._data.vectors import refuse_rows
 
 
-def read_money(X: Table, key: ColumnKey) -> np.ndarray:
+def read_money(X: MatrixLike, key: ColumnKey) -> np.ndarray:
     """Read amounts as float64, with NaN where they are missing.
 
     A float32 amount becomes the decimal that it stands for, so that 0.1 ties with 0.1
@@ -43,13 +43,15 @@ def check_money(
     return amount
 
 
-def read_bids(X: Table, key: ColumnKey, rows: np.ndarray | bool = True) -> np.ndarray:
+def read_bids(
+    X: MatrixLike, key: ColumnKey, rows: np.ndarray | bool = True
+) -> np.ndarray:
     """Read a column of bids, which the marked rows must all have."""
     return check_money(read_money(X, key), key, "Drop the rows that have no bid.", rows)
 
 
 def read_paid_prices(
-    X: Table, key: ColumnKey, rows: np.ndarray | bool = True
+    X: MatrixLike, key: ColumnKey, rows: np.ndarray | bool = True
 ) -> np.ndarray:
     """Read the prices of impressions, which are won auctions."""
     remedy = (
@@ -110,7 +112,7 @@ def refuse_mislabelled(
         )
 
 
-def copies_of_bid(X: Table, key: ColumnKey) -> list[ColumnKey]:
+def copies_of_bid(X: MatrixLike, key: ColumnKey) -> list[ColumnKey]:
     """Find the columns of a frame that repeat the bid, as a first-price payment does.
 
     Only one named "price" may have gaps, which then mark lost auctions.

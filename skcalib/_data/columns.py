@@ -15,7 +15,7 @@ from scipy import sparse
 from skcalib._data.frames import (
     EXACT_FLOAT_LIMIT,
     ColumnKey,
-    Table,
+    MatrixLike,
     as_array,
     is_frame,
     resolve_column,
@@ -56,7 +56,7 @@ class Column:
         return Column(self.name, "string", np.array(texts, dtype=object), self.index)
 
 
-def get_column(X: Table, key: ColumnKey) -> Any:
+def get_column(X: MatrixLike, key: ColumnKey) -> Any:
     """Return one column as a series of the frame's library or as a 1-D array."""
     name = resolve_column(X, key)
     if is_frame(X):
@@ -102,12 +102,12 @@ def as_numbers(values: Any, name: ColumnKey) -> np.ndarray:
     return numbers
 
 
-def read_numbers(X: Table, key: ColumnKey) -> np.ndarray:
+def read_numbers(X: MatrixLike, key: ColumnKey) -> np.ndarray:
     """Read a column of ``X`` as float64, with NaN where it is missing."""
     return as_numbers(get_column(X, key), key)
 
 
-def read_quantity(X: Table, key: ColumnKey) -> np.ndarray:
+def read_quantity(X: MatrixLike, key: ColumnKey) -> np.ndarray:
     """Do as :func:`read_numbers` does, with dates and durations as seconds."""
     values = get_column(X, key)
     if as_vector(values, key).dtype.kind in "OMm":
@@ -117,7 +117,7 @@ def read_quantity(X: Table, key: ColumnKey) -> np.ndarray:
     return as_numbers(values, key)
 
 
-def read_number_block(X: Table, keys: Sequence[ColumnKey]) -> np.ndarray:
+def read_number_block(X: MatrixLike, keys: Sequence[ColumnKey]) -> np.ndarray:
     """Read several columns as one float64 array. Never write to the result."""
     if isinstance(X, np.ndarray) and X.dtype.kind in "biuf":
         names = [resolve_column(X, key) for key in keys]
@@ -128,7 +128,7 @@ def read_number_block(X: Table, keys: Sequence[ColumnKey]) -> np.ndarray:
     return np.array(columns).reshape(len(keys), X.shape[0]).T
 
 
-def read_column(X: Table, key: ColumnKey) -> Column:
+def read_column(X: MatrixLike, key: ColumnKey) -> Column:
     """Read a column of ``X`` by value."""
     return as_column(get_column(X, key), key)
 

@@ -15,7 +15,7 @@ from skcalib._data.columns import (
     read_quantity,
 )
 from skcalib._data.fields import Field
-from skcalib._data.frames import EXACT_FLOAT_LIMIT, ColumnKey, Table
+from skcalib._data.frames import EXACT_FLOAT_LIMIT, ColumnKey, MatrixLike
 
 
 @dataclass(frozen=True, eq=False)
@@ -30,7 +30,7 @@ class Features:
     fields: Sequence[Field | None]
 
     @classmethod
-    def fit(cls, X: Table, names: Sequence[ColumnKey], weight: np.ndarray) -> Self:
+    def fit(cls, X: MatrixLike, names: Sequence[ColumnKey], weight: np.ndarray) -> Self:
         """Decide how to read each column, and learn the levels of the fields."""
         columns = (_levels(get_column(X, name), name) for name in names)
         fields = [Field.fit(c, weight, len(c.values)) if c else None for c in columns]
@@ -41,7 +41,7 @@ class Features:
         """The positions of the columns of codes."""
         return [i for i, field in enumerate(self.fields) if field is not None]
 
-    def read(self, X: Table) -> np.ndarray:
+    def read(self, X: MatrixLike) -> np.ndarray:
         """Return the matrix, with NaN for a missing number and for an unseen level."""
         matrix = np.empty((X.shape[0], len(self.names)), order="F")
         for i, (name, field) in enumerate(zip(self.names, self.fields, strict=True)):

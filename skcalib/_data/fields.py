@@ -22,7 +22,7 @@ from skcalib._data.columns import (
     spell_time,
     whole_floats_as_ids,
 )
-from skcalib._data.frames import ColumnKey, Table
+from skcalib._data.frames import ColumnKey, MatrixLike
 from skcalib._data.spelling import TextSpelling, refuse_other_sign
 from skcalib._data.unseen import (
     continues_a_quantity,
@@ -153,7 +153,7 @@ class Field:
             self._check_mostly_known(values[codes[:-1] == self.unseen], by_row)
         return by_row
 
-    def read(self, X: Table, position: int | None = None) -> np.ndarray:
+    def read(self, X: MatrixLike, position: int | None = None) -> np.ndarray:
         """Encode this field's column of ``X``, or the one at ``position``."""
         return self.encode(read_column(X, self.name if position is None else position))
 
@@ -373,7 +373,10 @@ class Quantiles:
 
 
 def fit_field(
-    X: Table, key: ColumnKey, weight: np.ndarray | None = None, n_bins: int = N_BINS
+    X: MatrixLike,
+    key: ColumnKey,
+    weight: np.ndarray | None = None,
+    n_bins: int = N_BINS,
 ) -> tuple[Field, np.ndarray]:
     """Learn a field from a column of ``X``, and return it with the rows' codes."""
     column = read_column(X, key)

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 #: A pandas, polars or pyarrow frame, a NumPy array or a SciPy sparse matrix.
-Table: TypeAlias = Any
+MatrixLike: TypeAlias = Any
 #: The name of a column in a frame, or its position.
 ColumnKey: TypeAlias = str | int
 
@@ -40,7 +40,7 @@ def as_array(values: Any) -> np.ndarray:
     return array
 
 
-def as_table(X: Any) -> Table:
+def as_matrix_like(X: Any) -> MatrixLike:
     """Return frames as they are, sparse input as CSR and anything else as an array.
 
     Rows of unequal length, such as lists of tokens, give a 1-D array of those rows.
@@ -61,7 +61,7 @@ def as_table(X: Any) -> Table:
     return table
 
 
-def column_names(X: Table) -> list[Any]:
+def column_names(X: MatrixLike) -> list[Any]:
     """Return the names of a frame's columns, or the positions of an array's."""
     if is_frame(X):
         return list(nw.from_native(X, eager_only=True).columns)
@@ -91,7 +91,7 @@ def as_column_list(columns: Any, parameter: str) -> list[ColumnKey]:
     return [str(key) if isinstance(key, str) else int(key) for key in keys]
 
 
-def has_column(X: Table, key: ColumnKey) -> bool:
+def has_column(X: MatrixLike, key: ColumnKey) -> bool:
     """Tell whether ``key`` is the name or the position of a column of ``X``."""
     names = column_names(X)
     return key in names or (
@@ -99,7 +99,7 @@ def has_column(X: Table, key: ColumnKey) -> bool:
     )
 
 
-def resolve_column(X: Table, key: ColumnKey) -> Any:
+def resolve_column(X: MatrixLike, key: ColumnKey) -> Any:
     """Return the entry of :func:`column_names` that ``key`` stands for."""
     names = column_names(X)
     if key in names:
@@ -122,7 +122,7 @@ def _is_position(key: Any, names: list[Any]) -> bool:
     )
 
 
-def select_columns(X: Table, names: Sequence[Any]) -> Table:
+def select_columns(X: MatrixLike, names: Sequence[Any]) -> MatrixLike:
     """Keep the named columns, in the given order."""
     if list(names) == column_names(X):
         return X
@@ -141,7 +141,7 @@ def select_columns(X: Table, names: Sequence[Any]) -> Table:
     return X[:, list(names)]
 
 
-def drop_columns(X: Table, keys: Iterable[ColumnKey]) -> Table:
+def drop_columns(X: MatrixLike, keys: Iterable[ColumnKey]) -> MatrixLike:
     """Remove those of the given columns that ``X`` has."""
     dropped = {resolve_column(X, key) for key in keys if has_column(X, key)}
     if not dropped:
@@ -149,7 +149,7 @@ def drop_columns(X: Table, keys: Iterable[ColumnKey]) -> Table:
     return select_columns(X, [n for n in column_names(X) if n not in dropped])
 
 
-def append_columns(X: Table, columns: Mapping[Any, np.ndarray]) -> Table:
+def append_columns(X: MatrixLike, columns: Mapping[Any, np.ndarray]) -> MatrixLike:
     """Add numeric columns at the end. In a frame they replace their namesakes."""
     if nw.dependencies.is_pandas_like_dataframe(X):
         X = X.drop(columns=list(columns), errors="ignore")
@@ -176,7 +176,7 @@ def append_columns(X: Table, columns: Mapping[Any, np.ndarray]) -> Table:
     return np.column_stack([X, block])
 
 
-def replace_column(X: Table, key: ColumnKey, values: np.ndarray) -> Table:
+def replace_column(X: MatrixLike, key: ColumnKey, values: np.ndarray) -> MatrixLike:
     """Return a table in which one column, still in its place, holds these numbers."""
     old = resolve_column(X, key)
     new = old if is_frame(X) else X.shape[1]
@@ -190,10 +190,10 @@ def take_rows(X: Any, rows: np.ndarray) -> Any:
         return X.iloc[rows]
     if is_frame(X) or nw.dependencies.is_into_series(X):
         return nw.from_native(X, eager_only=True, allow_series=True)[rows].to_native()
-    return as_table(X)[rows]
+    return as_matrix_like(X)[rows]
 
 
-def arrow_text_columns(X: Table) -> list[str]:
+def arrow_text_columns(X: MatrixLike) -> list[str]:
     """Return the non-numeric columns of a polars or pyarrow frame."""
     if not is_frame(X) or nw.dependencies.is_pandas_like_dataframe(X):
         return []
@@ -201,7 +201,7 @@ def arrow_text_columns(X: Table) -> list[str]:
     return [n for n, t in schema.items() if not (t.is_numeric() or t == nw.Boolean)]
 
 
-def to_library(X: Table, library: str, names: Sequence[str]) -> Table:
+def to_library(X: MatrixLike, library: str, names: Sequence[str]) -> MatrixLike:
     """Convert to a pandas or polars frame. ``names`` label the columns of an array."""
     if is_frame(X):
         frame = nw.from_native(X, eager_only=True)

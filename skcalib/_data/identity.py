@@ -9,7 +9,7 @@ from scipy import sparse
 
 from skcalib._data.columns import as_column, get_column, read_column, read_numbers
 from skcalib._data.frames import (
-    Table,
+    MatrixLike,
     as_array,
     column_names,
     replace_column,
@@ -18,7 +18,7 @@ from skcalib._data.frames import (
 from skcalib._data.observations import MIN_REPEATS, hash_rows
 
 
-def column_keys(X: Table) -> Iterator[tuple[Any, np.ndarray]]:
+def column_keys(X: MatrixLike) -> Iterator[tuple[Any, np.ndarray]]:
     """Yield each dense column's name, and integers that are equal where it is."""
     for name in [] if sparse.issparse(X) else column_names(X):
         # Only the user's estimator has to understand a column of lists or objects.
@@ -26,7 +26,7 @@ def column_keys(X: Table) -> Iterator[tuple[Any, np.ndarray]]:
             yield name, read_column(X, name).index
 
 
-def weight_columns(X: Table, weight: np.ndarray) -> list[Any]:
+def weight_columns(X: MatrixLike, weight: np.ndarray) -> list[Any]:
     """Return the columns that the weights were made from.
 
     A grouped log keeps its count, and a sampled one its weight or its sampling rate.
@@ -71,8 +71,8 @@ def _n_factors(values: np.ndarray, weight: np.ndarray) -> float:
 
 
 def blank_leaking_weights(
-    X: Table, weight: np.ndarray, target: np.ndarray, hidden: Container[Any]
-) -> Table:
+    X: MatrixLike, weight: np.ndarray, target: np.ndarray, hidden: Container[Any]
+) -> MatrixLike:
     """Set the columns of the weights to zero, if the labels went into the weights.
 
     A learner would read the label from the count of a grouped log, or from the weight
@@ -93,12 +93,12 @@ def blank_leaking_weights(
     return X
 
 
-def row_keys(X: Table, weight: np.ndarray | None = None) -> np.ndarray:
+def row_keys(X: MatrixLike, weight: np.ndarray | None = None) -> np.ndarray:
     """Return integers from 0 that are equal where rows are, but for their weights."""
     return np.unique(row_hashes(X, weight), return_inverse=True)[1]
 
 
-def row_hashes(X: Table, weight: np.ndarray | None = None) -> np.ndarray:
+def row_hashes(X: MatrixLike, weight: np.ndarray | None = None) -> np.ndarray:
     """Do as :func:`row_keys` does, but with integers of any size."""
     if sparse.issparse(X):
         return hash_rows([X @ np.random.default_rng(0).normal(size=X.shape[1])])
@@ -114,7 +114,7 @@ def row_hashes(X: Table, weight: np.ndarray | None = None) -> np.ndarray:
     return np.zeros(X.shape[0], dtype=np.int64) if hashes is None else hashes
 
 
-def _value_numbers(X: Table, name: Any) -> tuple[np.ndarray, int]:
+def _value_numbers(X: MatrixLike, name: Any) -> tuple[np.ndarray, int]:
     """Return numbers that are equal where a column is, and how many, if known."""
     values = get_column(X, name)
     if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":

@@ -11,7 +11,7 @@ from scipy import sparse
 from skcalib._data.columns import Column, get_column, read_column
 from skcalib._data.frames import (
     ColumnKey,
-    Table,
+    MatrixLike,
     append_columns,
     has_column,
     is_frame,
@@ -45,7 +45,7 @@ class Slots:
 
     @classmethod
     def fit(
-        cls, X: Table, key: ColumnKey, reference_position: Any, weight: np.ndarray
+        cls, X: MatrixLike, key: ColumnKey, reference_position: Any, weight: np.ndarray
     ) -> Self:
         """Learn the positions that rows of positive weight hold."""
         name = resolve_column(X, key)
@@ -83,7 +83,7 @@ class Slots:
         """Whether the positions are names and not numbers."""
         return isinstance(self.positions[0], str)
 
-    def read(self, X: Table, missing: int | None = None) -> np.ndarray:
+    def read(self, X: MatrixLike, missing: int | None = None) -> np.ndarray:
         """Return each row's slot. Those with no position get ``missing``, if given."""
         fill = self.reference if missing is None else missing
         if is_frame(X) and not has_column(X, self.name):
@@ -91,7 +91,7 @@ class Slots:
         column = read_column(X, self.name)
         return np.append(self._slot_of_values(column), fill)[column.index]
 
-    def write(self, X: Table, slot: np.ndarray) -> Table:
+    def write(self, X: MatrixLike, slot: np.ndarray) -> MatrixLike:
         """Return a copy of ``X`` in which each row has the position of its ``slot``."""
         values = (self.positions.astype(str) if self.named else self.positions)[slot]
         if is_frame(X):

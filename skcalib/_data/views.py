@@ -26,7 +26,7 @@ from skcalib._data.fields import (
     is_whole,
     value_totals,
 )
-from skcalib._data.frames import ColumnKey, Table
+from skcalib._data.frames import ColumnKey, MatrixLike
 
 #: More bins follow a steep effect more closely, and make larger models and queries.
 FINE_BINS = 64
@@ -181,7 +181,9 @@ def column_names_of(fields: Iterable[Field]) -> list[ColumnKey]:
 
 
 def encode_fields(
-    fields: Sequence[Field], X: Table, positions: dict[ColumnKey, int] | None = None
+    fields: Sequence[Field],
+    X: MatrixLike,
+    positions: dict[ColumnKey, int] | None = None,
 ) -> list[np.ndarray]:
     """Return the rows' codes in each field, reading a column once for all its views.
 

@@ -11,7 +11,7 @@ from typing import Any, Self
 import numpy as np
 
 from skcalib._data.columns import as_column, as_numbers
-from skcalib._data.frames import Table
+from skcalib._data.frames import MatrixLike
 from skcalib._data.identity import row_hashes
 from skcalib._data.observations import cells_and_labels, infer_importance
 from skcalib._data.vectors import check_length, check_weights, refuse_rows
@@ -98,7 +98,7 @@ class Weights:
         importance[rows] = infer_importance(cell, label, self.weight[rows], band)
         return replace(self, importance=importance)
 
-    def read_table(self, X: Table, y: np.ndarray) -> Self:
+    def read_table(self, X: MatrixLike, y: np.ndarray) -> Self:
         """Do as :meth:`read` does, for a model that may use any column of ``X``."""
         if self.importance is not None:
             return self

@@ -23,8 +23,8 @@ def cut_into_blocks(rows: Rows) -> list[Rows]:
     return [rows[start:stop] for start, stop in pairwise([*starts, len(cluster)])]
 
 
-class MemoryLog:
-    """A :class:`Log` of rows in memory. Threads do not change the order of a sum."""
+class MemorySource:
+    """Rows in memory, as a source. Threads do not change the order of a sum."""
 
     def __init__(self, rows: Rows, n_threads: int = 1) -> None:
         self.blocks = cut_into_blocks(rows)

@@ -1,6 +1,6 @@
 """The one way in which a calibrator reads its rows.
 
-Fitting code never holds rows. It sends a :class:`Log` functions of one block of
+Fitting code never holds rows. It sends a :class:`RowSource` functions of one block of
 rows and gets their sums back, so the blocks may be in memory or on a cluster.
 """
 
@@ -98,7 +98,7 @@ def keep_codes(fields: Sequence[int], rows: Rows) -> Rows:
     return replace(rows, codes=[rows.codes[field] for field in fields])
 
 
-class Log(Protocol):
+class RowSource(Protocol):
     """Rows that can be summed. The functions passed to it can be pickled."""
 
     def sum(self, statistics: Statistics) -> list[Sums]:

@@ -6,9 +6,9 @@ from functools import partial
 
 import numpy as np
 
-from skcalib._engine.rows import Log, Rows
+from skcalib._engine.rows import Rows, RowSource
 from skcalib._fit.shrinkage import (
-    Estimate,
+    CellEstimates,
     RowStatistics,
     deflate,
     estimate_cells,
@@ -17,7 +17,7 @@ from skcalib._fit.smooth import SmoothPrior
 from skcalib._math.sums import Keyed
 from skcalib._model.curves import Curves
 from skcalib._model.maps import CalibrationMap
-from skcalib._model.tables import ROOT, Cells, Grid, Table, gather
+from skcalib._model.tables import ROOT, Cells, Grid, LookupTable, gather
 
 #: The global curve keeps at least this share of its slope.
 MIN_SLOPE = 0.05
@@ -51,11 +51,11 @@ def _count(splits: Sequence[Split], rows: Rows) -> list[Keyed]:
 
 
 def count_cells(
-    log: Log, splits: Sequence[Split], min_size: float
+    source: RowSource, splits: Sequence[Split], min_size: float
 ) -> list[tuple[Cells, np.ndarray]]:
     """Return each split's cells of at least ``min_size`` rows, with their sizes."""
     found = []
-    for split, sums in zip(splits, log.sum(partial(_count, splits)), strict=True):
+    for split, sums in zip(splits, source.sum(partial(_count, splits)), strict=True):
         cells, kept = select_cells(split, sums.keys, sums.values[0], min_size)
         found.append((cells, sums.values[0, kept]))
     return found
@@ -119,20 +119,20 @@ def _move_all(shift: float, slope: float, rows: Rows) -> Rows:
 class Backfit:
     """A growing sum of tables, with each row's current logit kept in the log."""
 
-    def __init__(self, log: Log, curves: Curves) -> None:
-        self.log, self.curves = log, curves
+    def __init__(self, source: RowSource, curves: Curves) -> None:
+        self.source, self.curves = source, curves
         self.shift, self.slope = 0.0, 1.0
-        self.tables: list[Table] = []
+        self.tables: list[LookupTable] = []
         self.variances: list[np.ndarray] = []
         self.smooth: list[SmoothPrior | None] = []
-        self.estimates: dict[int, Estimate] = {}
+        self.estimates: dict[int, CellEstimates] = {}
         self.events: dict[int, np.ndarray] = {}
-        log.advance(partial(_start, curves))
+        source.advance(partial(_start, curves))
 
     def add(self, cells: Cells, smooth: SmoothPrior | None = None) -> int:
         """Append a table that corrects nothing yet, and return its number."""
-        self.log.advance(partial(locate, len(self.tables), cells))
-        self.tables.append(Table.neutral(cells))
+        self.source.advance(partial(locate, len(self.tables), cells))
+        self.tables.append(LookupTable.neutral(cells))
         self.variances.append(np.zeros(len(cells)))
         self.smooth.append(smooth)
         return len(self.tables) - 1
@@ -140,30 +140,32 @@ class Backfit:
     def drop_last(self) -> None:
         """Take back the last table, which must not have been updated."""
         del self.tables[-1], self.variances[-1], self.smooth[-1]
-        self.log.advance(partial(_forget, len(self.tables)))
+        self.source.advance(partial(_forget, len(self.tables)))
 
     def lowest_slope(self, table: int) -> np.ndarray | float:
         """Return the bound on the slopes of a table's cells: none, here."""
         return -np.inf
 
-    def estimate(self, table: int) -> tuple[Estimate, np.ndarray]:
+    def estimate(self, table: int) -> tuple[CellEstimates, np.ndarray]:
         """Estimate a table given the others. Also returns its cells' sums."""
         old = self.tables[table]
-        (sums,) = self.log.sum(partial(_table_sums, table, self.variances[table]))
+        (sums,) = self.source.sum(partial(_table_sums, table, self.variances[table]))
         values = sums.dense(len(old.cells))
         estimate = estimate_cells(
             values, old.shift, old.slope, self.lowest_slope(table), self.smooth[table]
         )
         return estimate, deflate(values)[0]
 
-    def update(self, table: int, estimate: Estimate, rate: float = 1.0) -> np.ndarray:
+    def update(
+        self, table: int, estimate: CellEstimates, rate: float = 1.0
+    ) -> np.ndarray:
         """Move a table part of the way to an estimate, and return the change."""
         old, variance = self.tables[table], self.variances[table]
         target = np.array([estimate.shift, estimate.slope, estimate.variance])
         change = rate * (target - [old.shift, old.slope, variance])
-        self.log.advance(partial(_move, table, change))
+        self.source.advance(partial(_move, table, change))
         shift, slope = old.shift + change[0], old.slope + change[1]
-        self.tables[table] = Table(old.cells, shift, slope)
+        self.tables[table] = LookupTable(old.cells, shift, slope)
         self.variances[table] = variance + change[2]
         self.estimates[table] = estimate
         return change
@@ -193,7 +195,7 @@ class Backfit:
 
     def refit_line(self) -> None:
         """Take a Newton step on the global curve's level and slope."""
-        (sums,) = self.log.sum(_total_sums)
+        (sums,) = self.source.sum(_total_sums)
         _, observed, expected, hessian, moment, square, gradient = deflate(sums.values)[
             0
         ][:, 0]
@@ -204,14 +206,14 @@ class Backfit:
         )
         slope = max(float(np.clip(slope, -0.5, 0.5)), MIN_SLOPE - self.slope)
         shift = float(level - slope * centre)
-        self.log.advance(partial(_move_all, shift, slope))
+        self.source.advance(partial(_move_all, shift, slope))
         self.shift, self.slope = self.shift + shift, self.slope + slope
 
     def to_map(self) -> CalibrationMap:
         """Return the fit, with the global line folded into the curve."""
         curves = replace(self.curves, y=self.shift + self.slope * self.curves.y)
         tables = [
-            Table(
+            LookupTable(
                 t.cells,
                 t.shift - t.slope * self.shift / self.slope,
                 t.slope / self.slope,

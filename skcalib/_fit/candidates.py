@@ -8,7 +8,7 @@ from scipy.special import expit
 
 from skcalib._engine.rows import Rows
 from skcalib._fit.backfit import Split, number_rows
-from skcalib._fit.shrinkage import Estimate, RowStatistics
+from skcalib._fit.shrinkage import CellEstimates, RowStatistics
 from skcalib._fit.smooth import SmoothPrior
 from skcalib._math.sums import Keyed
 from skcalib._model.tables import ROOT, Cells, gather
@@ -39,11 +39,11 @@ class Candidate:
     cells: Cells
     count: np.ndarray
     observations: np.ndarray
-    estimate: Estimate
+    estimate: CellEstimates
     smooth: SmoothPrior | None = None
     penalty: float = 0.0
 
-    def support(self, estimate: Estimate | None = None) -> float:
+    def support(self, estimate: CellEstimates | None = None) -> float:
         """Return its evidence, or a later estimate's, less penalty and size."""
         evidence = (estimate or self.estimate).evidence
         return evidence - self.penalty - len(self.cells) / CELLS_PER_UNIT

@@ -5,8 +5,8 @@ from functools import partial
 
 import numpy as np
 
-from skcalib._engine.memory import MemoryLog
-from skcalib._engine.rows import Log, Rows
+from skcalib._engine.memory import MemorySource
+from skcalib._engine.rows import Rows, RowSource
 from skcalib._fit.histogram import score_histogram
 from skcalib._math.clusters import cluster_variance, clustered_importance, pair_products
 from skcalib._math.sums import Keyed
@@ -17,21 +17,21 @@ OWN_IMPORTANCE = "own importance"
 N_BANDS = 10
 
 
-def weigh_evidence(log: Log, *, binary: bool, clustered: bool) -> float:
+def weigh_evidence(source: RowSource, *, binary: bool, clustered: bool) -> float:
     """Set ``sampling`` and ``cluster_variance`` in the rows of a log.
 
     With clusters, ``importance`` becomes the one that holds within a band of scores,
     which suits the global curve. Tables work out their own, cell by cell. Returns
     the number of observations.
     """
-    weight, count = log.sum(_label_sums)[0].values[1:].reshape(2, 2)
+    weight, count = source.sum(_label_sums)[0].values[1:].reshape(2, 2)
     if binary and clustered:
-        edges, rates, variance = _measure_clusters(log)
-        log.advance(partial(_discount, edges, rates, variance))
+        edges, rates, variance = _measure_clusters(source)
+        source.advance(partial(_discount, edges, rates, variance))
     else:
-        log.advance(partial(replace, cluster=None))
+        source.advance(partial(replace, cluster=None))
     if binary:
-        log.advance(partial(replace, sampling=float(np.divide(*(weight / count)))))
+        source.advance(partial(replace, sampling=float(np.divide(*(weight / count)))))
     return float(count.sum())
 
 
@@ -43,8 +43,8 @@ def discount_clusters(
     cluster: np.ndarray,
 ) -> np.ndarray:
     """Return an importance that allows for the clusters in any segment."""
-    log = MemoryLog(Rows(score, y, weight, importance, cluster=cluster))
-    edges, rates, variance = _measure_clusters(log)
+    source = MemorySource(Rows(score, y, weight, importance, cluster=cluster))
+    edges, rates, variance = _measure_clusters(source)
     p = rates[np.searchsorted(edges, score)]
     return clustered_importance(p * (1 - p), weight, importance, variance, cluster)
 
@@ -63,9 +63,9 @@ def _weights(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     return rows.weighted(ones), ones if rows.importance is None else rows.importance
 
 
-def _measure_clusters(log: Log) -> tuple[np.ndarray, np.ndarray, float]:
+def _measure_clusters(source: RowSource) -> tuple[np.ndarray, np.ndarray, float]:
     """Return bands of the score, their click rates, and the clusters' variance."""
-    histogram = score_histogram(log)
+    histogram = score_histogram(source)
     edges = histogram.edges(N_BANDS)
     band = np.searchsorted(edges, histogram.score)
     clicks, weight = (
@@ -73,7 +73,7 @@ def _measure_clusters(log: Log) -> tuple[np.ndarray, np.ndarray, float]:
         for values in (histogram.clicks, histogram.weight)
     )
     rates = clicks / weight.clip(1e-300)
-    (sums,) = log.sum(partial(_pair_sums, edges, rates))
+    (sums,) = source.sum(partial(_pair_sums, edges, rates))
     return edges, rates, cluster_variance(*sums.values[1:, 0])
 
 

@@ -12,7 +12,7 @@ from itertools import zip_longest
 import numpy as np
 from scipy.special import chdtrc, expit
 
-from skcalib._engine.rows import Log, Rows
+from skcalib._engine.rows import Rows, RowSource
 from skcalib._fit.backfit import MAX_SWEEPS, MIN_SLOPE, Backfit, count_cells, locate
 from skcalib._fit.columns import ColumnFields
 from skcalib._fit.global_curve import fit_smooth_curve
@@ -24,7 +24,7 @@ from skcalib._fit.trends import Trends
 from skcalib._math.sums import Keyed, Sums, sum_by
 from skcalib._model.curves import Curves, Knots, interpolate
 from skcalib._model.maps import CalibrationMap
-from skcalib._model.tables import Cells, Grid, Table
+from skcalib._model.tables import Cells, Grid, LookupTable
 
 #: A group may get its own shape from this many rows of its rarer label.
 SHAPE_EVENTS = 100
@@ -35,14 +35,17 @@ MIN_SHAPE_SLOPE = 0.2
 
 
 def fit_hierarchy(
-    log: Log, sizes: Sequence[int], columns: Sequence[ColumnFields], min_size: float
+    source: RowSource,
+    sizes: Sequence[int],
+    columns: Sequence[ColumnFields],
+    min_size: float,
 ) -> CalibrationMap:
     """Give each group a shrunken level and slope, and large ones a shape.
 
     The first fields are the groups of ``columns``, the finest first. The tables of the
     hierarchy come first in the map, and those of any trends after them.
     """
-    stand_ins = find_stand_ins(score_histogram(log))
+    stand_ins = find_stand_ins(score_histogram(source))
     histogram = stand_ins.real
     curve = fit_smooth_curve(histogram)
     curve = blended_sir(curve, *histogram.pooled(SHAPE_BINS)) or curve
@@ -50,9 +53,9 @@ def fit_hierarchy(
     fitted = CalibrationMap(Curves.pack([served]))
     if sizes:
         # Stand-in rows tell of their groups like any other, at the score of their rate.
-        log.advance(partial(_impute_scores, stand_ins, curve))
-        fitted = _fit_groups(log, served, sizes, columns, min_size, histogram)
-        log.advance(_restore_scores)
+        source.advance(partial(_impute_scores, stand_ins, curve))
+        fitted = _fit_groups(source, served, sizes, columns, min_size, histogram)
+        source.advance(_restore_scores)
     curves = [fitted.curves.knots(c) for c in range(len(fitted.curves))]
     return replace(fitted, curves=Curves.pack(stand_ins.level_off_each(curve, curves)))
 
@@ -67,7 +70,7 @@ def _restore_scores(rows: Rows) -> Rows:
 
 
 def _fit_groups(
-    log: Log,
+    source: RowSource,
     curve: Knots,
     sizes: Sequence[int],
     columns: Sequence[ColumnFields],
@@ -75,8 +78,10 @@ def _fit_groups(
     histogram: Histogram,
 ) -> CalibrationMap:
     """Fit the groups on top of the global ``curve``."""
-    fit = _NestedBackfit(log, Curves.pack([curve]))
-    tables = [fit.add(cells) for cells in _nest(log, sizes[: len(columns)], min_size)]
+    fit = _NestedBackfit(source, Curves.pack([curve]))
+    tables = [
+        fit.add(cells) for cells in _nest(source, sizes[: len(columns)], min_size)
+    ]
     trends = Trends(fit, sizes, min_size)
     for table, column in zip_longest(tables, reversed(columns)):
         if table is None:  # All the groups of this level are too small.
@@ -94,34 +99,36 @@ def _fit_groups(
             break
     fitted = fit.to_map()
     for table in tables:
-        fitted = _add_shapes(log, fitted, table, fit.events[table], histogram)
+        fitted = _add_shapes(source, fitted, table, fit.events[table], histogram)
     return fitted
 
 
 def fit_plain_hierarchy(
-    log: Log, sizes: Sequence[int], min_size: float, bin_size: float
+    source: RowSource, sizes: Sequence[int], min_size: float, bin_size: float
 ) -> CalibrationMap:
     """Give each group of at least ``min_size`` rows its own unshrunken curve."""
     nested: list[Cells] = []
-    for cells in _nest(log, sizes, min_size):
-        log.advance(partial(locate, len(nested), cells))
+    for cells in _nest(source, sizes, min_size):
+        source.advance(partial(locate, len(nested), cells))
         nested.append(cells)
     counts = [1, *map(len, nested)]
     curves = [
         plain_sir(moment / weight, weight, clicks, bin_size)
-        for sums, n in zip(log.sum(partial(_score_sums, counts)), counts, strict=True)
+        for sums, n in zip(
+            source.sum(partial(_score_sums, counts)), counts, strict=True
+        )
         for weight, moment, clicks in _by_group(sums, 2 * REACH, np.arange(n))
     ]
     tables = [
-        Table.neutral(cells, first + np.arange(len(cells)))
+        LookupTable.neutral(cells, first + np.arange(len(cells)))
         for cells, first in zip(nested, np.cumsum(counts), strict=False)
     ]
     return CalibrationMap(Curves.pack(curves), tables, scale="identity")
 
 
-def summarize_groups(log: Log, fitted: CalibrationMap) -> list[np.ndarray]:
+def summarize_groups(source: RowSource, fitted: CalibrationMap) -> list[np.ndarray]:
     """Return each group's rows, clicks, raw and calibrated expected clicks."""
-    sums = log.sum(partial(_group_sums, fitted)) if fitted.tables else []
+    sums = source.sum(partial(_group_sums, fitted)) if fitted.tables else []
     return [s.dense(len(t.cells)) for s, t in zip(sums, fitted.tables, strict=True)]
 
 
@@ -135,19 +142,19 @@ class _NestedBackfit(Backfit):
         return MIN_SLOPE - self.slope - above
 
 
-def _nest(log: Log, sizes: Sequence[int], min_size: float) -> Iterator[Cells]:
+def _nest(source: RowSource, sizes: Sequence[int], min_size: float) -> Iterator[Cells]:
     """Yield each level's groups. The caller locates the rows in one before the next."""
     n_parents = 1
     for table, field in enumerate(reversed(range(len(sizes)))):
         grid = Grid(np.arange(n_parents), np.arange(sizes[field]))
-        ((cells, _),) = count_cells(log, [(table - 1, field, grid)], min_size)
+        ((cells, _),) = count_cells(source, [(table - 1, field, grid)], min_size)
         if not (n_parents := len(cells)):
             return
         yield cells
 
 
 def _inherited(
-    tables: Sequence[Table], table: int, name: str
+    tables: Sequence[LookupTable], table: int, name: str
 ) -> tuple[np.ndarray, np.ndarray]:
     """Sum ``shift`` or ``slope`` down to each cell: with its own, and without."""
     above = np.zeros(len(tables[table].cells))
@@ -196,7 +203,7 @@ def _shape_sums(
 
 
 def _add_shapes(
-    log: Log,
+    source: RowSource,
     fitted: CalibrationMap,
     table: int,
     events: np.ndarray,
@@ -219,7 +226,7 @@ def _add_shapes(
         return replace(fitted, tables=tables)
 
     statistics = partial(_shape_sums, fitted, table, Cells.of_codes(0, large), edges)
-    (sums,) = log.sum(statistics)
+    (sums,) = source.sum(statistics)
     curves = [fitted.curves.knots(c) for c in range(len(fitted.curves))]
     bent = np.flatnonzero(_bends(sums, len(edges) + 1, len(large)))
     groups = _by_group(sums, len(edges) + 1, bent)

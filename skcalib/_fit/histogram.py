@@ -12,7 +12,7 @@ from typing import Self, TypeAlias
 
 import numpy as np
 
-from skcalib._engine.rows import Log, Rows
+from skcalib._engine.rows import Rows, RowSource
 from skcalib._math.sums import Keyed, sum_by
 
 #: The bits of a float64 that a bin drops, which leaves 4096 bins to each doubling.
@@ -106,13 +106,13 @@ def _statistics(axis: Axis, view: View | None, rows: Rows) -> list[Keyed]:
     return [Keyed(axis.bin_of(rows.score), 2 * REACH, statistics), offset]
 
 
-def score_histogram(log: Log, view: View | None = None) -> Histogram:
+def score_histogram(source: RowSource, view: View | None = None) -> Histogram:
     """Summarise a log's scores and labels: in one pass, unless the scores are close."""
     axis = Axis()
-    sums, offsets = log.sum(partial(_statistics, axis, view))
+    sums, offsets = source.sum(partial(_statistics, axis, view))
     while np.ptp(sums.keys) < ZOOM // 4 and axis.zoom < ZOOM**2:
         axis = Axis(float(axis.upper_edge(sums.keys[:1])[0]), axis.zoom * ZOOM)
-        sums, offsets = log.sum(partial(_statistics, axis, view))
+        sums, offsets = source.sum(partial(_statistics, axis, view))
     weight, moment, clicks, *squares = sums.values
     share = 1.0
     if squares:

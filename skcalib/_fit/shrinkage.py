@@ -19,7 +19,7 @@ IMPORTANCE_PRIOR = 1.0
 
 
 @dataclass(frozen=True)
-class Estimate:
+class CellEstimates:
     """Posterior corrections ``shift + slope * base`` of sibling cells.
 
     ``level`` is the correction at the cell's typical score, and ``variance`` is its
@@ -117,7 +117,7 @@ def estimate_cells(
     slope: np.ndarray | float = 0.0,
     lowest_slope: np.ndarray | float = -np.inf,
     smooth: SmoothPrior | None = None,
-) -> Estimate:
+) -> CellEstimates:
     """Estimate corrections from sums taken with ``shift`` and ``slope`` in place.
 
     The cells are independent, unless they are ordered bins with a ``smooth`` prior.
@@ -152,6 +152,6 @@ def estimate_cells(
     fall *= inflation
     falls = {"log_loss": fall.sum() / 2, "mdce": fall @ (curvature / count)}
     shift = level - new_slope * centre
-    return Estimate(
+    return CellEstimates(
         shift, new_slope, level, variance / inflation, spread, evidence, falls
     )

@@ -17,7 +17,7 @@ import numpy as np
 from scipy.optimize import minimize_scalar
 from scipy.special import chdtrc, expit
 
-from skcalib._engine.rows import Log, Rows
+from skcalib._engine.rows import Rows, RowSource
 from skcalib._fit.histogram import REACH, Axis, Histogram, score_histogram
 from skcalib._fit.platt import INTERCEPT_SIGNIFICANCE, MAX_SHARPNESS, MIN_SHARPNESS
 from skcalib._fit.stand_ins import find_stand_ins
@@ -50,48 +50,50 @@ class _Fit(NamedTuple):
 
 
 def fit_softmax(
-    log: Log, n_classes: int, intercept: bool | None
+    source: RowSource, n_classes: int, intercept: bool | None
 ) -> tuple[SoftmaxMap, bool]:
     """Fit a positive slope, and shifts if ``intercept``: with None, if they are needed.
 
     Also returns whether the slope stopped at its lower bound.
     """
     # The priors count in observations, so the weights must too, whatever their unit.
-    total, squares = log.sum(_weight_moments)[0].values[1]
+    total, squares = source.sum(_weight_moments)[0].values[1]
     if total != squares:
-        log.advance(partial(_scale_weights, total / squares))
-    _limit_stand_ins(log)
-    (lowest,) = log.sum(_lowest_scores)
+        source.advance(partial(_scale_weights, total / squares))
+    _limit_stand_ins(source)
+    (lowest,) = source.sum(_lowest_scores)
     weight = lowest.values[0]
     has_zeros = lowest.keys[0] == Axis().bin_of(to_log(np.zeros(1)))[0]
     is_tied = weight[0] > max(1, MIN_TIED_SHARE * weight.sum())
 
     def fit(with_shifts: bool) -> _Fit:
-        plain = _fit_line(log, n_classes, with_shifts, 0.0)
+        plain = _fit_line(source, n_classes, with_shifts, 0.0)
         if not (has_zeros or is_tied):
             return plain
-        smoothed = _fit_smoothing(log, n_classes, with_shifts)
+        smoothed = _fit_smoothing(source, n_classes, with_shifts)
         # An exact 0 is smoothed unless that is clearly worse. Any other tie may be a
         # real score, and is smoothed only if that is clearly better.
         gain = plain.loss - smoothed.loss
         return smoothed if gain > (-CLEAR_GAIN if has_zeros else CLEAR_GAIN) else plain
 
     best = fit(bool(intercept))
-    if intercept is None and _levels_are_wrong(log, best.map):
+    if intercept is None and _levels_are_wrong(source, best.map):
         best = fit(True)
     return best.map, best.bounded
 
 
-def _limit_stand_ins(log: Log) -> None:
+def _limit_stand_ins(source: RowSource) -> None:
     """Cut the weight of stand-ins that are surer than most rows, yet more wrong."""
-    stand_ins = find_stand_ins(score_histogram(log, _top_class))
+    stand_ins = find_stand_ins(score_histogram(source, _top_class))
     real, found = stand_ins.real, stand_ins.found
     is_surer = found.score > real.quantiles(np.array([0.5]))
     is_worse = expit(stand_ins.logit) < real.clicks.sum() / real.weight.sum()
     misleading = found[is_surer & is_worse]
     allowed = STAND_IN_SHARE * real.weight.sum()
     if misleading.weight.sum() > allowed:
-        log.advance(partial(_scale_bins, misleading, allowed / misleading.weight.sum()))
+        source.advance(
+            partial(_scale_bins, misleading, allowed / misleading.weight.sum())
+        )
 
 
 def _top_class(rows: Rows) -> Rows:
@@ -108,12 +110,12 @@ def _scale_bins(histogram: Histogram, factor: float, rows: Rows) -> Rows:
     return _scale_weights(np.where(inside, factor, 1), rows)
 
 
-def _fit_smoothing(log: Log, n_classes: int, intercept: bool) -> _Fit:
+def _fit_smoothing(source: RowSource, n_classes: int, intercept: bool) -> _Fit:
     """Find the most probable smoothing, with the slope and shifts fitted for each."""
     fits: dict[float, _Fit] = {}
 
     def profile(log_smoothing: float) -> float:
-        fitted = _fit_line(log, n_classes, intercept, float(np.exp(log_smoothing)))
+        fitted = _fit_line(source, n_classes, intercept, float(np.exp(log_smoothing)))
         fits[log_smoothing] = fitted
         return fitted.loss - PRIOR_ZEROS * log_smoothing
 
@@ -122,16 +124,18 @@ def _fit_smoothing(log: Log, n_classes: int, intercept: bool) -> _Fit:
     return fits[best.x]
 
 
-def _fit_line(log: Log, n_classes: int, intercept: bool, smoothing: float) -> _Fit:
+def _fit_line(
+    source: RowSource, n_classes: int, intercept: bool, smoothing: float
+) -> _Fit:
     """Fit the slope and any shifts, at a given smoothing."""
-    log.advance(partial(_below_top, smoothing))
-    weight, square = log.sum(_spread)[0].values[1]
+    source.advance(partial(_below_top, smoothing))
+    weight, square = source.sum(_spread)[0].values[1]
     spread = float(np.sqrt(square / weight / n_classes))
     size = 1 + n_classes * intercept
     precision = np.append(0, np.full(size - 1, SHIFT_PRECISION))
 
     def objective(theta: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        sums = log.sum(partial(_terms, theta[0], theta[1:]))[0].values[1]
+        sums = source.sum(partial(_terms, theta[0], theta[1:]))[0].values[1]
         hessian = sums[size + 1 :].reshape(size, size) + np.diag(precision)
         prior = precision * theta
         return sums[0] + prior @ theta / 2, sums[1 : size + 1] + prior, hessian
@@ -154,9 +158,9 @@ def _fit_line(log: Log, n_classes: int, intercept: bool, smoothing: float) -> _F
     return _Fit(fitted, loss, bool(theta[0] < lowest))
 
 
-def _levels_are_wrong(log: Log, fitted: SoftmaxMap) -> bool:
+def _levels_are_wrong(source: RowSource, fitted: SoftmaxMap) -> bool:
     """Compare each class's count with the expected one, by a chi-squared test."""
-    sums = log.sum(partial(_class_residuals, fitted))[0].values[1]
+    sums = source.sum(partial(_class_residuals, fitted))[0].values[1]
     residual, variance = sums.reshape(2, -1)
     # The added row keeps one case of a very rare class from deciding the test.
     statistic = (residual**2 / (variance + 1)).sum()

@@ -15,7 +15,7 @@ from math import prod
 
 import numpy as np
 
-from skcalib._engine.rows import Log, Rows
+from skcalib._engine.rows import Rows, RowSource
 from skcalib._fit.backfit import Backfit, Split, select_cells
 from skcalib._fit.candidates import (
     MAX_SEARCH_CELLS,
@@ -98,19 +98,19 @@ class TreeGrower:
 
     def __init__(
         self,
-        log: Log,
+        source: RowSource,
         sizes: Sequence[int],
         columns: Sequence[ColumnFields],
         growth: Growth,
     ) -> None:
-        histogram = score_histogram(log)
+        histogram = score_histogram(source)
         self.edges = histogram.edges(SCORE_BINS)
-        log.advance(partial(bin_scores, self.edges))
+        source.advance(partial(bin_scores, self.edges))
         self.sizes = [*sizes, len(self.edges) + 1]
         self.columns = [*columns, ColumnFields(len(sizes))]
         self.column_of = {f: column for column in self.columns for f in column.fields}
         self.growth = growth
-        self.fit = Backfit(log, Curves.pack([fit_global_curve(histogram)]))
+        self.fit = Backfit(source, Curves.pack([fit_global_curve(histogram)]))
         self.n_rows = float(histogram.weight.sum())
         #: The candidate that each table was, and each field's own candidate.
         self.added: list[Candidate] = []
@@ -291,7 +291,7 @@ class TreeGrower:
         """Estimate the splits that divide their rows, in passes of bounded memory."""
         budget = np.clip(PASS_CELLS_PER_ROW * self.n_rows, *PASS_CELLS)
         for batch in batches(splits, budget):
-            sums = self.fit.log.sum(partial(split_sums, batch))
+            sums = self.fit.source.sum(partial(split_sums, batch))
             pairs = list(zip(batch, sums, strict=True))
             yield from filter(
                 None, in_threads(self._assess, pairs, self.growth.n_threads)
@@ -342,7 +342,7 @@ class TreeGrower:
         if self.growth.views is None:
             return supported
         residuals = partial(candidate_residuals, supported)
-        cost = self.growth.views.errors(self.fit.log, residuals, 1)[:, 0]
+        cost = self.growth.views.errors(self.fit.source, residuals, 1)[:, 0]
         return [supported[i] for i in np.argsort(np.float32(cost), kind="stable")]
 
     def _evidence_needed(self) -> tuple[float, float]:

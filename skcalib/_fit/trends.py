@@ -38,7 +38,7 @@ class Trends:
         if column.fine is None:
             return False
         statistics = partial(_bin_sums, column.fine, self.sizes[column.fine])
-        (sums,) = self.fit.log.sum(statistics)
+        (sums,) = self.fit.source.sum(statistics)
         split = (
             ROOT,
             column.fine,

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from operator import itemgetter
 from typing import TypeAlias
 
-from skcalib._model.tables import ROOT, Table
+from skcalib._model.tables import ROOT, LookupTable
 
 #: A cell: its table, shift, slope and curve, and the branches below it.
 Node: TypeAlias = tuple[int, float, float, int | None, "Branches"]
@@ -13,7 +13,7 @@ Node: TypeAlias = tuple[int, float, float, int | None, "Branches"]
 Branches: TypeAlias = Sequence[tuple[int, dict[int, Node]]]
 
 
-def grow_branches(tables: Sequence[Table]) -> Branches:
+def grow_branches(tables: Sequence[LookupTable]) -> Branches:
     """Return the branches at the root."""
     below: dict[int, dict[int, list]] = defaultdict(dict)
     for i, table in reversed(list(enumerate(tables))):

@@ -13,7 +13,7 @@ from skcalib._math.blocks import block_slices
 from skcalib._math.link import to_probability, to_probability_one
 from skcalib._model.branches import Branches, find_one, grow_branches
 from skcalib._model.curves import Curves
-from skcalib._model.tables import ROOT, Table, gather
+from skcalib._model.tables import ROOT, LookupTable, gather
 
 #: How close to 0 and 1 a probability may come on the log and identity scales.
 MARGIN = 2.0**-52
@@ -35,7 +35,7 @@ class CalibrationMap:
     """
 
     curves: Curves
-    tables: Sequence[Table] = ()
+    tables: Sequence[LookupTable] = ()
     score_edges: np.ndarray = field(default_factory=lambda: np.empty(0))
     scale: Literal["logit", "log", "identity"] = "logit"
 

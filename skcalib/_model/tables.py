@@ -99,7 +99,7 @@ class Cells:
 
 
 @dataclass(frozen=True, eq=False)
-class Table:
+class LookupTable:
     """A correction for each cell: ``shift + slope * base``.
 
     ``curve``, where present, says which curve gives the cell's ``base``.

@@ -13,7 +13,7 @@ from skcalib._base.score_column import ScoreColumn
 from skcalib._data.columns import as_vector, get_column
 from skcalib._data.frames import (
     ColumnKey,
-    Table,
+    MatrixLike,
     column_names,
     has_column,
     is_frame,
@@ -24,7 +24,7 @@ from skcalib._data.frames import (
 FIRST_ROWS = 1000
 
 
-def free_columns(model: Any, X: Table) -> list[ColumnKey]:
+def free_columns(model: Any, X: MatrixLike) -> list[ColumnKey]:
     """Return the columns that no parameter of a model, or of one inside it, names.
 
     A sparse matrix has none: it holds one-hot or text features, not fields.
@@ -41,7 +41,7 @@ def free_columns(model: Any, X: Table) -> list[ColumnKey]:
     return [name for name in column_names(X) if name not in taken]
 
 
-def is_copy(X: Table, name: ColumnKey, values: np.ndarray) -> bool:
+def is_copy(X: MatrixLike, name: ColumnKey, values: np.ndarray) -> bool:
     """Tell whether a column holds these values, such as the labels."""
     column = get_column(X, name)
     return all(

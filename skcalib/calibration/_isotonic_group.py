@@ -9,9 +9,9 @@ from sklearn.utils.validation import check_is_fitted
 from skcalib._base.mapped import MappedCalibrator
 from skcalib._base.parameters import check_choice, check_number
 from skcalib._data.fields import Field
-from skcalib._data.frames import ColumnKey, Table, as_column_list
+from skcalib._data.frames import ColumnKey, MatrixLike, as_column_list
 from skcalib._data.views import Views, column_names_of
-from skcalib._engine.rows import Log
+from skcalib._engine.rows import RowSource
 from skcalib._fit.hierarchy import (
     fit_hierarchy,
     fit_plain_hierarchy,
@@ -110,7 +110,7 @@ class IsotonicGroupCalibrator(MappedCalibrator):
         self.hide_columns = hide_columns
         self.pos_label = pos_label
 
-    def fallback_level(self, X: Table) -> np.ndarray:
+    def fallback_level(self, X: MatrixLike) -> np.ndarray:
         """Say which level of the hierarchy serves each row.
 
         Parameters
@@ -181,7 +181,7 @@ class IsotonicGroupCalibrator(MappedCalibrator):
     def _select_fields(self, views: Views) -> list[Field]:
         return views.fields[:2] if self.shrinkage else [views.groups]
 
-    def _fit_log(self, log: Log) -> None:
+    def _fit_source(self, log: RowSource) -> None:
         sizes, least = [field.size for field in self.fields_], self.min_group_size
         if self.shrinkage is None:
             self.map_ = fit_plain_hierarchy(log, sizes, least, self.bin_size)

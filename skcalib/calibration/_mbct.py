@@ -11,10 +11,10 @@ from skcalib._base.mapped import MappedCalibrator
 from skcalib._base.parameters import check_choice, check_number
 from skcalib._data.columns import Column, read_column
 from skcalib._data.fields import Field
-from skcalib._data.frames import ColumnKey, Table, as_column_list
+from skcalib._data.frames import ColumnKey, MatrixLike, as_column_list
 from skcalib._data.identity import weight_columns
 from skcalib._data.views import Views, column_names_of
-from skcalib._engine.rows import Log
+from skcalib._engine.rows import RowSource
 from skcalib._fit.published.sampled_views import SampledViews
 from skcalib._fit.published.trees import PlainTreeGrower
 from skcalib._fit.trees import Growth, TreeGrower
@@ -183,17 +183,17 @@ class MBCTCalibrator(MappedCalibrator):
     def _field_columns(self) -> list[ColumnKey]:
         return [] if self._splits_by_all else as_column_list(self.split_by, "split_by")
 
-    def _candidate_columns(self, X: Table) -> list[ColumnKey]:
+    def _candidate_columns(self, X: MatrixLike) -> list[ColumnKey]:
         if self._splits_by_all:
             return free_columns(self, X)
         return super()._candidate_columns(X)
 
-    def _columns_read(self, X: Table) -> Table:
+    def _columns_read(self, X: MatrixLike) -> MatrixLike:
         return X if self._splits_by_all else super()._columns_read(X)
 
     def _start_fit(
         self, X: Any, y: Any, sample_weight: Any, **options: Any
-    ) -> tuple[Table, np.ndarray, np.ndarray]:
+    ) -> tuple[MatrixLike, np.ndarray, np.ndarray]:
         X, target, weight = super()._start_fit(X, y, sample_weight, **options)
         self.split_by_ = self._candidate_columns(X)
         if self._splits_by_all:
@@ -206,7 +206,7 @@ class MBCTCalibrator(MappedCalibrator):
         return X, target, weight
 
     def _read_views(
-        self, X: Table, weight: np.ndarray | None
+        self, X: MatrixLike, weight: np.ndarray | None
     ) -> Iterator[tuple[Column, Views]]:
         for name in self.split_by_:
             try:
@@ -224,7 +224,7 @@ class MBCTCalibrator(MappedCalibrator):
             return [views.groups]
         return views.fields
 
-    def _fit_log(self, log: Log) -> None:
+    def _fit_source(self, log: RowSource) -> None:
         sizes, columns = [f.size for f in self.fields_], self._column_fields()
         grower: TreeGrower | PlainTreeGrower
         if self.shrinkage:

@@ -13,7 +13,7 @@ from skcalib._data.columns import as_column, get_column
 from skcalib._data.fields import Field
 from skcalib._data.frames import (
     ColumnKey,
-    Table,
+    MatrixLike,
     as_column_list,
     is_frame,
     resolve_column,
@@ -160,11 +160,11 @@ class RefineCalibrator(StreamingCalibrator):
     def _field_columns(self) -> list[ColumnKey]:
         return as_column_list(self.group_by, "group_by")
 
-    def _check_columns(self, X: Table) -> None:
+    def _check_columns(self, X: MatrixLike) -> None:
         super()._check_columns(X)
         self._read_times(X)
 
-    def _start_stream(self, X: Table) -> None:
+    def _start_stream(self, X: MatrixLike) -> None:
         names = [resolve_column(X, key) for key in self._field_columns()]
         self.fields_ = [Field(name, "empty", np.empty(0, np.int64)) for name in names]
         self.state_ = StreamState.blank(self._rates(), len(names))
@@ -176,7 +176,7 @@ class RefineCalibrator(StreamingCalibrator):
 
     def _learn(
         self,
-        X: Table,
+        X: MatrixLike,
         logit: np.ndarray,
         y: np.ndarray,
         weight: np.ndarray,
@@ -199,7 +199,7 @@ class RefineCalibrator(StreamingCalibrator):
         self._time_kind_ = kind
 
     def _grow_fields(
-        self, X: Table, weight: np.ndarray
+        self, X: MatrixLike, weight: np.ndarray
     ) -> tuple[StreamState, list[Field], list[np.ndarray], list[np.ndarray]]:
         """Return the state and fields for a batch, each code's old one, and its codes.
 
@@ -224,19 +224,19 @@ class RefineCalibrator(StreamingCalibrator):
                 codes.append(bins.encode(columns[field.name]))
         return state, fields, sources, codes
 
-    def _times(self, X: Table, y: np.ndarray) -> np.ndarray | None:
+    def _times(self, X: MatrixLike, y: np.ndarray) -> np.ndarray | None:
         """Without a ``time_column``, time is the order of the rows."""
         if self.time_column is not None:
             return super()._times(X, y)
         # A log that was sorted by label is one moment, and has no earlier rows.
         return np.arange(len(y)) if ticks_in_order(y)[-1] else None
 
-    def _column(self, X: Table, key: ColumnKey) -> Any:
+    def _column(self, X: MatrixLike, key: ColumnKey) -> Any:
         """Return a column, from an array too if the stream began with a frame."""
         names = [] if is_frame(X) else list(getattr(self, "feature_names_in_", []))
         return get_column(X, names.index(key) if key in names else key)
 
-    def _read_times(self, X: Table) -> tuple[np.ndarray | None, str]:
+    def _read_times(self, X: MatrixLike) -> tuple[np.ndarray | None, str]:
         """Return the times, with dates in seconds, and what the stream runs on."""
         times, kind = None, "rows"
         for key in as_column_list(self.time_column, "time_column"):

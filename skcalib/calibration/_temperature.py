@@ -12,7 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from skcalib._base.mapped import MappedCalibrator
 from skcalib._base.parameters import check_choice
 from skcalib._data.frames import ColumnKey
-from skcalib._engine.rows import Log
+from skcalib._engine.rows import RowSource
 from skcalib._fit.histogram import score_histogram
 from skcalib._fit.platt import fit_platt, needs_intercept
 from skcalib._fit.softmax import fit_softmax
@@ -99,7 +99,7 @@ class TemperatureScaler(MappedCalibrator):
         if not isinstance(self.fit_intercept, bool | np.bool_):
             check_choice(self.fit_intercept, "fit_intercept", ["auto", True, False])
 
-    def _fit_log(self, log: Log) -> None:
+    def _fit_source(self, log: RowSource) -> None:
         self.intercept_: float | np.ndarray
         intercept = None if self.fit_intercept == "auto" else bool(self.fit_intercept)
         if len(self.classes_) == 2:
@@ -120,7 +120,7 @@ class TemperatureScaler(MappedCalibrator):
 
 
 def _fit_binary(
-    log: Log, intercept: bool | None
+    log: RowSource, intercept: bool | None
 ) -> tuple[CalibrationMap, float, float, bool]:
     """Return the map, its slope and shift, and whether the scores run backwards."""
     # A line may be wrong, so it is fitted to the weighted rows and not to those drawn.

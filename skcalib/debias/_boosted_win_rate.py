@@ -10,7 +10,7 @@ from skcalib._base.boosted_logit import SAFE_PARAMETERS
 from skcalib._base.classifier import atomic
 from skcalib._data.auctions import read_bids
 from skcalib._data.features import Features
-from skcalib._data.frames import ColumnKey, Table, resolve_column
+from skcalib._data.frames import ColumnKey, MatrixLike, resolve_column
 from skcalib._data.observations import hash_rows
 from skcalib.debias._propensity import PRICE_NUDGE, AuctionPropensity, Auctions
 
@@ -98,7 +98,7 @@ class BoostedWinRate(AuctionPropensity):
         self.pos_label = pos_label
 
     @atomic
-    def fit(self, X: Table, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: MatrixLike, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn how winning depends on the bid and the features.
 
         Parameters
@@ -153,7 +153,7 @@ class BoostedWinRate(AuctionPropensity):
         )
         return self
 
-    def predict_proba(self, X: Table) -> np.ndarray:
+    def predict_proba(self, X: MatrixLike) -> np.ndarray:
         """Return the chances that each row's bid loses and wins.
 
         Parameters

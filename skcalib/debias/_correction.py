@@ -10,7 +10,7 @@ import numpy as np
 from skcalib._base.boosted_logit import level_shift
 from skcalib._base.crossfit import out_of_fold_logits
 from skcalib._base.inner import fit_clone, predict_logits, take_params
-from skcalib._data.frames import Table, take_rows
+from skcalib._data.frames import MatrixLike, take_rows
 from skcalib._data.weights import Weights
 from skcalib.debias._auction.folds import HashedFolds, hash_values
 from skcalib.debias._auction.level import Labels, find_correction, is_clearly_better
@@ -33,7 +33,7 @@ class Training:
     """An estimator, with all that its ``fit`` is given."""
 
     estimator: Any
-    X: Table
+    X: MatrixLike
     y: np.ndarray
     clicked: np.ndarray
     positive: int
@@ -44,7 +44,7 @@ class Training:
         """Fit a clone on all rows, with their weights multiplied by ``factor``."""
         return fit_clone(self.estimator, self.X, self.y, **self._fit_params(factor))
 
-    def deal_folds(self, X: Table) -> HashedFolds:
+    def deal_folds(self, X: MatrixLike) -> HashedFolds:
         """Split the impressions, telling rows apart by all the columns of ``X``."""
         key = 2 * hash_values(X, self.weights.weight) + self.clicked.astype(np.int64)
         return HashedFolds.deal(key, self.weights.count, N_FOLDS)

@@ -21,7 +21,7 @@ from skcalib._data.auctions import (
 from skcalib._data.columns import as_column
 from skcalib._data.frames import (
     ColumnKey,
-    Table,
+    MatrixLike,
     as_array,
     has_column,
     take_rows,
@@ -58,7 +58,7 @@ def is_fitted(model: Any) -> bool:
     return True
 
 
-def shown_rows(propensity: Any, X: Table, y: Any = None) -> np.ndarray:
+def shown_rows(propensity: Any, X: MatrixLike, y: Any = None) -> np.ndarray:
     """Mark the impressions, and leave out what is plainly a lost auction.
 
     A row without a price is one if ``X`` is to teach the propensity, or if its label is
@@ -80,8 +80,8 @@ def shown_rows(propensity: Any, X: Table, y: Any = None) -> np.ndarray:
 
 
 def keep_shown(
-    propensity: Any, X: Table, y: Any, weight: np.ndarray
-) -> tuple[Table, Any, np.ndarray]:
+    propensity: Any, X: MatrixLike, y: Any, weight: np.ndarray
+) -> tuple[MatrixLike, Any, np.ndarray]:
     """Drop the lost auctions, whose labels are not read."""
     shown = shown_rows(propensity, X, y)
     if shown.all():
@@ -91,7 +91,9 @@ def keep_shown(
     return take_rows(X, rows), np.array(y[rows].tolist()), weight[rows]
 
 
-def fit_propensity(propensity: Any, X: Table, weight: np.ndarray | None = None) -> Any:
+def fit_propensity(
+    propensity: Any, X: MatrixLike, weight: np.ndarray | None = None
+) -> Any:
     """Return the propensity as a fixed model, learning an unfitted one from ``X``."""
     propensity = check_propensity(propensity)
     if is_fixed(propensity):

@@ -22,9 +22,9 @@ from skcalib._base.slot_predictions import SlotPredictionsMixin
 from skcalib._base.transformer import TransformingWrapper
 from skcalib._data.frames import (
     ColumnKey,
-    Table,
+    MatrixLike,
     as_column_list,
-    as_table,
+    as_matrix_like,
     column_names,
     take_rows,
 )
@@ -158,7 +158,7 @@ class IPSWeighter(SlotPredictionsMixin, TransformingWrapper):
     @atomic
     def fit(
         self,
-        X: Table,
+        X: MatrixLike,
         y: Any,
         sample_weight: Any = None,
         *,
@@ -188,7 +188,7 @@ class IPSWeighter(SlotPredictionsMixin, TransformingWrapper):
         self
         """
         self._check_estimator()
-        X = as_table(X)
+        X = as_matrix_like(X)
         given = Weights.check(X.shape[0], sample_weight, importance)
         self.propensity_ = fit_propensity(self.propensity, X, given.weight)
         inverse = InverseWeights(self.propensity_, self.min_propensity)
@@ -231,7 +231,7 @@ class IPSWeighter(SlotPredictionsMixin, TransformingWrapper):
         )
         return self
 
-    def predict_proba(self, X: Table) -> np.ndarray:
+    def predict_proba(self, X: MatrixLike) -> np.ndarray:
         """Return the fitted estimator's probabilities.
 
         Parameters
@@ -251,7 +251,7 @@ class IPSWeighter(SlotPredictionsMixin, TransformingWrapper):
         )
         return self._two_columns(to_probability(logit + self.logit_shift_))
 
-    def score(self, X: Table, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: MatrixLike, y: Any, sample_weight: Any = None) -> float:
         """Return the negative log loss, with rows weighted by inverse propensity.
 
         As with :func:`make_ips_scorer`, the candidates of a search are all weighted
@@ -288,7 +288,7 @@ class IPSWeighter(SlotPredictionsMixin, TransformingWrapper):
         )
         return super().score(X, y, inverse.for_scoring(X, y, weight))
 
-    def compute_sample_weight(self, X: Table) -> np.ndarray:
+    def compute_sample_weight(self, X: MatrixLike) -> np.ndarray:
         """Return the clipped inverse propensities, scaled to a mean of 1 over ``X``.
 
         It needs no earlier ``fit``, unless the propensity is yet to be fitted.
@@ -303,14 +303,18 @@ class IPSWeighter(SlotPredictionsMixin, TransformingWrapper):
         ndarray of shape (n_samples,)
             The weights that ``correction="full"`` would give to these rows.
         """
-        X, propensity = as_table(X), check_propensity(self.propensity)
+        X, propensity = as_matrix_like(X), check_propensity(self.propensity)
         if not is_fixed(propensity):
             propensity = getattr(self, "propensity_", propensity)
         inverse = InverseWeights(fit_propensity(propensity, X), self.min_propensity)
         return inverse.compute(X, np.ones(X.shape[0]))[0]
 
     def _fit_corrected(
-        self, training: Training, ips: np.ndarray, inverse: InverseWeights, X: Table
+        self,
+        training: Training,
+        ips: np.ndarray,
+        inverse: InverseWeights,
+        X: MatrixLike,
     ) -> None:
         """Choose the correction, and fit ``estimator_`` on all rows."""
         self.correction_, factor, shift = self._choose(training, ips, inverse, X)
@@ -321,7 +325,11 @@ class IPSWeighter(SlotPredictionsMixin, TransformingWrapper):
         self.estimator_, self.logit_shift_ = training.fit(factor), shift
 
     def _choose(
-        self, training: Training, ips: np.ndarray, inverse: InverseWeights, X: Table
+        self,
+        training: Training,
+        ips: np.ndarray,
+        inverse: InverseWeights,
+        X: MatrixLike,
     ) -> Choice:
         if self.correction == "full":
             return Choice("full", ips)
@@ -369,7 +377,7 @@ class IPSWeighter(SlotPredictionsMixin, TransformingWrapper):
                 f"{self.estimator!r}. A calibrator around a classifier gives it one."
             )
 
-    def _hide(self, X: Table, private: set[Any]) -> None:
+    def _hide(self, X: MatrixLike, private: set[Any]) -> None:
         """Take the propensity's columns from the estimator, unless it names them."""
         if hidden := private - _named_columns(self.estimator):
             visible = self._inner_columns_

@@ -9,7 +9,7 @@ import numpy as np
 from skcalib._base.classifier import atomic
 from skcalib._data.auctions import read_bids
 from skcalib._data.fields import N_BINS
-from skcalib._data.frames import ColumnKey, Table
+from skcalib._data.frames import ColumnKey, MatrixLike
 from skcalib.debias._auction.steps import StepCurves
 from skcalib.debias._auction.win_curves import monotone_rate, product_limit
 from skcalib.debias._propensity import GroupedPropensity
@@ -96,7 +96,7 @@ class KaplanMeierWinRate(GroupedPropensity):
         self.pos_label = pos_label
 
     @atomic
-    def fit(self, X: Table, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: MatrixLike, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn each group's win curve.
 
         Parameters
@@ -122,7 +122,7 @@ class KaplanMeierWinRate(GroupedPropensity):
         )
         return self
 
-    def predict_proba(self, X: Table) -> np.ndarray:
+    def predict_proba(self, X: MatrixLike) -> np.ndarray:
         """Return the chances that each row's bid loses and wins.
 
         Parameters

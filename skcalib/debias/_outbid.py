@@ -9,7 +9,7 @@ import numpy as np
 from skcalib._base.classifier import atomic
 from skcalib._data.auctions import read_bids, read_paid_prices
 from skcalib._data.fields import N_BINS
-from skcalib._data.frames import ColumnKey, Table, has_column
+from skcalib._data.frames import ColumnKey, MatrixLike, has_column
 from skcalib.debias._auction.price_effect import MarketPosition
 from skcalib.debias._auction.steps import StepCurves
 from skcalib.debias._auction.win_curves import product_limit, share_above
@@ -101,7 +101,7 @@ class OutbidRate(GroupedPropensity):
         self.pos_label = pos_label
 
     @atomic
-    def fit(self, X: Table, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: MatrixLike, y: Any = None, sample_weight: Any = None) -> Self:
         """Learn each group's distribution of bids.
 
         Parameters
@@ -132,7 +132,7 @@ class OutbidRate(GroupedPropensity):
         self.unwinnable_share_ = float(share @ (1 - winnable))
         return self
 
-    def predict_proba(self, X: Table) -> np.ndarray:
+    def predict_proba(self, X: MatrixLike) -> np.ndarray:
         """Return the chances that our bidder fails and manages to beat each price.
 
         Parameters
@@ -149,15 +149,15 @@ class OutbidRate(GroupedPropensity):
         price = read_paid_prices(X, self.price_column)
         return self._two_columns(self._evaluate(self.curves_, X, price))
 
-    def _win_rate(self, X: Table, bids: np.ndarray) -> np.ndarray:
+    def _win_rate(self, X: MatrixLike, bids: np.ndarray) -> np.ndarray:
         return self._evaluate(self.win_curves_, X, bids)
 
-    def _market_position(self, X: Table) -> MarketPosition | None:
+    def _market_position(self, X: MatrixLike) -> MarketPosition | None:
         if self.win_curves_ is None or not has_column(X, self.bid_column):
             return None
         beaten = self._win_rate(X, read_bids(X, self.bid_column))
         winnable = self._win_rate(X, np.full(len(beaten), np.inf))
         return MarketPosition(*self._price_quantiles(X), beaten, winnable)
 
-    def _unwinnable_share(self, X: Table, weight: np.ndarray) -> float:
+    def _unwinnable_share(self, X: MatrixLike, weight: np.ndarray) -> float:
         return self.unwinnable_share_

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from skcalib._data.auctions import copies_of_bid, read_bids, read_money
-from skcalib._data.frames import Table, has_column, replace_column
+from skcalib._data.frames import MatrixLike, has_column, replace_column
 from skcalib.debias._propensity import AuctionPropensity
 
 
@@ -22,14 +22,17 @@ class OwnWinRate(AuctionPropensity):
     bid_column = "bid"
 
     def __init__(
-        self, win_rate: Callable[[Table], np.ndarray], price_column: str | None
+        self, win_rate: Callable[[MatrixLike], np.ndarray], price_column: str | None
     ) -> None:
         self.win_rate = win_rate
         self.price_column = price_column
 
     @classmethod
     def find(
-        cls, win_rate: Callable[[Table], np.ndarray], inputs: Collection[Any], X: Table
+        cls,
+        win_rate: Callable[[MatrixLike], np.ndarray],
+        inputs: Collection[Any],
+        X: MatrixLike,
     ) -> Self | None:
         """Return None unless the bid is among the classifier's ``inputs``."""
         if cls.bid_column not in inputs or not has_column(X, cls.bid_column):
@@ -48,5 +51,5 @@ class OwnWinRate(AuctionPropensity):
                 return cls(win_rate, "price")
         return cls(win_rate, None)
 
-    def _win_rate(self, X: Table, bids: np.ndarray) -> np.ndarray:
+    def _win_rate(self, X: MatrixLike, bids: np.ndarray) -> np.ndarray:
         return self.win_rate(replace_column(X, self.bid_column, bids))

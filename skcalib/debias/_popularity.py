@@ -8,7 +8,7 @@ from sklearn.utils import Tags
 from skcalib._base.classifier import atomic
 from skcalib._base.parameters import check_number
 from skcalib._data.fields import fit_field
-from skcalib._data.frames import ColumnKey, Table, as_table
+from skcalib._data.frames import ColumnKey, MatrixLike, as_matrix_like
 from skcalib.debias._propensity import BasePropensity
 
 
@@ -67,7 +67,7 @@ class PopularityPropensity(BasePropensity):
         self.pos_label = pos_label
 
     @atomic
-    def fit(self, X: Table, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(self, X: MatrixLike, y: Any = None, sample_weight: Any = None) -> Self:
         """Count how often each item was shown.
 
         Parameters
@@ -85,7 +85,7 @@ class PopularityPropensity(BasePropensity):
         """
         check_number(self.power, "power", 0)
         if y is None:
-            y = np.ones(as_table(X).shape[0], dtype=np.int64)
+            y = np.ones(as_matrix_like(X).shape[0], dtype=np.int64)
         X, shown, weight = self._start_observed(X, y, sample_weight)
         exposure = weight * shown
         if not exposure.any():
@@ -99,7 +99,7 @@ class PopularityPropensity(BasePropensity):
         self.propensities_ = share**self.power
         return self
 
-    def predict_proba(self, X: Table) -> np.ndarray:
+    def predict_proba(self, X: MatrixLike) -> np.ndarray:
         """Return the chances that each row's item is not shown, and that it is.
 
         Parameters

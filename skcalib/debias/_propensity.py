@@ -18,9 +18,9 @@ from skcalib._data.auctions import (
 from skcalib._data.fields import Field, fit_field
 from skcalib._data.frames import (
     ColumnKey,
-    Table,
+    MatrixLike,
     as_column_list,
-    as_table,
+    as_matrix_like,
     drop_columns,
     has_column,
     replace_column,
@@ -43,7 +43,7 @@ class Auctions(NamedTuple):
     number of auctions observed.
     """
 
-    X: Table
+    X: MatrixLike
     bid: np.ndarray
     amount: np.ndarray
     won: np.ndarray
@@ -65,7 +65,7 @@ class BasePropensity(BaseClassifier):
 
     def _start_observed(
         self, X: Any, y: Any, sample_weight: Any
-    ) -> tuple[Table, np.ndarray, np.ndarray]:
+    ) -> tuple[MatrixLike, np.ndarray, np.ndarray]:
         """Return ``X``, a mask of the observed rows, and the weights."""
         X, target, weight = self._start_fit(X, y, sample_weight, min_classes=1)
         return X, target == self._positive_index(), weight
@@ -87,8 +87,8 @@ class AuctionPropensity(BasePropensity):
     def _read_auctions(self, X: Any, y: Any, sample_weight: Any) -> Auctions:
         check_choice(self.ties, "ties", ["lose", "win"])
         priced = self.price_column is not None
-        if y is None and priced and has_column(as_table(X), self.price_column):
-            y = self._has_price(as_table(X))
+        if y is None and priced and has_column(as_matrix_like(X), self.price_column):
+            y = self._has_price(as_matrix_like(X))
         X, won, weight = self._start_observed(X, y, sample_weight)
         counted = weight > 0
         amount = bid = read_bids(X, self.bid_column, counted)
@@ -106,7 +106,7 @@ class AuctionPropensity(BasePropensity):
             return Auctions(*parts)
         return Auctions(*(take_rows(part, np.flatnonzero(counted)) for part in parts))
 
-    def _has_price(self, X: Table) -> np.ndarray:
+    def _has_price(self, X: MatrixLike) -> np.ndarray:
         """Mark the won auctions of a log that has no other record of them."""
         won = ~np.isnan(read_money(X, self.price_column))
         if won.all():
@@ -117,31 +117,31 @@ class AuctionPropensity(BasePropensity):
             )
         return won
 
-    def _win_rate(self, X: Table, bids: np.ndarray) -> np.ndarray:
+    def _win_rate(self, X: MatrixLike, bids: np.ndarray) -> np.ndarray:
         """Return the chance of winning each row's auction with another bid."""
         offers = replace_column(X, self.bid_column, bids)
         return self.predict_proba(offers)[:, self._positive_index()]
 
-    def _price_quantiles(self, X: Table) -> tuple[np.ndarray, np.ndarray]:
+    def _price_quantiles(self, X: MatrixLike) -> tuple[np.ndarray, np.ndarray]:
         """Return the shares of prices below each row's own, and at or below it."""
         price = read_paid_prices(X, self.price_column)
         below, above = price * (1 - PRICE_NUDGE), np.nextafter(price, np.inf)
         low = np.where(price > 0, self._win_rate(X, below), 0)
         return low, self._win_rate(X, above * (1 + PRICE_NUDGE))
 
-    def _market_position(self, X: Table) -> MarketPosition | None:
+    def _market_position(self, X: MatrixLike) -> MarketPosition | None:
         """Place won auctions in their markets. None says that it cannot be done."""
         beaten = self._win_rate(X, read_bids(X, self.bid_column))
         if self.price_column is None or not has_column(X, self.price_column):
             return MarketPosition(np.zeros(len(beaten)), beaten, beaten, beaten)
         return MarketPosition(*self._price_quantiles(X), beaten, beaten)
 
-    def _unwinnable_share(self, X: Table, weight: np.ndarray) -> float:
+    def _unwinnable_share(self, X: MatrixLike, weight: np.ndarray) -> float:
         """Return the share of such auctions that the highest of their bids loses."""
         highest = np.full(len(weight), read_bids(X, self.bid_column).max())
         return float(1 - np.average(self._win_rate(X, highest), weights=weight))
 
-    def _context_columns(self, X: Table, parameter: str) -> list[ColumnKey]:
+    def _context_columns(self, X: MatrixLike, parameter: str) -> list[ColumnKey]:
         """Return the columns that a parameter lists, which must not be the price."""
         keys = as_column_list(getattr(self, parameter), parameter)
         names = [resolve_column(X, key) for key in keys]
@@ -183,7 +183,9 @@ class GroupedPropensity(AuctionPropensity):
         codes = [code for _, code in fitted]
         return Groups.fit(codes, width, auctions.weight, self.min_group_size)
 
-    def _evaluate(self, curves: StepCurves, X: Table, amount: np.ndarray) -> np.ndarray:
+    def _evaluate(
+        self, curves: StepCurves, X: MatrixLike, amount: np.ndarray
+    ) -> np.ndarray:
         """Return the value of each row's curve at its amount."""
         codes = [field.read(X) for field in self.fields_]
         return curves.apply(amount, curves.groups.find(codes, len(amount)))

@@ -11,7 +11,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from skcalib._base.classifier import BaseClassifier
 from skcalib._base.inner import last_step
 from skcalib._base.parameters import check_number
-from skcalib._data.frames import Table, as_table
+from skcalib._data.frames import MatrixLike, as_matrix_like
 from skcalib._data.vectors import check_weights
 from skcalib.debias._given_propensity import (
     check_propensity,
@@ -70,9 +70,9 @@ class _IPSScorer:
     scorer: Callable[..., float] | None
 
     def __call__(
-        self, estimator: Any, X: Table, y: Any, sample_weight: Any = None
+        self, estimator: Any, X: MatrixLike, y: Any, sample_weight: Any = None
     ) -> float:
-        X = as_table(X)
+        X = as_matrix_like(X)
         weight = check_weights(sample_weight, X.shape[0])
         fitted = fit_propensity(self.propensity, X, weight)
         X, y, weight = keep_shown(self.propensity, X, y, weight)

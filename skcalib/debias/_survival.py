@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from skcalib._base.classifier import atomic
 from skcalib._data.auctions import read_bids
 from skcalib._data.features import Features
-from skcalib._data.frames import ColumnKey, Table
+from skcalib._data.frames import ColumnKey, MatrixLike
 from skcalib._data.vectors import refuse_rows
 from skcalib.debias._auction.design import Design
 from skcalib.debias._lifelines import fit_prices, new_fitter, survival
@@ -100,7 +100,7 @@ class SurvivalWinRate(AuctionPropensity):
         self.pos_label = pos_label
 
     @atomic
-    def fit(self, X: Table, y: Any, sample_weight: Any = None) -> Self:
+    def fit(self, X: MatrixLike, y: Any, sample_weight: Any = None) -> Self:
         """Learn how the market price depends on the features.
 
         Parameters
@@ -151,7 +151,7 @@ class SurvivalWinRate(AuctionPropensity):
         self._curves_ = read_curves(self.fitter_, design.shape[1])
         return self
 
-    def predict_proba(self, X: Table) -> np.ndarray:
+    def predict_proba(self, X: MatrixLike) -> np.ndarray:
         """Return the chances that each row's bid loses and wins.
 
         Parameters
@@ -181,7 +181,7 @@ class SurvivalWinRate(AuctionPropensity):
             return survival(self.fitter_, design, price)
         return self._curves_.survival(design, price)
 
-    def _read_features(self, X: Table) -> np.ndarray:
+    def _read_features(self, X: MatrixLike) -> np.ndarray:
         matrix = self._features_.read(X)
         for name, values in zip(self._features_.names, matrix.T, strict=True):
             refuse_rows(np.isinf(values), values, name, "Features must be finite.")

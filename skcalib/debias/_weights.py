@@ -25,7 +25,7 @@ from skcalib._data.auctions import (
 )
 from skcalib._data.frames import (
     ColumnKey,
-    Table,
+    MatrixLike,
     as_column_list,
     column_names,
     has_column,
@@ -60,7 +60,7 @@ class InverseWeights:
     def __post_init__(self) -> None:
         check_number(self.min_propensity, "min_propensity", 0, 1)
 
-    def private_columns(self, X: Table) -> set[Any]:
+    def private_columns(self, X: MatrixLike) -> set[Any]:
         """Return the bids, prices and logged propensities among the columns."""
         keys = []
         for part in (*all_parts(self.propensity), self._own_win_rate(X)):
@@ -70,7 +70,9 @@ class InverseWeights:
                 keys += part._columns()
         return {resolve_column(X, key) for key in keys if has_column(X, key)}
 
-    def compute(self, X: Table, count: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    def compute(
+        self, X: MatrixLike, count: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Return weights whose mean by ``count`` is 1, and a mask of the clipped."""
         self._check_all_won(X)
         p = self._predict(X)
@@ -81,7 +83,7 @@ class InverseWeights:
         weight = floored.min() / floored
         return weight / np.average(weight, weights=count), p < self.min_propensity
 
-    def can_weight(self, X: Table) -> bool:
+    def can_weight(self, X: MatrixLike) -> bool:
         """Tell whether ``X`` has the column that the propensity is a function of."""
         parts = list(all_parts(self.propensity))
         for part in parts:
@@ -94,14 +96,14 @@ class InverseWeights:
         names = fitted_names(parts[0], column_names(X)) if is_frame(X) else []
         return all(has_column(X, name) for name in names)
 
-    def with_useful_floor(self, X: Table, weight: np.ndarray) -> Self:
+    def with_useful_floor(self, X: MatrixLike, weight: np.ndarray) -> Self:
         """Make the floor a share of the largest propensity, if it clips nearly all."""
         p = self._predict(X)
         if p.any() and np.average(p < self.min_propensity, weights=weight) > MOST_ROWS:
             return replace(self, min_propensity=self.min_propensity * p.max())
         return self
 
-    def for_scoring(self, X: Table, y: Any, weight: np.ndarray) -> np.ndarray:
+    def for_scoring(self, X: MatrixLike, y: Any, weight: np.ndarray) -> np.ndarray:
         """Return weights for held-out rows, which depend on no candidate.
 
         Inverse win rates miss the dear auctions, so they would reward a model that is
@@ -122,26 +124,26 @@ class InverseWeights:
         effect = PriceEffect.fit(position.beaten, position, label, count)
         return np.asarray(weighted * effect.label_weight(label, position.restored))
 
-    def market_position(self, X: Table) -> MarketPosition | None:
+    def market_position(self, X: MatrixLike) -> MarketPosition | None:
         """Place each impression in its market, if the propensity knows of one."""
         model, X = self._market_model(X)
         if not isinstance(model, AuctionPropensity):
             return None
         return model._market_position(X)
 
-    def unwinnable_share(self, X: Table, weight: np.ndarray) -> float:
+    def unwinnable_share(self, X: MatrixLike, weight: np.ndarray) -> float:
         """Estimate the share of auctions that no logged bid would have won."""
         model, X = self._market_model(X)
         if not isinstance(model, AuctionPropensity):
             return 0.0
         return model._unwinnable_share(X, weight)
 
-    def _market_model(self, X: Table) -> tuple[Any, Table]:
+    def _market_model(self, X: MatrixLike) -> tuple[Any, MatrixLike]:
         """Return the model that may know the win curves, and the input that it gets."""
         own = self._own_win_rate(X)
         return last_step(self.propensity, X) if own is None else (own, X)
 
-    def _own_win_rate(self, X: Table) -> OwnWinRate | None:
+    def _own_win_rate(self, X: MatrixLike) -> OwnWinRate | None:
         parts = list(all_parts(self.propensity))
         if not is_frame(X) or any(
             isinstance(part, BasePropensity | ScoreColumn) for part in parts
@@ -150,7 +152,7 @@ class InverseWeights:
         inputs = fitted_names(parts[0], column_names(X))
         return OwnWinRate.find(self._predict, inputs or (), X)
 
-    def _check_all_won(self, X: Table) -> None:
+    def _check_all_won(self, X: MatrixLike) -> None:
         for part in all_parts(self.propensity):
             if not isinstance(part, AuctionPropensity):
                 continue
@@ -159,7 +161,7 @@ class InverseWeights:
                 if has_column(X, part.bid_column):
                     refuse_overpaid(read_money(X, part.bid_column), price, True, key)
 
-    def _predict(self, X: Table) -> np.ndarray:
+    def _predict(self, X: MatrixLike) -> np.ndarray:
         model = unfreeze(self.propensity)
         if isinstance(model, BaseClassifier):
             return model.predict_proba(X)[:, model._positive_index()]
@@ -174,7 +176,7 @@ class InverseWeights:
         return check_probabilities(model.predict_proba(X)[:, 1], "The propensity")
 
 
-def _price_columns(model: AuctionPropensity, X: Table) -> list[ColumnKey]:
+def _price_columns(model: AuctionPropensity, X: MatrixLike) -> list[ColumnKey]:
     """Return the columns that hold what was paid, which a first-price model ignores."""
     if model.price_column is None:
         return copies_of_bid(X, model.bid_column)
@@ -187,7 +189,7 @@ def all_parts(estimator: Any) -> Iterator[Any]:
         yield from [part] if unfreeze(part) is part else all_parts(part)
 
 
-def _fitted_columns(model: Any, X: Table) -> Table:
+def _fitted_columns(model: Any, X: MatrixLike) -> MatrixLike:
     """Give a model the columns that it was fitted on, in its own order."""
     if not is_frame(X) or not (wanted := fitted_names(model, column_names(X))):
         return X

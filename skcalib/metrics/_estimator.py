@@ -8,7 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 from skcalib._base.classifier import class_positions
 from skcalib._base.inner import unfreeze, walk
 from skcalib._data.columns import get_column
-from skcalib._data.frames import Table, as_column_list, as_table
+from skcalib._data.frames import MatrixLike, as_column_list, as_matrix_like
 from skcalib._data.vectors import encode_labels, positive_index
 
 
@@ -33,14 +33,14 @@ def read_clicks(estimator: Any, y: Any, click: int) -> np.ndarray:
 
 
 def predict_clicks(
-    estimator: Any, X: Table, y: Any, pos_label: Any
+    estimator: Any, X: MatrixLike, y: Any, pos_label: Any
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the labels as 0 and 1, and the predicted probability of a 1."""
     click = click_index(estimator, pos_label)
     return read_clicks(estimator, y, click), estimator.predict_proba(X)[:, click]
 
 
-def read_named(X: Table, keys: Any, parameter: str) -> dict[str, Any]:
+def read_named(X: MatrixLike, keys: Any, parameter: str) -> dict[str, Any]:
     """Return the columns of ``X`` that a parameter names."""
-    table = as_table(X)
+    table = as_matrix_like(X)
     return {str(key): get_column(table, key) for key in as_column_list(keys, parameter)}

@@ -8,7 +8,7 @@ from typing import Any
 
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from skcalib._data.frames import Table, as_column_list
+from skcalib._data.frames import MatrixLike, as_column_list
 from skcalib.metrics._estimator import predict_clicks, read_named
 from skcalib.metrics._overall import pcoc
 from skcalib.metrics._ranking import ecpm_group_auc, group_auc
@@ -89,7 +89,7 @@ class _ColumnScorer:
     params: dict[str, Any]
 
     def __call__(
-        self, estimator: Any, X: Table, y: Any, sample_weight: Any = None
+        self, estimator: Any, X: MatrixLike, y: Any, sample_weight: Any = None
     ) -> float:
         params = dict(self.params)
         for name in COLUMN_PARAMETERS:

@@ -13,7 +13,7 @@ from skcalib._base.classifier import atomic
 from skcalib._base.inner import fit_clone, unfreeze
 from skcalib._base.parameters import check_choice, check_flag, check_number
 from skcalib._base.wrapper import BaseWrapper
-from skcalib._data.frames import ColumnKey, Table, as_column_list, column_names
+from skcalib._data.frames import ColumnKey, MatrixLike, as_column_list, column_names
 from skcalib._data.vectors import positive_index
 from skcalib._data.weights import Weights
 from skcalib._math.link import to_probability
@@ -122,7 +122,7 @@ class AGEExplorer(BaseWrapper):
     @atomic
     def fit(
         self,
-        X: Table,
+        X: MatrixLike,
         y: Any,
         sample_weight: Any = None,
         *,
@@ -183,7 +183,7 @@ class AGEExplorer(BaseWrapper):
             self._perturbation_ = self._perturbation_.with_gate(rows, trainer)
         return self
 
-    def predict_proba(self, X: Table) -> np.ndarray:
+    def predict_proba(self, X: MatrixLike) -> np.ndarray:
         """Return the network's own probabilities. Price and log with these.
 
         Parameters
@@ -199,7 +199,9 @@ class AGEExplorer(BaseWrapper):
         X = self._start_predict(X)
         return self._net.predict_proba(self._inner_input(X))
 
-    def exploration_score(self, X: Table, *, random_state: Any = None) -> np.ndarray:
+    def exploration_score(
+        self, X: MatrixLike, *, random_state: Any = None
+    ) -> np.ndarray:
         """Return a score to rank by. It is not a calibrated probability.
 
         Parameters
@@ -225,10 +227,12 @@ class AGEExplorer(BaseWrapper):
     def _net(self) -> CTRNetClassifier:
         return unfreeze(self.estimator_)
 
-    def _read(self, X: Table) -> dict[str, np.ndarray]:
+    def _read(self, X: MatrixLike) -> dict[str, np.ndarray]:
         return self._net._read(self._net._start_predict(self._inner_input(X)))
 
-    def _locate_items(self, X: Table, items: list[Any]) -> tuple[list[int], list[int]]:
+    def _locate_items(
+        self, X: MatrixLike, items: list[Any]
+    ) -> tuple[list[int], list[int]]:
         """Find the item's columns among the network's fields and embedding."""
         embedder, visible = self._net.network_.embedder, self._inner_columns_
         # Hiding a column of an array renumbers those after it.

@@ -8,7 +8,7 @@ from sklearn.utils import Tags
 
 from skcalib._base.classifier import BaseClassifier
 from skcalib._base.parameters import check_number
-from skcalib._data.frames import Table, as_column_list, column_names
+from skcalib._data.frames import MatrixLike, as_column_list, column_names
 from skcalib.neural._encoder import Encoder, refuse_sparse, resolve_columns
 from skcalib.neural._layers import Embedder
 from skcalib.neural._rows import TrainingRows
@@ -35,7 +35,7 @@ class NetworkMixin:
             check_number(size, "Each of hidden_sizes", 1, integer=True)
         Trainer.of(self)
 
-    def _field_names(self, X: Table) -> list[Any]:
+    def _field_names(self, X: MatrixLike) -> list[Any]:
         return resolve_columns(X, as_column_list(self.field_columns, "field_columns"))
 
     def _train(
@@ -65,7 +65,7 @@ class BaseNetClassifier(NetworkMixin, BaseClassifier):
 
     def _start_fit(
         self, X: Any, y: Any, sample_weight: Any, *, min_classes: int = 2
-    ) -> tuple[Table, np.ndarray, np.ndarray]:
+    ) -> tuple[MatrixLike, np.ndarray, np.ndarray]:
         """Do as the base class does, but return ``y`` as 1.0 for the positive class."""
         self._check_network_parameters()
         refuse_sparse(X)
@@ -74,7 +74,7 @@ class BaseNetClassifier(NetworkMixin, BaseClassifier):
         return X, (target == positive).astype(np.float64), weight
 
     def _fit_encoder(
-        self, X: Table, weight: np.ndarray, skip: Sequence[Any] = ()
+        self, X: MatrixLike, weight: np.ndarray, skip: Sequence[Any] = ()
     ) -> Encoder:
         """Learn to read all columns but ``skip``."""
         fields = [name for name in self._field_names(X) if name not in skip]
@@ -86,7 +86,7 @@ class BaseNetClassifier(NetworkMixin, BaseClassifier):
             )
         return Encoder.fit(X, fields, numerics, weight)
 
-    def _start_predict(self, X: Any) -> Table:
+    def _start_predict(self, X: Any) -> MatrixLike:
         refuse_sparse(X)
         return super()._start_predict(X)
 

@@ -12,9 +12,9 @@ from skcalib._data.columns import read_column
 from skcalib._data.fields import fit_field
 from skcalib._data.frames import (
     ColumnKey,
-    Table,
+    MatrixLike,
     as_column_list,
-    as_table,
+    as_matrix_like,
     has_column,
 )
 from skcalib._data.slots import Slots
@@ -149,11 +149,11 @@ class CTRNetClassifier(BaseNetClassifier):
     @atomic
     def fit(
         self,
-        X: Table,
+        X: MatrixLike,
         y: Any,
         sample_weight: Any = None,
         *,
-        unshown: Table | None = None,
+        unshown: MatrixLike | None = None,
         importance: Any = None,
     ) -> Self:
         """Train the network.
@@ -228,7 +228,7 @@ class CTRNetClassifier(BaseNetClassifier):
         self.network_.intercept.sub_(shift)
         return self
 
-    def predict_proba(self, X: Table) -> np.ndarray:
+    def predict_proba(self, X: MatrixLike) -> np.ndarray:
         """Return click probabilities, strictly inside (0, 1).
 
         With :class:`AdversarialPositionRemoval`, they are for the logged position
@@ -247,7 +247,7 @@ class CTRNetClassifier(BaseNetClassifier):
         columns = self._read(self._start_predict(X))
         return self._two_columns(to_probability(evaluate(self.network_, columns)[:, 0]))
 
-    def predict_representation(self, X: Table) -> np.ndarray:
+    def predict_representation(self, X: MatrixLike) -> np.ndarray:
         """Return the last hidden layer, from which the logit is read.
 
         Parameters
@@ -318,7 +318,7 @@ class CTRNetClassifier(BaseNetClassifier):
             for name in loss.get_params()
         }
 
-    def _read(self, X: Table) -> dict[str, np.ndarray]:
+    def _read(self, X: MatrixLike) -> dict[str, np.ndarray]:
         slot = {"slot": self._slots_.read(X)} if self._slots_ else {}
         return self._encoder_.read(X) | slot
 
@@ -338,14 +338,16 @@ class CTRNetClassifier(BaseNetClassifier):
         for loss in self.losses:
             loss._check_parameters()
 
-    def _check_unshown(self, X: Table, unshown: Any, keys: Sequence[Any]) -> Table:
+    def _check_unshown(
+        self, X: MatrixLike, unshown: Any, keys: Sequence[Any]
+    ) -> MatrixLike:
         fields = [field.name for field in self._encoder_.fields]
         if not fields:
             raise ValueError(
                 "ExposureContrast trains embeddings, but field_columns is empty. List "
                 "the item's id in it."
             )
-        if unshown is None or not (unshown := as_table(unshown)).shape[0]:
+        if unshown is None or not (unshown := as_matrix_like(unshown)).shape[0]:
             raise ValueError(
                 "ExposureContrast needs the candidates that were not shown. Call "
                 "fit(X, y, unshown=candidates)."

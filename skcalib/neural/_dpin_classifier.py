@@ -7,7 +7,7 @@ import numpy as np
 import torch
 
 from skcalib._base.classifier import atomic
-from skcalib._data.frames import ColumnKey, Table, as_column_list
+from skcalib._data.frames import ColumnKey, MatrixLike, as_column_list
 from skcalib._data.slots import Slots
 from skcalib._data.weights import Weights
 from skcalib._math.link import to_probability
@@ -122,7 +122,12 @@ class DPINClassifier(BaseNetClassifier):
 
     @atomic
     def fit(
-        self, X: Table, y: Any, sample_weight: Any = None, *, importance: Any = None
+        self,
+        X: MatrixLike,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        importance: Any = None,
     ) -> Self:
         """Train the network at the logged positions.
 
@@ -170,7 +175,7 @@ class DPINClassifier(BaseNetClassifier):
         self.position_effect_ = clicks / clicks[slots.reference]
         return self
 
-    def predict_proba(self, X: Table) -> np.ndarray:
+    def predict_proba(self, X: MatrixLike) -> np.ndarray:
         """Return click probabilities at the logged position, or else the reference.
 
         Parameters
@@ -186,7 +191,7 @@ class DPINClassifier(BaseNetClassifier):
         X = self._start_predict(X)
         return self._two_columns(self._predict_at(X, self._slots_.read(X)))
 
-    def predict_relevance(self, X: Table) -> np.ndarray:
+    def predict_relevance(self, X: MatrixLike) -> np.ndarray:
         """Return each row's click rate in the reference slot, wherever it was shown.
 
         Parameters
@@ -202,7 +207,7 @@ class DPINClassifier(BaseNetClassifier):
         X = self._start_predict(X)
         return self._predict_at(X, np.full(X.shape[0], self._slots_.reference))
 
-    def predict_slots(self, X: Table) -> np.ndarray:
+    def predict_slots(self, X: MatrixLike) -> np.ndarray:
         """Return each row's click rate in every slot, for ``allocate_slots``.
 
         Parameters
@@ -222,6 +227,6 @@ class DPINClassifier(BaseNetClassifier):
         logit = evaluate(self.network_.every_slot, columns)
         return to_probability(logit[:, : len(self.positions_)])
 
-    def _predict_at(self, X: Table, slot: np.ndarray) -> np.ndarray:
+    def _predict_at(self, X: MatrixLike, slot: np.ndarray) -> np.ndarray:
         columns = self._encoder_.read(X) | {"slot": slot}
         return to_probability(evaluate(self.network_, columns)[:, 0])

@@ -9,7 +9,7 @@ from scipy import sparse
 
 from skcalib._data.columns import read_quantity
 from skcalib._data.fields import Field, fit_field
-from skcalib._data.frames import ColumnKey, Table, resolve_column
+from skcalib._data.frames import ColumnKey, MatrixLike, resolve_column
 from skcalib._data.vectors import refuse_rows
 from skcalib._data.views import encode_fields
 
@@ -17,7 +17,7 @@ from skcalib._data.views import encode_fields
 LARGEST_DEVIATION = 8.0
 
 
-def _read_finite(X: Table, key: ColumnKey) -> np.ndarray:
+def _read_finite(X: MatrixLike, key: ColumnKey) -> np.ndarray:
     try:
         values = read_quantity(X, key)
     except TypeError as error:
@@ -36,7 +36,7 @@ class Numeric:
     has_gaps: bool
 
     @classmethod
-    def fit(cls, X: Table, key: ColumnKey, weight: np.ndarray) -> Self:
+    def fit(cls, X: MatrixLike, key: ColumnKey, weight: np.ndarray) -> Self:
         """Learn the mean and the standard deviation. Rows of weight zero add none."""
         values, weight = _read_finite(X, key)[weight > 0], weight[weight > 0]
         present = ~np.isnan(values)
@@ -49,7 +49,7 @@ class Numeric:
         variance = np.average((values - mean) ** 2, weights=weight)
         return cls(key, float(mean), float(np.sqrt(variance)), has_gaps)
 
-    def read(self, X: Table) -> list[np.ndarray]:
+    def read(self, X: MatrixLike) -> list[np.ndarray]:
         """Return the standardised column of ``X``, and its flag if it has one."""
         z = (_read_finite(X, self.name) - self.mean) / self.scale
         value = np.nan_to_num(z).clip(-LARGEST_DEVIATION, LARGEST_DEVIATION)
@@ -66,7 +66,7 @@ class Encoder:
     @classmethod
     def fit(
         cls,
-        X: Table,
+        X: MatrixLike,
         field_names: Sequence[ColumnKey],
         numeric_names: Sequence[ColumnKey],
         weight: np.ndarray,
@@ -77,7 +77,7 @@ class Encoder:
             tuple(Numeric.fit(X, name, weight) for name in numeric_names),
         )
 
-    def with_ids_of(self, X: Table) -> Self:
+    def with_ids_of(self, X: MatrixLike) -> Self:
         """Return an encoder that also knows the ids in ``X``."""
 
         def extend(field: Field) -> Field:
@@ -88,7 +88,7 @@ class Encoder:
 
         return replace(self, fields=tuple(map(extend, self.fields)))
 
-    def read(self, X: Table) -> dict[str, np.ndarray]:
+    def read(self, X: MatrixLike) -> dict[str, np.ndarray]:
         """Return the ``codes`` and the ``numbers`` of ``X``, one row for each row."""
         numbers = [part for numeric in self.numerics for part in numeric.read(X)]
         n_rows = X.shape[0]
@@ -104,18 +104,18 @@ class Encoder:
         return [name for name, width in widths for _ in range(width)]
 
 
-def read_codes(fields: Sequence[Field], X: Table) -> np.ndarray:
+def read_codes(fields: Sequence[Field], X: MatrixLike) -> np.ndarray:
     """Return the codes of ``X``, with one column for each field."""
     codes = np.array(encode_fields(fields, X), np.int64)
     return codes.reshape(len(fields), X.shape[0]).T
 
 
-def resolve_columns(X: Table, keys: Sequence[ColumnKey]) -> list[Any]:
+def resolve_columns(X: MatrixLike, keys: Sequence[ColumnKey]) -> list[Any]:
     """Return the distinct columns that ``keys`` name, by name or by position."""
     return list(dict.fromkeys(resolve_column(X, key) for key in keys))
 
 
-def refuse_sparse(X: Table) -> None:
+def refuse_sparse(X: MatrixLike) -> None:
     """Refuse one-hot input, since a network embeds the ids themselves."""
     if sparse.issparse(X):
         raise TypeError(

@@ -8,7 +8,7 @@ import torch
 
 from skcalib._base.classifier import atomic
 from skcalib._base.parameters import check_choice, check_number
-from skcalib._data.frames import ColumnKey, Table
+from skcalib._data.frames import ColumnKey, MatrixLike
 from skcalib._data.weights import Weights
 from skcalib._math.link import to_probability
 from skcalib.neural._base import BaseNetClassifier
@@ -115,7 +115,7 @@ class ESMMNetClassifier(BaseNetClassifier):
     @atomic
     def fit(
         self,
-        X: Table,
+        X: MatrixLike,
         y: Any,
         sample_weight: Any = None,
         *,
@@ -167,7 +167,7 @@ class ESMMNetClassifier(BaseNetClassifier):
         self._train(build, encoder.read(X) | labels, weight, importance)
         return self
 
-    def predict_proba(self, X: Table) -> np.ndarray:
+    def predict_proba(self, X: MatrixLike) -> np.ndarray:
         """Return the probability of a click and then a conversion.
 
         Parameters
@@ -183,7 +183,7 @@ class ESMMNetClassifier(BaseNetClassifier):
         rates = self._rates(X)
         return self._two_columns(rates[:, CTR] * rates[:, CVR])
 
-    def predict_ctr(self, X: Table) -> np.ndarray:
+    def predict_ctr(self, X: MatrixLike) -> np.ndarray:
         """Return the probability of a click.
 
         Parameters
@@ -198,7 +198,7 @@ class ESMMNetClassifier(BaseNetClassifier):
         """
         return self._rates(X)[:, CTR]
 
-    def predict_cvr(self, X: Table) -> np.ndarray:
+    def predict_cvr(self, X: MatrixLike) -> np.ndarray:
         """Return the probability of a conversion, were the row clicked.
 
         Parameters
@@ -213,6 +213,6 @@ class ESMMNetClassifier(BaseNetClassifier):
         """
         return self._rates(X)[:, CVR]
 
-    def _rates(self, X: Table) -> np.ndarray:
+    def _rates(self, X: MatrixLike) -> np.ndarray:
         X = self._start_predict(X)
         return to_probability(evaluate(self.network_, self._encoder_.read(X)))

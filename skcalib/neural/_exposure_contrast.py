@@ -10,7 +10,7 @@ from torch import Tensor
 
 from skcalib._base.parameters import check_number
 from skcalib._data.fields import Field, fit_field
-from skcalib._data.frames import ColumnKey, Table, as_column_list
+from skcalib._data.frames import ColumnKey, MatrixLike, as_column_list
 from skcalib.neural._auxiliary import AuxiliaryLoss, Step, Term
 from skcalib.neural._encoder import read_codes
 from skcalib.neural._functional import exposure_contrast_loss
@@ -33,8 +33,8 @@ class Candidates:
     @classmethod
     def match(
         cls,
-        X: Table,
-        unshown: Table,
+        X: MatrixLike,
+        unshown: MatrixLike,
         keys: Sequence[ColumnKey],
         fields: Sequence[Field],
     ) -> tuple[Self, np.ndarray]:

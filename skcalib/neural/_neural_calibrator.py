@@ -7,9 +7,9 @@ import numpy as np
 import torch
 
 from skcalib._base.calibrator import BaseCalibrator
-from skcalib._data.frames import ColumnKey, Table, as_column_list
+from skcalib._data.frames import ColumnKey, MatrixLike, as_column_list
 from skcalib._data.weights import Weights
-from skcalib._engine.memory import MemoryLog
+from skcalib._engine.memory import MemorySource
 from skcalib._engine.rows import Rows
 from skcalib._fit.histogram import score_histogram
 from skcalib._fit.stand_ins import find_stand_ins
@@ -138,14 +138,14 @@ class NeuralCalibrator(NetworkMixin, BaseCalibrator):
 
     def _fit_scores(
         self,
-        X: Table,
+        X: MatrixLike,
         logit: np.ndarray,
         y: np.ndarray,
         weights: Weights,
     ) -> None:
         weights, shift = as_drawn(y, self._independent_rows(X, logit, y, weights))
         weight, importance = weights.weight, weights.per_observation
-        log = MemoryLog(Rows(logit, y, weight, importance))
+        log = MemorySource(Rows(logit, y, weight, importance))
         stand_ins = find_stand_ins(score_histogram(log))
         start = Start.fit(stand_ins.real)
         (self._score_map_,) = stand_ins.level_off_each(
@@ -168,7 +168,7 @@ class NeuralCalibrator(NetworkMixin, BaseCalibrator):
         self._train(build, encoder.read(X) | columns, weight, importance)
         self.network_.intercept.sub_(shift)
 
-    def _calibrate(self, X: Table, logit: np.ndarray) -> np.ndarray:
+    def _calibrate(self, X: MatrixLike, logit: np.ndarray) -> np.ndarray:
         logit = interpolate(self._score_map_, logit)
         columns = self._encoder_.read(X) | {"score": logit}
         return to_probability(evaluate(self.network_, columns)[:, 0])

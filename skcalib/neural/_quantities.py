@@ -7,15 +7,15 @@ import numpy as np
 
 from skcalib._data.columns import read_column
 from skcalib._data.fields import Field
-from skcalib._data.frames import ColumnKey, Table
+from skcalib._data.frames import ColumnKey, MatrixLike
 from skcalib._data.views import Views
-from skcalib._engine.memory import MemoryLog
+from skcalib._engine.memory import MemorySource
 from skcalib._engine.rows import Rows
 from skcalib._fit.columns import ColumnFields
 from skcalib._fit.trees import Growth, TreeGrower
 
 
-def choose_fields(X: Table, names: Sequence[ColumnKey], rows: Rows) -> list[Field]:
+def choose_fields(X: MatrixLike, names: Sequence[ColumnKey], rows: Rows) -> list[Field]:
     """Return each column's ids, and its deciles if the score's error follows its order.
 
     A fit of additive lookup tables weighs the evidence, as in ``MBCTCalibrator``.
@@ -38,7 +38,7 @@ def choose_fields(X: Table, names: Sequence[ColumnKey], rows: Rows) -> list[Fiel
         return chosen
 
     growth = Growth(len(fields), max_depth=1, min_leaf_size=0, criterion="log_loss")
-    log = MemoryLog(replace(rows, codes=codes))
+    log = MemorySource(replace(rows, codes=codes))
     grower = TreeGrower(log, [field.size for field in fields], columns, growth)
     list(grower.grow())
     used = {table.cells.field for table in grower.result().map.tables}

@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from skcalib._base.folded_log import FoldedLog
+from skcalib._base.folded_rows import FoldedRows
 from skcalib._base.inner import predict_logits
-from skcalib._data.frames import Table
+from skcalib._data.frames import MatrixLike
 from skcalib._math.label_weights import product_labels, soft_labels
 from skcalib._model.curves import Knots, interpolate
 
@@ -15,11 +15,11 @@ from skcalib._model.curves import Knots, interpolate
 def fit_conversion(
     estimator: Any,
     imputer: Any,
-    X: Table,
+    X: MatrixLike,
     click: np.ndarray,
     converted: np.ndarray,
     ctr: np.ndarray,
-    folds: FoldedLog,
+    folds: FoldedRows,
     method: str,
     max_weight: float,
 ) -> tuple[Any, Knots]:
@@ -50,12 +50,12 @@ def fit_conversion(
 def _fit_doubly_robust(
     estimator: Any,
     imputer: Any,
-    X: Table,
+    X: MatrixLike,
     converted: np.ndarray,
     observed: np.ndarray,
     logit: np.ndarray,
     rate: float,
-    folds: FoldedLog,
+    folds: FoldedRows,
 ) -> tuple[Any, Knots]:
     """Correct the ``logit`` of the weighted clicks by its error on imputed labels.
 

@@ -16,7 +16,7 @@ from skcalib._data.columns import as_numbers
 from skcalib._data.features import Features
 from skcalib._data.frames import (
     ColumnKey,
-    Table,
+    MatrixLike,
     as_column_list,
     column_names,
     resolve_column,
@@ -168,7 +168,7 @@ class ECPMPairwiseClassifier(BaseClassifier):
     @atomic
     def fit(
         self,
-        X: Table,
+        X: MatrixLike,
         y: Any,
         sample_weight: Any = None,
         *,
@@ -221,7 +221,7 @@ class ECPMPairwiseClassifier(BaseClassifier):
         self.feature_importances_ = self._importances(column_names(X))
         return self
 
-    def predict_proba(self, X: Table) -> np.ndarray:
+    def predict_proba(self, X: MatrixLike) -> np.ndarray:
         """Return click probabilities, strictly inside (0, 1). Rank by bid times these.
 
         Parameters
@@ -254,7 +254,7 @@ class ECPMPairwiseClassifier(BaseClassifier):
         if not isinstance(self.calibrate, bool | np.bool_):
             raise TypeError(f"calibrate must be True or False, got {self.calibrate!r}.")
 
-    def _feature_columns(self, X: Table) -> list[ColumnKey]:
+    def _feature_columns(self, X: MatrixLike) -> list[ColumnKey]:
         keys = as_column_list(self.hide_columns, "hide_columns")
         keys += [self.session_column, self.bid_column]
         hidden = {resolve_column(X, key) for key in keys}

@@ -8,7 +8,7 @@ import numpy as np
 
 from skcalib._base.boosted_logit import BoostedLogit, level_shift
 from skcalib._base.crossfit import Splits, out_of_fold
-from skcalib._engine.memory import MemoryLog
+from skcalib._engine.memory import MemorySource
 from skcalib._engine.rows import Rows
 from skcalib._fit.global_curve import fit_smooth_curve
 from skcalib._fit.histogram import score_histogram
@@ -80,7 +80,7 @@ class Trainer:
 
         logit, used = out_of_fold(fit_predict, splits, len(log.click))
         rows = Rows(logit, log.click, log.weight, log.importance)[used]
-        x, y = fit_smooth_curve(score_histogram(MemoryLog(rows)))
+        x, y = fit_smooth_curve(score_histogram(MemorySource(rows)))
         # The folds' trees differ from the final ones, so the level is set on those.
         log = log.counted()
         logit = interpolate((x, y), trees.predict(log.matrix, n_threads))

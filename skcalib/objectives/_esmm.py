@@ -7,12 +7,12 @@ import numpy as np
 
 from skcalib._base.classifier import atomic
 from skcalib._base.fixed_scores import fixed_logits
-from skcalib._base.folded_log import FoldedLog
+from skcalib._base.folded_rows import FoldedRows
 from skcalib._base.inner import check_scorer, is_fixed, predict_logits
 from skcalib._base.parameters import check_choice, check_number
 from skcalib._base.soft_fit import check_keeps_weights, check_trainable
 from skcalib._base.transformer import TransformingWrapper
-from skcalib._data.frames import ColumnKey, Table
+from skcalib._data.frames import ColumnKey, MatrixLike
 from skcalib._math.label_weights import soft_labels
 from skcalib._math.link import to_probability
 from skcalib._model.curves import interpolate
@@ -114,7 +114,7 @@ class ESMMClassifier(TransformingWrapper):
     @atomic
     def fit(
         self,
-        X: Table,
+        X: MatrixLike,
         y: Any,
         sample_weight: Any = None,
         *,
@@ -161,7 +161,7 @@ class ESMMClassifier(TransformingWrapper):
         if sample_weight is not None:
             params["sample_weight"] = weight
         inner, stage = self._inner_input(X), click + converted
-        folds = FoldedLog.split(self.cv, inner, stage, params, groups, self.n_jobs)
+        folds = FoldedRows.split(self.cv, inner, stage, params, groups, self.n_jobs)
         click, converted = click[folds.rows], converted[folds.rows]
         ctr = self._fit_ctr(folds.take(X), click, folds)
         self.cvr_estimator_, self._platt_ = fit_conversion(
@@ -177,7 +177,7 @@ class ESMMClassifier(TransformingWrapper):
         )
         return self
 
-    def predict_proba(self, X: Table) -> np.ndarray:
+    def predict_proba(self, X: MatrixLike) -> np.ndarray:
         """Return the chance that an impression is clicked and then converts.
 
         Parameters
@@ -192,7 +192,7 @@ class ESMMClassifier(TransformingWrapper):
         """
         return self._two_columns(self.predict_ctr(X) * self.predict_cvr(X))
 
-    def predict_ctr(self, X: Table) -> np.ndarray:
+    def predict_ctr(self, X: MatrixLike) -> np.ndarray:
         """Return the chance of a click.
 
         Parameters
@@ -206,7 +206,7 @@ class ESMMClassifier(TransformingWrapper):
         """
         return self._ctr(self._start_predict(X))
 
-    def predict_cvr(self, X: Table) -> np.ndarray:
+    def predict_cvr(self, X: MatrixLike) -> np.ndarray:
         """Return the chance of a conversion, were the impression to be clicked.
 
         Parameters
@@ -222,14 +222,16 @@ class ESMMClassifier(TransformingWrapper):
         logit = predict_logits(self.cvr_estimator_, inner)
         return to_probability(interpolate(self._platt_, logit))
 
-    def _ctr(self, X: Table) -> np.ndarray:
+    def _ctr(self, X: MatrixLike) -> np.ndarray:
         model, inner = self.ctr_estimator_, self._inner_input(X)
         if is_fixed(model):
             return to_probability(fixed_logits(model, X, inner))
         logit = predict_logits(model, inner)
         return to_probability(interpolate(self._ctr_platt_, logit))
 
-    def _fit_ctr(self, X: Table, click: np.ndarray, folds: FoldedLog) -> np.ndarray:
+    def _fit_ctr(
+        self, X: MatrixLike, click: np.ndarray, folds: FoldedRows
+    ) -> np.ndarray:
         """Fit the click model, and return its CTR for rows that it has not seen."""
         model = self.estimator if self.ctr_estimator is None else self.ctr_estimator
         check_scorer(model)

@@ -10,7 +10,7 @@ from sklearn.utils import Tags
 from skcalib._base.classifier import atomic, class_positions
 from skcalib._base.external_score import ExternalScore
 from skcalib._base.fixed_scores import fixed_logits
-from skcalib._base.folded_log import FoldedLog
+from skcalib._base.folded_rows import FoldedRows
 from skcalib._base.inner import check_scorer, is_fixed, predict_logits, unfreeze
 from skcalib._base.inner.catboost_soft import distilled_labels
 from skcalib._base.inner.fit_params import VALIDATION, base_name, map_validation
@@ -20,9 +20,9 @@ from skcalib._base.soft_fit import check_keeps_weights, check_trainable
 from skcalib._base.transformer import TransformingWrapper
 from skcalib._data.frames import (
     ColumnKey,
-    Table,
+    MatrixLike,
     as_column_list,
-    as_table,
+    as_matrix_like,
     column_names,
     drop_columns,
     has_column,
@@ -111,7 +111,9 @@ class PrivilegedDistiller(TransformingWrapper):
         self.pos_label = pos_label
 
     @atomic
-    def fit(self, X: Table, y: Any, sample_weight: Any = None, **params: Any) -> Self:
+    def fit(
+        self, X: MatrixLike, y: Any, sample_weight: Any = None, **params: Any
+    ) -> Self:
         """Cross-fit the teacher, then fit the student.
 
         Parameters
@@ -151,7 +153,7 @@ class PrivilegedDistiller(TransformingWrapper):
         if sample_weight is not None:
             params["sample_weight"] = weight
         seen = drop_columns(X, super()._hidden_columns())
-        folds = FoldedLog.split(self.cv, seen, target, params, groups, self.n_jobs)
+        folds = FoldedRows.split(self.cv, seen, target, params, groups, self.n_jobs)
         target = target[folds.rows]
         labels = soft_labels(target)
         if self.alpha:
@@ -163,7 +165,7 @@ class PrivilegedDistiller(TransformingWrapper):
         self.estimator_ = folds.fit(self.estimator, inner, target, labels)
         return self
 
-    def predict_proba(self, X: Table) -> np.ndarray:
+    def predict_proba(self, X: MatrixLike) -> np.ndarray:
         """Return the student's probabilities.
 
         Parameters
@@ -192,8 +194,8 @@ class PrivilegedDistiller(TransformingWrapper):
         hidden = super()._hidden_columns()
         privileged = as_column_list(self.privileged_columns, "privileged_columns")
 
-        def visible(X: Table) -> Table:
-            X = as_table(X)
+        def visible(X: MatrixLike) -> MatrixLike:
+            X = as_matrix_like(X)
             if is_frame(X):
                 is_whole = all(has_column(X, key) for key in privileged)
                 names = getattr(self, "feature_names_in_", column_names(X))
@@ -214,10 +216,10 @@ class PrivilegedDistiller(TransformingWrapper):
 
     def _teach(
         self,
-        X: Table,
-        seen: Table,
+        X: MatrixLike,
+        seen: MatrixLike,
         y: np.ndarray,
-        folds: FoldedLog,
+        folds: FoldedRows,
         params: dict[str, Any],
     ) -> np.ndarray:
         """Return the teacher's calibrated prediction."""

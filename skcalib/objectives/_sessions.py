@@ -4,10 +4,10 @@ import numpy as np
 
 from skcalib._data.columns import read_column, whole_floats_as_ids
 from skcalib._data.fields import is_whole
-from skcalib._data.frames import ColumnKey, Table
+from skcalib._data.frames import ColumnKey, MatrixLike
 
 
-def read_sessions(X: Table, key: ColumnKey) -> np.ndarray:
+def read_sessions(X: MatrixLike, key: ColumnKey) -> np.ndarray:
     """Number the sessions in the order of their ids. A row with none is its own."""
     column = read_column(X, key)
     values = column.values

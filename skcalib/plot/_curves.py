@@ -10,7 +10,7 @@ from skcalib._base.inner import last_step
 from skcalib._base.parameters import check_number
 from skcalib._data.frames import (
     ColumnKey,
-    Table,
+    MatrixLike,
     replace_column,
     take_rows,
 )
@@ -25,7 +25,7 @@ MAX_AVERAGED = 2000
 
 
 def predict_before_and_after(
-    estimator: Any, X: Table, y: Any, pos_label: Any, name: str | None
+    estimator: Any, X: MatrixLike, y: Any, pos_label: Any, name: str | None
 ) -> tuple[np.ndarray, dict[str, np.ndarray]]:
     """Return the clicks and named predictions: for a calibrator, its input too."""
     clicked, after = predict_clicks(estimator, X, y, pos_label)
@@ -39,7 +39,7 @@ def predict_before_and_after(
 
 
 def mean_if_set(
-    estimator: Any, X: Table, weight: np.ndarray, key: ColumnKey, grid: np.ndarray
+    estimator: Any, X: MatrixLike, weight: np.ndarray, key: ColumnKey, grid: np.ndarray
 ) -> np.ndarray:
     """Average ``predict_proba`` over the rows, with a column set to each value."""
     rows = np.flatnonzero(weight)

@@ -8,7 +8,7 @@ from matplotlib.dates import ConciseDateFormatter
 
 from skcalib._base.parameters import check_number
 from skcalib._data.columns import get_column
-from skcalib._data.frames import ColumnKey, Table, as_table
+from skcalib._data.frames import ColumnKey, MatrixLike, as_matrix_like
 from skcalib._data.instants import as_instants
 from skcalib.metrics._inputs import check_sample
 from skcalib.plot._curves import model_curves, predict_before_and_after
@@ -69,7 +69,7 @@ class PCOCOverTimeDisplay(Display):
     def from_estimator(
         cls,
         estimator: Any,
-        X: Table,
+        X: MatrixLike,
         y: Any,
         *,
         time_column: ColumnKey | None = None,
@@ -101,7 +101,7 @@ class PCOCOverTimeDisplay(Display):
         PCOCOverTimeDisplay
         """
         if time_column is not None:
-            kwargs["times"] = get_column(as_table(X), time_column)
+            kwargs["times"] = get_column(as_matrix_like(X), time_column)
         clicked, scores = predict_before_and_after(estimator, X, y, pos_label, name)
         return cls.from_predictions(clicked, scores, **kwargs)
 

@@ -8,7 +8,7 @@ from matplotlib.ticker import MaxNLocator
 from skcalib._base.inner import last_step
 from skcalib._base.wrapper import BaseWrapper
 from skcalib._data.columns import as_vector
-from skcalib._data.frames import Table, resolve_column
+from skcalib._data.frames import MatrixLike, resolve_column
 from skcalib._data.slots import Slots
 from skcalib._data.vectors import check_length
 from skcalib.debias import PositionDebiasWrapper
@@ -85,7 +85,7 @@ class PositionEffectDisplay(Display):
     def from_estimator(
         cls,
         estimator: Any,
-        X: Table,
+        X: MatrixLike,
         y: Any,
         *,
         sample_weight: Any = None,
@@ -211,7 +211,7 @@ class PositionEffectDisplay(Display):
         return [effect, raw]
 
 
-def _find_position_model(estimator: Any, X: Table) -> tuple[Any, Table]:
+def _find_position_model(estimator: Any, X: MatrixLike) -> tuple[Any, MatrixLike]:
     model, X = last_step(estimator, X)
     if isinstance(model, PositionDebiasWrapper):
         return model, model._start_predict(X)

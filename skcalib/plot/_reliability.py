@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from skcalib._base.parameters import check_choice, check_number
-from skcalib._data.frames import Table
+from skcalib._data.frames import MatrixLike
 from skcalib._math.ranks import score_bins
 from skcalib.metrics._curve import RateCurve
 from skcalib.metrics._inputs import check_sample
@@ -67,7 +67,7 @@ class ReliabilityDisplay(Display):
     def from_estimator(
         cls,
         estimator: Any,
-        X: Table,
+        X: MatrixLike,
         y: Any,
         *,
         pos_label: Any = None,

@@ -5,7 +5,7 @@ from typing import Any, Self
 import numpy as np
 
 from skcalib._base.parameters import check_number
-from skcalib._data.frames import Table
+from skcalib._data.frames import MatrixLike
 from skcalib.metrics._estimator import read_named
 from skcalib.metrics._inputs import check_sample
 from skcalib.plot._curves import largest_groups, model_curves, predict_before_and_after
@@ -64,7 +64,7 @@ class SegmentPCOCDisplay(Display):
     def from_estimator(
         cls,
         estimator: Any,
-        X: Table,
+        X: MatrixLike,
         y: Any,
         *,
         group_by: Any,

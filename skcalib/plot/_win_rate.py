@@ -9,7 +9,7 @@ from skcalib._base.inner import last_step
 from skcalib._base.parameters import check_number
 from skcalib._data.auctions import check_money, read_bids
 from skcalib._data.columns import as_numbers
-from skcalib._data.frames import ColumnKey, Table, as_table
+from skcalib._data.frames import ColumnKey, MatrixLike, as_matrix_like
 from skcalib._math.ranks import quantile_bins
 from skcalib.debias import OutbidRate
 from skcalib.metrics._curve import rate_curve
@@ -73,7 +73,7 @@ class WinRateDisplay(Display):
     def from_estimator(
         cls,
         estimator: Any,
-        X: Table,
+        X: MatrixLike,
         y: Any = None,
         *,
         bid_column: ColumnKey | None = None,
@@ -125,7 +125,7 @@ class WinRateDisplay(Display):
         WinRateDisplay
         """
         check_number(max_segments, "max_segments", 1, integer=True)
-        X, win = as_table(X), click_index(estimator, pos_label)
+        X, win = as_matrix_like(X), click_index(estimator, pos_label)
         model = last_step(estimator, X)[0]
         if bid_column is None:
             bid_column = getattr(model, "bid_column", "bid")

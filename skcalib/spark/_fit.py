@@ -37,7 +37,7 @@ from skcalib.spark._columns import (
     readable,
     stand_in,
 )
-from skcalib.spark._log import SparkLog
+from skcalib.spark._source import SparkSource
 
 
 def fit(
@@ -108,7 +108,7 @@ def fit(
                 scores = unfreeze(calibrators_in(model)[-1].estimator)._columns()
                 names = [resolve_column(stand_in(layout.features), k) for k in scores]
                 blocks = Blocks.read(source, caches, xxhash64(*map(named, names)))
-        log = SparkLog(
+        log = SparkSource(
             blocks.map(partial(reader.read, [f for v in views for f in v.fields]))
         )
         blocks.release()

@@ -9,7 +9,7 @@ from scipy.special import expit
 from scipy.stats import chi2
 from sklearn.metrics import log_loss
 
-from skcalib._engine.memory import MemoryLog
+from skcalib._engine.memory import MemorySource
 from skcalib._engine.rows import Rows
 from skcalib._fit.global_curve import fit_smooth_curve, make_increasing
 from skcalib._fit.histogram import score_histogram
@@ -19,7 +19,7 @@ from tests.peers import logistic
 
 
 def histogram(z, y):
-    return score_histogram(MemoryLog(Rows(z, y.astype(float))))
+    return score_histogram(MemorySource(Rows(z, y.astype(float))))
 
 
 def test_the_histogram_agrees_with_a_group_by():

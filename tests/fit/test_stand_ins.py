@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.special import expit
 
-from skcalib._engine.memory import MemoryLog
+from skcalib._engine.memory import MemorySource
 from skcalib._engine.rows import Rows
 from skcalib._fit.global_curve import fit_global_curve, fit_smooth_curve
 from skcalib._fit.histogram import score_histogram
@@ -14,7 +14,7 @@ from skcalib._model.curves import compose, interpolate, straight_line
 
 def histogram(p, y, weight=None, importance=None):
     rows = Rows(to_logit(p), y.astype(float), weight, importance)
-    return score_histogram(MemoryLog(rows))
+    return score_histogram(MemorySource(rows))
 
 
 def draw(rng, n=40_000):

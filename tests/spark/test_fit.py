@@ -78,7 +78,7 @@ def test_partitions_of_one_label_give_the_fit_in_memory(spark, log, model):
 
 
 def test_trees_match_across_rewritten_caches(spark, log, monkeypatch, caplog, cached):
-    monkeypatch.setattr("skcalib.spark._log.MAX_PENDING", 4)
+    monkeypatch.setattr("skcalib.spark._source.MAX_PENDING", 4)
     model = MBCTCalibrator(SCORE, split_by=["category", "device"])
     frame = spark.createDataFrame(log).repartition(2, "category")
     with caplog.at_level(logging.INFO, "skcalib.spark"):

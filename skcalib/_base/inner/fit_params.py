@@ -12,7 +12,7 @@ from sklearn.utils.metadata_routing import (
     get_routing_for_object,
 )
 
-from skcalib._data.frames import Table, take_rows
+from skcalib._data.frames import MatrixLike, take_rows
 
 #: The names of a validation set's table and labels, where they are given apart.
 VALIDATION_PAIRS = {"X_val": "y_val", "eval_X": "eval_y"}
@@ -53,16 +53,16 @@ def take_params(
     return {k: take_rows(v, rows) if per_row(k, v) else v for k, v in params.items()}
 
 
-def validation_tables(params: Mapping[str, Any]) -> list[Table]:
+def validation_tables(params: Mapping[str, Any]) -> list[MatrixLike]:
     """Return the table of each validation set among the parameters."""
-    tables: list[Table] = []
+    tables: list[MatrixLike] = []
     map_validation(params, tables.append)
     return tables
 
 
 def map_validation(
     params: Mapping[str, Any],
-    on_table: Callable[[Table], Table] = lambda X: X,
+    on_table: Callable[[MatrixLike], MatrixLike] = lambda X: X,
     on_labels: Callable[[Any], Any] = lambda y: y,
 ) -> dict[str, Any]:
     """Return the parameters, with a function applied to each validation set."""
@@ -90,7 +90,7 @@ def map_validation(
 
 
 def replace_validation(
-    params: Mapping[str, Any], X: Table, y: np.ndarray
+    params: Mapping[str, Any], X: MatrixLike, y: np.ndarray
 ) -> dict[str, Any]:
     """Return the parameters with another validation set, under the same names."""
     forms: dict[str, Any] = {"eval_set": [(X, y)]}

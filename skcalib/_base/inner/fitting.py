@@ -48,12 +48,12 @@ from skcalib._base.inner.nesting import (
 )
 from skcalib._base.inner.rows import PER_ROW, TrainingRows
 from skcalib._base.inner.stand_in import StandIn, remove_stand_ins
-from skcalib._data.frames import Table, as_table
+from skcalib._data.frames import MatrixLike, as_matrix_like
 
 
 def fit_clone(
     estimator: Any,
-    X: Table,
+    X: MatrixLike,
     y: np.ndarray,
     sample_weight: np.ndarray | None = None,
     importance: np.ndarray | None = None,
@@ -142,7 +142,7 @@ def _fit_step(step: Any, name: str, rows: TrainingRows) -> tuple[Any, TrainingRo
             X = step.fit_transform(rows.X, y, **params)
         else:
             X = step.fit(rows.X, y, **params).transform(rows.X)
-    return step, replace(rows, X=as_table(X))
+    return step, replace(rows, X=as_matrix_like(X))
 
 
 def _resample(sampler: Any, rows: TrainingRows, params: dict[str, Any]) -> TrainingRows:

@@ -8,7 +8,7 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from skcalib._base.external_score import ExternalScore
-from skcalib._data.frames import Table, arrow_text_columns
+from skcalib._data.frames import MatrixLike, arrow_text_columns
 
 
 def unfreeze(estimator: Any) -> Any:
@@ -74,7 +74,7 @@ def thawed_step(estimator: Any, end: int) -> Any:
     return step if unfreeze(step) is step else thawed_step(unfreeze(step), end)
 
 
-def last_step(estimator: Any, X: Table) -> tuple[Any, Table]:
+def last_step(estimator: Any, X: MatrixLike) -> tuple[Any, MatrixLike]:
     """Return the model inside frozen estimators, searches and pipelines, and its X."""
     model = unfreeze(estimator)
     if hasattr(model, "best_estimator_"):
@@ -120,7 +120,7 @@ def _booster_names(model: Any) -> list[str]:
     return [] if names == [str(i) for i in range(len(names))] else names
 
 
-def check_input_is_safe(estimator: Any, X: Table) -> None:
+def check_input_is_safe(estimator: Any, X: MatrixLike) -> None:
     """Refuse input on which LightGBM would abort the interpreter."""
     first = thawed_step(estimator, 0)
     if comes_from(first, "lightgbm") and (columns := arrow_text_columns(X)):

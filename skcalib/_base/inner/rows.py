@@ -6,7 +6,7 @@ from typing import Any, Self
 import numpy as np
 
 from skcalib._base.inner.fit_params import take_params
-from skcalib._data.frames import Table, take_rows
+from skcalib._data.frames import MatrixLike, take_rows
 from skcalib._math.resample import weighted_resample
 
 PER_ROW = ("sample_weight", "importance", "soft_target", "observed_label")
@@ -30,7 +30,7 @@ class TrainingRows:
         The label in the log, which is the one for target encoders to count.
     """
 
-    X: Table
+    X: MatrixLike
     y: np.ndarray
     params: dict[str, Any]
     sample_weight: np.ndarray | None = None

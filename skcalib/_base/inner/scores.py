@@ -13,7 +13,7 @@ from skcalib._base.inner.nesting import (
     thawed_step,
     unfreeze,
 )
-from skcalib._data.frames import Table
+from skcalib._data.frames import MatrixLike
 from skcalib._data.vectors import refuse_rows
 from skcalib._math.link import to_log, to_logit
 
@@ -43,7 +43,7 @@ def check_scorer(estimator: Any) -> None:
 
 
 def predict_logits(
-    model: Any, X: Table, positive: int = 1, *, any_scale: bool = False
+    model: Any, X: MatrixLike, positive: int = 1, *, any_scale: bool = False
 ) -> np.ndarray:
     """Return a fitted classifier's finite logits.
 
@@ -100,7 +100,7 @@ def _has_margins(model: Any) -> bool:
     )
 
 
-def _margins(model: Any, X: Table) -> np.ndarray:
+def _margins(model: Any, X: MatrixLike) -> np.ndarray:
     """Return one column for the second of two classes, or one for each class."""
     final, X = last_step(model, X)
     if comes_from(final, "xgboost"):
@@ -121,7 +121,7 @@ def _margins(model: Any, X: Table) -> np.ndarray:
     return z.clip(-LARGEST_LOGIT, LARGEST_LOGIT)
 
 
-def _logits_of_probabilities(model: Any, X: Table, positive: int) -> np.ndarray:
+def _logits_of_probabilities(model: Any, X: MatrixLike, positive: int) -> np.ndarray:
     """Return one column for the positive of two classes, or one for each class."""
     proba = np.asarray(model.predict_proba(X), dtype=np.float64)
     if proba.ndim != 2 or proba.shape[1] < 2:

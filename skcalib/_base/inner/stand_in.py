@@ -13,7 +13,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 
 from skcalib._base.inner.nesting import last_step
 from skcalib._base.inner.rows import PER_ROW
-from skcalib._data.frames import Table
+from skcalib._data.frames import MatrixLike
 
 
 class StandIn:
@@ -34,7 +34,7 @@ class StandIn:
 
     def fit(
         self,
-        X: Table,
+        X: MatrixLike,
         y: Any,
         sample_weight: Any = None,
         unscored_weight: Any = None,
@@ -46,7 +46,7 @@ class StandIn:
             self.wrapped = self.fit_clone(self.wrapped, X, y, weight, **params)
         return self
 
-    def score(self, X: Table, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: MatrixLike, y: Any, sample_weight: Any = None) -> float:
         """Return the classifier's own score, weighted even where it takes none."""
         model, X = last_step(self.wrapped, X)
         if sample_weight is None:

@@ -17,7 +17,7 @@ from skcalib._fit.online.memories import LARGEST_VARIANCE, Posterior, remaining,
 from skcalib._fit.platt import default_slope
 from skcalib._model.curves import Curves
 from skcalib._model.maps import CalibrationMap
-from skcalib._model.tables import Cells, Table
+from skcalib._model.tables import Cells, LookupTable
 
 #: The terms. The first four have one cell each. The stand-ins have an unused cell for
 #: real scores and one for each stand-in score. A field has one for each code.
@@ -222,7 +222,9 @@ class StreamState:
             mean = values.mean()
             shift += weight * mean
             cells = Cells.of_codes(field, np.arange(len(values)))
-            tables.append(Table(cells, weight * (values - mean), np.zeros(len(cells))))
+            tables.append(
+                LookupTable(cells, weight * (values - mean), np.zeros(len(cells)))
+            )
         line = Curves.line(slope, level + shift + (1 - slope) * self.centre)
         if not len(self.stand_ins):
             return CalibrationMap(line, tables)
@@ -232,7 +234,7 @@ class StreamState:
         own = self.values[STAND_IN + 1 : self.offsets[FIRST_FIELD]]
         logit = self.substitutes + own + self.values[LEVEL] + shift
         cells = Cells.of_codes(len(tables), np.arange(1, len(edges), 2))
-        tables.append(Table(cells, logit[order], -np.ones(len(order))))
+        tables.append(LookupTable(cells, logit[order], -np.ones(len(order))))
         return CalibrationMap(line, tables, edges)
 
 

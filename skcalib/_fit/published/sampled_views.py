@@ -6,7 +6,7 @@ from functools import partial
 
 import numpy as np
 
-from skcalib._engine.rows import Log, Rows
+from skcalib._engine.rows import Rows, RowSource
 from skcalib._math.sums import Keyed
 from skcalib._math.view_error import sampled_view_error
 
@@ -22,9 +22,11 @@ class SampledViews:
     bin_size: float
     seed: int
 
-    def errors(self, log: Log, residuals: Residuals, n_nodes: int) -> np.ndarray:
+    def errors(
+        self, source: RowSource, residuals: Residuals, n_nodes: int
+    ) -> np.ndarray:
         """Return the error of each candidate in each node, times the node's weight."""
-        (sums,) = log.sum(partial(self._statistics, residuals, n_nodes))
+        (sums,) = source.sum(partial(self._statistics, residuals, n_nodes))
         return sums.dense(n_nodes)[1:]
 
     def _statistics(

@@ -7,12 +7,12 @@ from functools import partial
 import numpy as np
 from scipy.special import log_expit, logit
 
-from skcalib._engine.rows import Log, Rows
+from skcalib._engine.rows import Rows, RowSource
 from skcalib._fit.trees import Forest, Growth, bin_scores
 from skcalib._math.sums import Keyed
 from skcalib._model.curves import Curves
 from skcalib._model.maps import CalibrationMap
-from skcalib._model.tables import ROOT, Cells, Grid, Table, gather
+from skcalib._model.tables import ROOT, Cells, Grid, LookupTable, gather
 
 #: The score is one more field, cut into 100 bins of equal width in probability.
 #: The edges lie just below round scores, whose logits round differently by machine.
@@ -86,12 +86,12 @@ def _residuals(
 class PlainTreeGrower:
     """Fits trees whose nodes multiply the probability by clicks over expected."""
 
-    def __init__(self, log: Log, sizes: Sequence[int], growth: Growth) -> None:
-        log.advance(_start)
-        self.log, self.growth = log, growth
+    def __init__(self, source: RowSource, sizes: Sequence[int], growth: Growth) -> None:
+        source.advance(_start)
+        self.source, self.growth = source, growth
         self.sizes = [*sizes, len(SCORE_EDGES) + 1]
         self.shift = 0.0
-        self.tables: list[Table] = []
+        self.tables: list[LookupTable] = []
         self.leaves: list[np.ndarray] = []
         self.gains = np.zeros(len(self.sizes))
 
@@ -103,17 +103,17 @@ class PlainTreeGrower:
     def grow(self) -> Iterator[None]:
         """Add trees until no root can be split, yielding after each."""
         for _ in range(self.growth.n_trees):
-            _, clicks, expected, *_ = self.log.sum(_root_sums)[0].values[:, 0]
+            _, clicks, expected, *_ = self.source.sum(_root_sums)[0].values[:, 0]
             shift = float(np.log(clicks / max(expected, 1e-300)))
             self.shift += shift
-            self.log.advance(partial(_plant, shift))
+            self.source.advance(partial(_plant, shift))
             n_tables = len(self.tables)
             # Each open node is a cell of a table.
             nodes = np.array([[ROOT], [0]])
             for _ in range(self.growth.max_depth):
                 if not (chosen := self._choose(nodes.shape[1])):
                     break
-                self.log.advance(partial(_descend, chosen))
+                self.source.advance(partial(_descend, chosen))
                 nodes = np.hstack([self._add(children, nodes) for children in chosen])
             yield
             if len(self.tables) == n_tables:
@@ -129,7 +129,7 @@ class PlainTreeGrower:
         """Split each node on the field that lowers its criterion most, if any does."""
         grids = [Grid(np.arange(n_nodes), np.arange(size)) for size in self.sizes]
         options, gains = [], []
-        for field, sums in enumerate(self.log.sum(partial(_split_sums, grids))):
+        for field, sums in enumerate(self.source.sum(partial(_split_sums, grids))):
             inside = sums.keys < grids[field].size
             node, code = grids[field].pairs(sums.keys[inside])
             values = sums.values[:, inside]
@@ -148,7 +148,7 @@ class PlainTreeGrower:
             return []
         if self.growth.views:
             residuals = partial(_residuals, options)
-            before, *after = self.growth.views.errors(self.log, residuals, n_nodes)
+            before, *after = self.growth.views.errors(self.source, residuals, n_nodes)
             gains = [before - error for error in after]
         # In float32, rounding noise cannot reorder fields that say the same thing.
         best = np.array(gains, dtype=np.float32).argmax(axis=0)
@@ -168,6 +168,6 @@ class PlainTreeGrower:
             codes, shift = children.cells.codes[own], children.shift[own]
             cells = Cells(parent, children.cells.field, cell[own], codes)
             placed[0, own], placed[1, own] = len(self.tables), np.arange(len(own))
-            self.tables.append(Table(cells, shift, np.zeros(len(own))))
+            self.tables.append(LookupTable(cells, shift, np.zeros(len(own))))
             self.leaves.append(np.array([children.count[own], shift]))
         return placed

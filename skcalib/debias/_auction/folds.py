@@ -15,7 +15,7 @@ from scipy import sparse
 
 from skcalib._base.folds import Splits
 from skcalib._data.features import Features
-from skcalib._data.frames import Table, column_names
+from skcalib._data.frames import MatrixLike, column_names
 from skcalib._data.identity import row_hashes
 from skcalib._data.observations import hash_rows
 
@@ -63,7 +63,7 @@ class HashedFolds(NamedTuple):
         )
 
 
-def hash_values(X: Table, weight: np.ndarray) -> np.ndarray:
+def hash_values(X: MatrixLike, weight: np.ndarray) -> np.ndarray:
     """Hash rows by value, so that the order and the frame library do not matter."""
     if sparse.issparse(X) or len(X.shape) != 2:
         return row_hashes(X)

@@ -7,7 +7,7 @@ from scipy.optimize import linear_sum_assignment
 
 from skcalib._base.parameters import check_choice
 from skcalib._data.columns import as_numbers, read_number_block
-from skcalib._data.frames import as_table, column_names
+from skcalib._data.frames import as_matrix_like, column_names
 from skcalib._data.vectors import check_length, check_probabilities, refuse_rows
 
 #: Marks a slot for which no candidate is left.
@@ -47,7 +47,7 @@ def allocate_slots(slot_ctr: Any, bids: Any, *, method: str = "greedy") -> np.nd
     array([1, 0])
     """
     check_choice(method, "method", ["greedy", "optimal"])
-    table = as_table(slot_ctr)
+    table = as_matrix_like(slot_ctr)
     if len(table.shape) != 2:
         raise ValueError(
             f"slot_ctr must have shape (n_candidates, n_slots), got {table.shape}. "
@@ -70,7 +70,7 @@ def allocate_slots(slot_ctr: Any, bids: Any, *, method: str = "greedy") -> np.nd
 
 def _read_bids(bids: Any, n_candidates: int, n_slots: int) -> np.ndarray:
     """Return the bids as one column, or as one for each slot."""
-    table = as_table(bids)
+    table = as_matrix_like(bids)
     if len(table.shape) == 2:
         bid = read_number_block(table, column_names(table))
     else:

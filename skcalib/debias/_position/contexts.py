@@ -8,7 +8,7 @@ from typing import Self
 import numpy as np
 
 from skcalib._data.fields import Field, fit_field
-from skcalib._data.frames import ColumnKey, Table
+from skcalib._data.frames import ColumnKey, MatrixLike
 
 
 @dataclass(frozen=True, eq=False)
@@ -18,7 +18,7 @@ class Contexts:
     fields: Sequence[Field]
 
     @classmethod
-    def fit(cls, X: Table, keys: Sequence[ColumnKey], weight: np.ndarray) -> Self:
+    def fit(cls, X: MatrixLike, keys: Sequence[ColumnKey], weight: np.ndarray) -> Self:
         """Learn the levels that rows of positive weight hold."""
         return cls([fit_field(X, key, weight)[0] for key in keys])
 
@@ -27,7 +27,7 @@ class Contexts:
         """The number of combinations, with missing and unseen values."""
         return math.prod(field.size for field in self.fields)
 
-    def read(self, X: Table) -> np.ndarray:
+    def read(self, X: MatrixLike) -> np.ndarray:
         """Return each row's combination, as a number below ``size``."""
         context = np.zeros(X.shape[0], dtype=np.intp)
         for field in self.fields:

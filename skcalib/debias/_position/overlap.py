@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from skcalib._data.frames import Table, is_frame, take_rows
+from skcalib._data.frames import MatrixLike, is_frame, take_rows
 from skcalib._data.identity import column_keys, row_keys
 from skcalib._math.ranks import centred_ranks
 from skcalib.debias._position.impressions import Impressions, sample_rows
@@ -48,7 +48,7 @@ def placement_overlap(trees: Trees, matrix: Matrix, log: Impressions) -> float:
 
 def check_overlap(
     overlap: float,
-    X: Table,
+    X: MatrixLike,
     names: list[Any],
     log: Impressions,
     item: np.ndarray | None,
@@ -80,7 +80,7 @@ def check_overlap(
 
 
 def _find_pinning(
-    X: Table,
+    X: MatrixLike,
     names: list[Any],
     item: np.ndarray | None,
     slot: np.ndarray,

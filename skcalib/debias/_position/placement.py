@@ -30,7 +30,7 @@ from sklearn.linear_model import Ridge
 
 from skcalib._data.features import Features
 from skcalib._data.fields import Field
-from skcalib._data.frames import Table, column_names
+from skcalib._data.frames import MatrixLike, column_names
 from skcalib.debias._position.impressions import Impressions
 
 Matrix: TypeAlias = np.ndarray | sparse.csr_matrix
@@ -72,7 +72,7 @@ class Trees:
     n_threads: int
 
     @classmethod
-    def for_table(cls, X: Table, n_threads: int) -> Self:
+    def for_table(cls, X: MatrixLike, n_threads: int) -> Self:
         """Learn which columns hold numbers and which hold levels."""
         if sparse.issparse(X):
             return cls(None, True, n_threads)
@@ -86,7 +86,7 @@ class Trees:
         complete = len(names) == X.shape[1] and most_levels <= MAX_LEVELS
         return cls(Features(names, fields), complete, n_threads)
 
-    def read(self, X: Table) -> Matrix:
+    def read(self, X: MatrixLike) -> Matrix:
         """Return the matrix. One with no usable column has a column of zeros."""
         if self.features is None:
             return sparse.csr_matrix(X, dtype=np.float64)

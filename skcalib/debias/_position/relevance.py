@@ -14,9 +14,9 @@ from joblib import effective_n_jobs
 from scipy.special import expit
 
 from skcalib._base.crossfit import cover, restrict_splits, take_params
-from skcalib._base.folded_log import FoldedLog
+from skcalib._base.folded_rows import FoldedRows
 from skcalib._base.inner import predict_logits
-from skcalib._data.frames import Table, take_rows
+from skcalib._data.frames import MatrixLike, take_rows
 from skcalib._data.identity import row_keys
 from skcalib._math.label_weights import offset_labels, product_labels, soft_labels
 from skcalib._model.curves import Knots, interpolate
@@ -95,10 +95,10 @@ class Effects:
 
 
 def fit_against_score(
-    X: Table,
+    X: MatrixLike,
     logit: np.ndarray,
     log: Impressions,
-    folds: FoldedLog,
+    folds: FoldedRows,
     ranker: RankerColumns,
     multiplicative: bool,
 ) -> Effects:
@@ -135,9 +135,9 @@ def fit_against_score(
 
 def cross_fit_effects(
     estimator: Any,
-    X: Table,
+    X: MatrixLike,
     log: Impressions,
-    folds: FoldedLog,
+    folds: FoldedRows,
     ranker: RankerColumns,
     multiplicative: bool,
     dropout: float,
@@ -214,9 +214,9 @@ def cross_fit_effects(
 def match_estimator(
     effects: Effects,
     model: Any,
-    X: Table,
+    X: MatrixLike,
     log: Impressions,
-    folds: FoldedLog,
+    folds: FoldedRows,
     labels: np.ndarray,
     multiplicative: bool,
     dropout: float,
@@ -236,7 +236,9 @@ def match_estimator(
     return replace(effects, table=rest.table, intercept=rest.intercept)
 
 
-def _misses_level(model: Any, X: Table, labels: np.ndarray, weight: np.ndarray) -> bool:
+def _misses_level(
+    model: Any, X: MatrixLike, labels: np.ndarray, weight: np.ndarray
+) -> bool:
     """Tell whether a model is off the weighted click rate of its own training rows.
 
     One that minimises log loss is not. A forest with pure leaves is, since weights
@@ -263,7 +265,7 @@ def _from_best_slot(
     return table - origin, origin
 
 
-def _equal_rows(X: Table, log: Impressions) -> Items | None:
+def _equal_rows(X: MatrixLike, log: Impressions) -> Items | None:
     """Take each distinct row of ``X`` for an item, if rows recur."""
     if len(log.click) > ITEM_ROWS:
         rows = sample_rows(log.weight > 0, ITEM_ROWS)
@@ -273,7 +275,7 @@ def _equal_rows(X: Table, log: Impressions) -> Items | None:
     return Items(log, row_keys(X)) if np.bincount(probe).max() > 1 else None
 
 
-def _restrict(folds: FoldedLog, rows: np.ndarray, click: np.ndarray) -> FoldedLog:
+def _restrict(folds: FoldedRows, rows: np.ndarray, click: np.ndarray) -> FoldedRows:
     """Return the folds of some of the rows."""
     if len(rows) == len(click):
         return folds

@@ -7,7 +7,7 @@ import numpy as np
 
 from skcalib._base.classifier import atomic
 from skcalib._base.external_score import ExternalScore
-from skcalib._base.folded_log import FoldedLog
+from skcalib._base.folded_rows import FoldedRows
 from skcalib._base.inner import is_fixed, predict_logits, unfreeze
 from skcalib._base.parameters import check_choice, check_number
 from skcalib._base.soft_fit import check_keeps_weights, check_trainable
@@ -15,7 +15,7 @@ from skcalib._base.transformer import TransformingWrapper
 from skcalib._data.columns import read_column, read_numbers
 from skcalib._data.frames import (
     ColumnKey,
-    Table,
+    MatrixLike,
     append_columns,
     as_column_list,
     column_names,
@@ -171,7 +171,7 @@ class PositionDebiasWrapper(TransformingWrapper):
     @atomic
     def fit(
         self,
-        X: Table,
+        X: MatrixLike,
         y: Any,
         sample_weight: Any = None,
         *,
@@ -214,7 +214,7 @@ class PositionDebiasWrapper(TransformingWrapper):
             params["importance"] = importance
 
         read = self._columns_read(X)
-        folds = FoldedLog.split(self.cv, read, click, params, groups, self.n_jobs)
+        folds = FoldedRows.split(self.cv, read, click, params, groups, self.n_jobs)
         inner, ranker = folds.take(inner), self._read_ranker(X, folds)
         log = self._read_impressions(X, click, folds)
         del weight  # The folds hold the weights from here on.
@@ -233,7 +233,7 @@ class PositionDebiasWrapper(TransformingWrapper):
         self._summarise(X, folds.rows, log)
         return self
 
-    def predict_proba(self, X: Table) -> np.ndarray:
+    def predict_proba(self, X: MatrixLike) -> np.ndarray:
         """Return the chance of a click in each row's position.
 
         Parameters
@@ -250,7 +250,7 @@ class PositionDebiasWrapper(TransformingWrapper):
         X = self._start_predict(X)
         return self._two_columns(self._predict(X, [self._slots_.read(X)])[:, 0])
 
-    def predict_relevance(self, X: Table) -> np.ndarray:
+    def predict_relevance(self, X: MatrixLike) -> np.ndarray:
         """Return the chance of a click in the reference slot: the score to rank by.
 
         Parameters
@@ -265,7 +265,7 @@ class PositionDebiasWrapper(TransformingWrapper):
         X = self._start_predict(X)
         return self._predict(X, [self._slots_.reference])[:, 0]
 
-    def predict_slots(self, X: Table) -> np.ndarray:
+    def predict_slots(self, X: MatrixLike) -> np.ndarray:
         """Return the chance of a click in every slot, as ``allocate_slots`` takes it.
 
         Parameters
@@ -285,7 +285,7 @@ class PositionDebiasWrapper(TransformingWrapper):
         position = as_column_list([self.position_column], "position_column")
         return [*super()._hidden_columns(), *position]
 
-    def _columns_read(self, X: Table) -> Table:
+    def _columns_read(self, X: MatrixLike) -> MatrixLike:
         keys = [self.position_column, *as_column_list(self.context_by, "context_by")]
         read = {
             resolve_column(X, key) for key in [*keys, *self._ranker_keys().values()]
@@ -298,7 +298,7 @@ class PositionDebiasWrapper(TransformingWrapper):
         names = "item_column", "ranker_score_column"
         return {n: key for n in names if (key := getattr(self, n)) is not None}
 
-    def _hide_ranker_columns(self, X: Table) -> None:
+    def _hide_ranker_columns(self, X: MatrixLike) -> None:
         """Take those columns from the estimator, unless it asks for them by name."""
         model = unfreeze(self.estimator)
         asked = list(model.get_params().values())
@@ -313,7 +313,7 @@ class PositionDebiasWrapper(TransformingWrapper):
                 self._inner_columns_ = [other for other in visible if other != name]
 
     def _read_impressions(
-        self, X: Table, click: np.ndarray, folds: FoldedLog
+        self, X: MatrixLike, click: np.ndarray, folds: FoldedRows
     ) -> Impressions:
         slots, n_slots = self._slots_, len(self.positions_)
         return Impressions(
@@ -328,7 +328,7 @@ class PositionDebiasWrapper(TransformingWrapper):
             ordered=not slots.named,
         )
 
-    def _read_ranker(self, X: Table, folds: FoldedLog) -> RankerColumns:
+    def _read_ranker(self, X: MatrixLike, folds: FoldedRows) -> RankerColumns:
         item = score = None
         if self.item_column is not None:
             column = read_column(X, self.item_column)
@@ -347,7 +347,7 @@ class PositionDebiasWrapper(TransformingWrapper):
                 )
         return RankerColumns(item, score)
 
-    def _fit_layout(self, X: Table, weight: np.ndarray) -> None:
+    def _fit_layout(self, X: MatrixLike, weight: np.ndarray) -> None:
         """Learn the positions and the contexts."""
         self._hide_ranker_columns(X)
         if not self._inner_columns_:
@@ -376,7 +376,11 @@ class PositionDebiasWrapper(TransformingWrapper):
             )
 
     def _fit_fixed(
-        self, inner: Table, log: Impressions, folds: FoldedLog, ranker: RankerColumns
+        self,
+        inner: MatrixLike,
+        log: Impressions,
+        folds: FoldedRows,
+        ranker: RankerColumns,
     ) -> None:
         self.estimator_, score = self.estimator, unfreeze(self.estimator)
         if isinstance(score, ExternalScore):
@@ -386,7 +390,11 @@ class PositionDebiasWrapper(TransformingWrapper):
         self._effects_ = fit_against_score(inner, logit, log, folds, ranker, product)
 
     def _fit_estimator(
-        self, inner: Table, log: Impressions, folds: FoldedLog, ranker: RankerColumns
+        self,
+        inner: MatrixLike,
+        log: Impressions,
+        folds: FoldedRows,
+        ranker: RankerColumns,
     ) -> None:
         dropout = self.position_dropout if self.method == "tower" else 0
         product = self.method == "pal"
@@ -401,13 +409,13 @@ class PositionDebiasWrapper(TransformingWrapper):
             effects, self.estimator_, inner, log, folds, labels, product, dropout
         )
 
-    def _with_position(self, inner: Table, slot: np.ndarray | int) -> Table:
+    def _with_position(self, inner: MatrixLike, slot: np.ndarray | int) -> MatrixLike:
         named = self._slots_.named
         values = np.arange(len(self.positions_)) if named else self.positions_
         column = values[np.broadcast_to(slot, inner.shape[0])]
         return append_columns(inner, {self._slots_.name: column})
 
-    def _predict(self, X: Table, slots: Sequence[np.ndarray | int]) -> np.ndarray:
+    def _predict(self, X: MatrixLike, slots: Sequence[np.ndarray | int]) -> np.ndarray:
         """Return one column of click probabilities for each choice of slots."""
         inner, context = self._inner_input(X), self._contexts_.read(X)
         effects = self._effects_
@@ -420,7 +428,9 @@ class PositionDebiasWrapper(TransformingWrapper):
         relevance = effects.relevance(logit)
         return click_proba(relevance, effect, self.method == "pal").T
 
-    def _summarise(self, X: Table, source_rows: np.ndarray, log: Impressions) -> None:
+    def _summarise(
+        self, X: MatrixLike, source_rows: np.ndarray, log: Impressions
+    ) -> None:
         """Average the predicted CTR of each slot, overall and in each context."""
         seen, first = np.unique(log.context, return_index=True)
         rows = np.union1d(sample_rows(log.weight > 0, SUMMARY_ROWS), first)

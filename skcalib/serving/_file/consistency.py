@@ -13,7 +13,7 @@ from skcalib._data.views import column_names_of
 from skcalib._fit.online.state import FIRST_FIELD, StreamState
 from skcalib._model.curves import Curves
 from skcalib._model.maps import CalibrationMap, SoftmaxMap
-from skcalib._model.tables import ROOT, Cells, Table
+from skcalib._model.tables import ROOT, Cells, LookupTable
 from skcalib.debias._auction.steps import Groups, StepCurves
 
 #: No fit gives a larger correction, and with this one a prediction cannot overflow.
@@ -77,7 +77,7 @@ def cells(part: Cells) -> None:
     _require(ordered.all(), "the cells repeat, or are not sorted by code and parent")
 
 
-def table(part: Table) -> None:
+def table(part: LookupTable) -> None:
     columns = [c for c in (part.shift, part.slope, part.curve) if c is not None]
     lengths = {len(column) for column in columns}
     _require(lengths == {len(part.cells)}, "the cells and values differ in length")

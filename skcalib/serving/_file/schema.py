@@ -21,7 +21,7 @@ from skcalib._data.fields import Field
 from skcalib._fit.online.state import StreamState
 from skcalib._model.curves import Curves
 from skcalib._model.maps import CalibrationMap, SoftmaxMap
-from skcalib._model.tables import Cells, Table
+from skcalib._model.tables import Cells, LookupTable
 from skcalib.calibration import (
     IsotonicGroupCalibrator,
     MBCTCalibrator,
@@ -115,7 +115,7 @@ RECORDS: dict[str, Layout] = {
         check.cells,
     ),
     "Table": Layout(
-        Table,
+        LookupTable,
         {
             "cells": Part("cells", instance(Cells)),
             "shift": Part("shift", floats()),
@@ -130,7 +130,7 @@ RECORDS: dict[str, Layout] = {
             "scale": Part("scale", one_of("logit", "log", "identity")),
             "score_edges": Part("score_edges", floats()),
             "curves": Part("curves", instance(Curves)),
-            "tables": Part("tables", list_of(instance(Table))),
+            "tables": Part("tables", list_of(instance(LookupTable))),
         },
         check.calibration_map,
     ),

@@ -73,14 +73,16 @@ CLASSIFIERS = {
 
 
 @dataclass
-class Log:
+class RowSource:
     X: pd.DataFrame
     y: np.ndarray
     weight: np.ndarray
     truth: np.ndarray
 
     def where(self, rows):
-        return Log(self.X[rows], self.y[rows], self.weight[rows], self.truth[rows])
+        return RowSource(
+            self.X[rows], self.y[rows], self.weight[rows], self.truth[rows]
+        )
 
 
 @dataclass
@@ -98,7 +100,7 @@ class World:
         y = (self.rng.random(N_ROWS) < seen * truth).astype(int)
         X = pd.DataFrame({"x": x, "site": pd.Categorical.from_codes(site, SITES)})
         X = pd.get_dummies(X, dtype=float) if self.one_hot else X
-        return Log(X, y, np.where(y, 1 / CLICKS_KEPT[site], 1), truth)
+        return RowSource(X, y, np.where(y, 1 / CLICKS_KEPT[site], 1), truth)
 
     def log(self, seen=1.0):
         """Return the rows that the sampling keeps, indexed by their first position."""

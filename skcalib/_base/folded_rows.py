@@ -11,9 +11,9 @@ from skcalib._base.crossfit import cover, out_of_fold, take_params
 from skcalib._base.folds import Splits, make_folds
 from skcalib._base.inner import predict_logits
 from skcalib._base.soft_fit import fit_soft
-from skcalib._data.frames import Table, take_rows
+from skcalib._data.frames import MatrixLike, take_rows
 from skcalib._data.weights import Weights
-from skcalib._engine.memory import MemoryLog
+from skcalib._engine.memory import MemorySource
 from skcalib._engine.rows import Rows
 from skcalib._fit.histogram import Histogram, score_histogram
 from skcalib._fit.platt import fit_platt
@@ -22,7 +22,7 @@ from skcalib._model.curves import Knots, interpolate, straight_line
 
 
 @dataclass(frozen=True)
-class FoldedLog:
+class FoldedRows:
     """The rows of positive weight, and the fit parameters that go with them.
 
     ``rows`` are their positions in the user's log. Every other array, and every
@@ -39,7 +39,7 @@ class FoldedLog:
     def split(
         cls,
         cv: Any,
-        X: Table,
+        X: MatrixLike,
         strata: np.ndarray,
         params: Mapping[str, Any],
         groups: Any,
@@ -75,14 +75,14 @@ class FoldedLog:
         importance = self.params.get("importance")
         return self.weight if importance is None else self.weight / importance
 
-    def take(self, X: Table) -> Table:
+    def take(self, X: MatrixLike) -> MatrixLike:
         """Return this log's rows of one of the user's tables."""
         return _take(X, self.rows)
 
     def fit(
         self,
         estimator: Any,
-        X: Table,
+        X: MatrixLike,
         y: np.ndarray,
         label_weight: np.ndarray,
         among: np.ndarray | None = None,
@@ -101,7 +101,7 @@ class FoldedLog:
         return fit_soft(estimator, X, y.astype(np.int64), label_weight, **params)
 
     def out_of_fold(
-        self, estimator: Any, X: Table, y: np.ndarray, label_weight: np.ndarray
+        self, estimator: Any, X: MatrixLike, y: np.ndarray, label_weight: np.ndarray
     ) -> np.ndarray:
         """Return each row's logit from a clone that was not fitted on it."""
 
@@ -126,8 +126,8 @@ class FoldedLog:
         # The size of a row's label weights, such as an inverse propensity, is no count.
         importance = (label_weight.sum(axis=1) * self.weight / self.count)[rows]
         cases = Rows(logit[rows], labels.astype(np.float64), weight, importance)
-        return score_histogram(MemoryLog(cases))
+        return score_histogram(MemorySource(cases))
 
 
-def _take(X: Table, rows: np.ndarray) -> Table:
+def _take(X: MatrixLike, rows: np.ndarray) -> MatrixLike:
     return X if np.array_equal(rows, np.arange(X.shape[0])) else take_rows(X, rows)

@@ -9,7 +9,7 @@ from numpy.testing import assert_array_equal
 from skcalib._engine.rows import Rows
 from skcalib._math.sums import Keyed
 from skcalib.spark._blocks import Blocks
-from skcalib.spark._log import SparkLog
+from skcalib.spark._source import SparkSource
 
 
 def test_sums_of_many_partitions_are_merged_on_the_executors(spark, monkeypatch):
@@ -32,7 +32,7 @@ def test_sums_of_many_partitions_are_merged_on_the_executors(spark, monkeypatch)
 
     monkeypatch.setattr(type(frame), "collect", spy)
     with ExitStack() as caches:
-        log = SparkLog(Blocks.read(frame, caches).map(to_rows))
+        log = SparkSource(Blocks.read(frame, caches).map(to_rows))
         log.advance(lambda rows: rows.with_state(scaled=factor * rows.score))
         factor[0] = 0  # A step is what it was when it was given.
         sums, empty = log.sum(statistics)

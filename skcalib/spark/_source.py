@@ -18,8 +18,8 @@ MAX_PENDING = 32
 _ANY_KEY = 2**63
 
 
-class SparkLog:
-    """A ``Log`` of cached blocks. Steps wait, and each pass replays them."""
+class SparkSource:
+    """A ``RowSource`` of cached blocks. Steps wait, and each pass replays them."""
 
     def __init__(self, blocks: Blocks) -> None:
         self.start = self.blocks = blocks
