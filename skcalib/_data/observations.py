@@ -23,7 +23,7 @@ Merging hides one case. If rows repeat, so that the log was not grouped, and the
 weights could not be counts, then each row before merging is one observation.
 """
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -37,6 +37,9 @@ MIN_REPEATS = 20
 #: This many cells that hold one unit and nothing else attest it. Made-up examples have
 #: round counts, but no such cells.
 MIN_SINGLES = 5
+#: Cells of one label are no sign of copies in a log of fewer cells than the first
+#: number, or than the second if the cells mostly share their scores.
+FEW_CELLS, FEW_SCORED_CELLS = 30, 500
 #: A prediction is refuted if what was seen differs from it by more than this factor.
 #: Segments differ in their rates, so true counts miss it by a factor of up to about 2.
 TOLERANCE = 4.0
@@ -83,7 +86,10 @@ def cells_and_labels(
     label = y.astype(np.intp)
     pair = label >> 1
     cell = hash_rows([pair, *([] if score is None else [score]), *columns])
-    return cell, label & 1, pair if score is None or score.ndim > 1 else score
+    if score is None or score.ndim > 1:
+        # The hash ranks the cells of a pair at random, and keeps them distinct.
+        score = pair + cell / 2.0 ** (HASH_BITS + 1)
+    return cell, label & 1, score
 
 
 def weight_bins(weight: np.ndarray) -> np.ndarray:
@@ -125,6 +131,25 @@ class Census(NamedTuple):
         row_weights = [(weight[at] / n_rows[at], n_rows[at]) for at in own]
         return cls(next(totals), next(totals), cell_score, row_weights)
 
+    @property
+    def is_fine(self) -> bool:
+        """Whether the cells are so small that hardly any holds two impressions.
+
+        If the score alone makes such cells, the fields are left out of them. Copies
+        then meet even where a join has given each another value in some column.
+        """
+        n_cells = len(self.score)
+        return n_cells >= FEW_SCORED_CELLS and self.weight.all(axis=0).mean() < 0.01
+
+    @property
+    def is_small(self) -> bool:
+        """Whether there are too few cells for their labels to show anything.
+
+        A made-up example has a few scores, and often cells that are all of one label.
+        """
+        n_cells, n_scores = len(self.score), len(np.unique(self.score))
+        return n_cells < (FEW_CELLS if 4 * n_scores > n_cells else FEW_SCORED_CELLS)
+
 
 def sampling_limits(n_rows: int) -> Iterable[int]:
     """Yield rising limits on the hash. The first with SAMPLE_CELLS below it will do."""
@@ -149,8 +174,8 @@ class Reading:
     @classmethod
     def of(cls, census: Census) -> Self:
         """Read a log from its census."""
-        weight, n_rows = census.weight, census.n_rows
-        unit, is_count = _common_unit(weight)
+        weight, n_rows, small = census.weight, census.n_rows, census.is_small
+        unit, is_count = _common_unit(weight, small)
         # A log may group its non-clicks, and still list each click.
         repeats = (n_rows[weight.sum(axis=1).argmax()] - 1).clip(0).sum()
         by_row = repeats >= MIN_REPEATS and not (
@@ -158,9 +183,11 @@ class Reading:
         )
         if by_row:
             weight = n_rows
-            unit, is_count = _common_unit(weight)
+            unit, is_count = _common_unit(weight, small)
         # Where every row weighs 1, counting rows and adding weights are the same.
         by_row = by_row and not np.array_equal(census.weight, n_rows)
+        if small and _is_whole(weight):
+            return cls(unit, by_row)
         growth = _growth_of_unit(weight / unit[:, None], census.score, is_count)
         return cls(unit * growth, by_row, growth > 1)
 
@@ -185,27 +212,30 @@ class Reading:
 
 
 def infer_importance(
-    cell: np.ndarray,
-    label: np.ndarray,
+    columns: Sequence[np.ndarray],
+    y: np.ndarray,
     weight: np.ndarray,
-    score: np.ndarray,
+    score: np.ndarray | None,
 ) -> np.ndarray:
-    """Read rows of positive weight that are in memory. ``cell`` is their hash."""
-    for limit in sampling_limits(len(cell)):
-        rows = np.flatnonzero(cell < limit)
-        census = Census.of(
-            cell[rows], label[rows], weight[rows], score[rows], np.ones(len(rows))
-        )
-        if len(census.score) == SAMPLE_CELLS:
+    """Read rows of positive weight that are in memory."""
+    for keys in [[], columns] if score is not None and columns else [columns]:
+        cell, label, band = cells_and_labels(keys, y, score)
+        for limit in sampling_limits(len(cell)):
+            rows = np.flatnonzero(cell < limit)
+            sample = cell[rows], label[rows], weight[rows], band[rows]
+            census = Census.of(*sample, np.ones(len(rows)))
+            if len(census.score) == SAMPLE_CELLS:
+                break
+        if census.is_fine:
             break
     return Reading.of(census).importance(cell, label, weight)
 
 
-def _common_unit(total: np.ndarray) -> tuple[np.ndarray, bool]:
+def _common_unit(total: np.ndarray, small: bool) -> tuple[np.ndarray, bool]:
     """Return each label's unit, and whether the totals are whole multiples of it."""
     present = total[total > 0]
-    alone = total * (total[::-1] == 0)
-    whole = bool(np.allclose(present, present.round(), rtol=1e-9, atol=0))
+    whole = _is_whole(present)
+    alone = total * (total[::-1] == 0) * (not (small and whole))
     # Weights of 1 and more are taken at face value, unless a divisor is well attested.
     shared = _attested(present, alone)
     own = [_attested(t[t > 0], a) for t, a in zip(total, alone, strict=True)]
@@ -213,7 +243,15 @@ def _common_unit(total: np.ndarray) -> tuple[np.ndarray, bool]:
         1.0 if whole else min(1.0, _divisor(present) or present.min())
     )
     unit = np.array([value or fallback for value in own])
+    if whole and total.all():
+        # Real cells do not all have round sizes. Those of a made-up example do.
+        sizes = np.rint(total / unit[:, None]).sum(axis=0).clip(max=2**62)
+        unit = unit if np.gcd.reduce(sizes.astype(np.int64)) == 1 else np.ones(2)
     return unit, bool(whole or shared or all(own))
+
+
+def _is_whole(values: np.ndarray) -> bool:
+    return bool(np.allclose(values, values.round(), rtol=1e-9, atol=0))
 
 
 def _attested(total: np.ndarray, alone: np.ndarray) -> float | None:

@@ -13,7 +13,7 @@ import numpy as np
 from skcalib._data.columns import as_column, as_numbers
 from skcalib._data.frames import MatrixLike
 from skcalib._data.identity import row_hashes
-from skcalib._data.observations import cells_and_labels, infer_importance
+from skcalib._data.observations import infer_importance
 from skcalib._data.vectors import check_length, check_weights, refuse_rows
 
 #: An observation that weighs within this factor of 1 keeps its weight in a learner.
@@ -93,9 +93,9 @@ class Weights:
         if self.importance is not None:
             return self
         rows = slice(None) if self.weight.all() else np.flatnonzero(self.weight)
-        cell, label, band = (part[rows] for part in cells_and_labels(columns, y, score))
+        keys, score = [c[rows] for c in columns], None if score is None else score[rows]
         importance = np.ones(len(y))
-        importance[rows] = infer_importance(cell, label, self.weight[rows], band)
+        importance[rows] = infer_importance(keys, y[rows], self.weight[rows], score)
         return replace(self, importance=importance)
 
     def read_table(self, X: MatrixLike, y: np.ndarray) -> Self:

@@ -70,6 +70,29 @@ def test_counts_of_many_classes_are_counts(n_classes, n_cells):
     assert_allclose(found.count, table[cell, y])
 
 
+@pytest.mark.parametrize("most", [1, 5])
+def test_copies_meet_though_the_join_gave_each_its_own_tag(most):
+    rng = np.random.default_rng(0)
+    log = simulate(rng, 12)
+    rows = np.repeat(np.arange(len(log)), 1 + rng.integers(1, most + 1, len(log)))
+    tagged = log.iloc[rows].assign(item=rng.integers(1000, size=len(rows)))
+    assert read(tagged).count.sum() == pytest.approx(len(log))
+
+
+@pytest.mark.parametrize("n_cells", [2, 10, 200])
+def test_made_up_cells_of_one_label_keep_their_rows(n_cells):
+    cell = np.repeat(np.arange(n_cells), 50)
+    found = Weights(np.ones(len(cell))).read([cell], cell % 2, np.zeros(len(cell)))
+    assert found.stated_importance is None
+
+
+def test_made_up_cells_of_round_sizes_keep_their_counts():
+    shown, rate = 100 * np.arange(1, 41), np.tile([0.05, 0.2], 20)
+    weights = Weights(np.rint(np.r_[shown * rate, shown * (1 - rate)]))
+    found = weights.read([np.tile(np.arange(40), 2)], np.repeat([1, 0], 40))
+    assert found.stated_importance is None
+
+
 def test_uneven_copies_are_one_observation_beside_a_busy_cell():
     rng = np.random.default_rng(0)
     log = simulate(rng, 12)
