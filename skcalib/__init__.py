@@ -11,6 +11,7 @@ from skcalib.calibration import (
 )
 from skcalib.debias import (
     BoostedWinRate,
+    DelayedFeedbackWrapper,
     IPSWeighter,
     KaplanMeierWinRate,
     OutbidRate,
@@ -46,6 +47,7 @@ from skcalib.serving import load, save, sql_lookup_tables, to_sql
 __all__ = [
     "BoostedWinRate",
     "CalibrationReport",
+    "DelayedFeedbackWrapper",
     "ECPMPairwiseClassifier",
     "ESMMClassifier",
     "IPSWeighter",

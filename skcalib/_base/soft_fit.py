@@ -32,6 +32,7 @@ def fit_soft(
     importance: np.ndarray | None = None,
     *,
     keep_validation: bool = False,
+    classes: np.ndarray | None = None,
     **params: Any,
 ) -> Any:
     """Fit a clone, giving row ``i`` label ``c`` with weight ``label_weight[i, c]``.
@@ -39,6 +40,7 @@ def fit_soft(
     Target encoders see each row once, with its observed label ``y``. A validation set
     among ``params`` has the user's labels, which are seldom this fit's target. So
     held-out rows take its place, unless ``keep_validation`` says that they are.
+    The clone learns the labels 0 and 1, or, if no row holds both, their ``classes``.
     """
     factor = label_weight.sum(axis=1)
     target = np.divide(
@@ -50,7 +52,8 @@ def fit_soft(
         sample_weight = factor if sample_weight is None else factor * sample_weight
     if sample_weight is not None:
         importance = factor if importance is None else factor * importance
-    rows = TrainingRows(X, labels, params, sample_weight, importance)
+    named = labels if classes is None else classes[labels]
+    rows = TrainingRows(X, named, params, sample_weight, importance)
     if (labels != target).any():
         rows = replace(rows, soft_target=target)
     if (labels != y).any():
@@ -60,7 +63,7 @@ def fit_soft(
         rows = rows.take(np.flatnonzero(factor))
     if validation_tables(params) and not keep_validation:
         rows = _hold_out(rows)
-    model = _for_indices(estimator)
+    model = _for_indices(estimator) if classes is None else estimator
     return fit_clone(model, rows.X, rows.y, **rows.per_row(), **rows.params)
 
 

@@ -1,6 +1,7 @@
 """Estimators that correct for how a log was collected."""
 
 from skcalib.debias._boosted_win_rate import BoostedWinRate
+from skcalib.debias._delay import DelayedFeedbackWrapper
 from skcalib.debias._ips import IPSWeighter
 from skcalib.debias._kaplan_meier import KaplanMeierWinRate
 from skcalib.debias._outbid import OutbidRate
@@ -11,6 +12,7 @@ from skcalib.debias._survival import SurvivalWinRate
 
 __all__ = [
     "BoostedWinRate",
+    "DelayedFeedbackWrapper",
     "IPSWeighter",
     "KaplanMeierWinRate",
     "OutbidRate",
