@@ -8,6 +8,7 @@ except ImportError as error:
         'pip install ".[plot]"'
     ) from error
 
+from skcalib.plot._delay import DelayCurveDisplay
 from skcalib.plot._over_time import PCOCOverTimeDisplay
 from skcalib.plot._position import PositionEffectDisplay
 from skcalib.plot._reliability import ReliabilityDisplay
@@ -15,6 +16,7 @@ from skcalib.plot._segments import SegmentPCOCDisplay
 from skcalib.plot._win_rate import WinRateDisplay
 
 __all__ = [
+    "DelayCurveDisplay",
     "PCOCOverTimeDisplay",
     "PositionEffectDisplay",
     "ReliabilityDisplay",

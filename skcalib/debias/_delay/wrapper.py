@@ -18,15 +18,15 @@ from skcalib._base.transformer import TransformingWrapper
 from skcalib._core.label_weights import product_labels
 from skcalib._core.link import to_probability
 from skcalib._frames.columns import read_column
+from skcalib._frames.identity import blank_leaking_weights
 from skcalib._frames.tables import (
     ColumnKey,
     Table,
     as_column_list,
-    column_names,
     has_column,
     is_frame,
+    replace_column,
     resolve_column,
-    select_columns,
     take_rows,
 )
 from skcalib._frames.vectors import check_length, encode_labels, positive_index
@@ -168,10 +168,11 @@ class DelayedFeedbackWrapper(SlotPredictionsMixin, TransformingWrapper):
             X, params = take_rows(X, rows), take_params(params, rows, len(target))
             converted, weights = converted[rows], weights[rows]
             age, delay = age[rows], delay[rows]
-        # The delay gives the label away, which would make counts look like single rows.
-        delays = resolve_column(X, self.delay_column)
-        known = select_columns(X, [name for name in column_names(X) if name != delays])
-        weights = weights.read_table(known, converted).in_natural_unit(converted)
+        # The delay parts a grouped log's converted rows from their unconverted twins,
+        # and so would hide that the weights are counts.
+        X = replace_column(X, self.delay_column, np.zeros(len(age)))
+        X = blank_leaking_weights(X, weights.weight, converted, self._hidden_columns())
+        weights = weights.read_table(X, converted).in_natural_unit(converted)
         rows = np.flatnonzero(converted)
         self._fit_curve(take_rows(X, rows), delay[rows], age[rows], weights[rows])
         share = self._share_by(age, X)
