@@ -162,16 +162,13 @@ class DelayedFeedbackWrapper(SlotPredictionsMixin, TransformingWrapper):
         X, target, _ = self._start_fit(X, y, sample_weight)
         weights = Weights.check(len(target), sample_weight, importance)
         converted, params = target == self._positive_index(), self._route(params)[0]
-        age, delay, self._reads_durations_ = self._read_times(X, converted, weights)
+        X, times = self._take_times(X, converted, weights.weight)
+        age, delay, self._reads_durations_ = times
         if not weights.weight.all():
             rows = np.flatnonzero(weights.weight)
             X, params = take_rows(X, rows), take_params(params, rows, len(target))
             converted, weights = converted[rows], weights[rows]
             age, delay = age[rows], delay[rows]
-        # The delay parts a grouped log's converted rows from their unconverted twins,
-        # and so would hide that the weights are counts.
-        X = replace_column(X, self.delay_column, np.zeros(len(age)))
-        X = blank_leaking_weights(X, weights.weight, converted, self._hidden_columns())
         weights = weights.read_table(X, converted).in_natural_unit(converted)
         rows = np.flatnonzero(converted)
         self._fit_curve(take_rows(X, rows), delay[rows], age[rows], weights[rows])
@@ -253,7 +250,10 @@ class DelayedFeedbackWrapper(SlotPredictionsMixin, TransformingWrapper):
         label = next((label for label in labels if label is not None), None)
         return positive_index(self.classes_, label)
 
-    def _read_times(self, X: Table, converted: np.ndarray, weights: Weights) -> Times:
+    def _take_times(
+        self, X: Table, converted: np.ndarray, weight: np.ndarray
+    ) -> tuple[Table, Times]:
+        """Read the ages and the delays, and blank the delays in ``X``."""
         keys = self.age_column, self.delay_column
         names = {resolve_column(X, key) for key in keys}
         if len(names) == 1:
@@ -267,7 +267,11 @@ class DelayedFeedbackWrapper(SlotPredictionsMixin, TransformingWrapper):
                     f"group_by holds {key!r}, which is the age or the delay. List only "
                     "columns that are known when a row is logged."
                 )
-        return Times.read(X, *keys, converted, weights.weight > 0)
+        times = Times.read(X, *keys, converted, weight > 0)
+        # The delay parts a grouped log's converted rows from their unconverted twins,
+        # and so would hide that the weights are counts.
+        X = replace_column(X, self.delay_column, np.zeros(len(weight)))
+        return blank_leaking_weights(X, weight, converted, names), times
 
     def _read_age(self, X: Table) -> np.ndarray:
         key = self._positions(X).get(self.age_column, self.age_column)

@@ -152,6 +152,16 @@ def conversion(inner, world):
     return [model.predict_cvr]
 
 
+def delayed(inner, world):
+    age, delay = world.rng.uniform(0, 14, N_ROWS), world.rng.uniform(0, 10, N_ROWS)
+    log = world.log(seen=delay <= age)
+    rows = log.X.index
+    X = log.X.assign(age=age[rows], delay=np.where(log.y, delay[rows], np.nan))
+    times = {"age_column": "age", "delay_column": "delay"}
+    model = skcalib.DelayedFeedbackWrapper(inner, **times)
+    return [reader(model.fit(X, log.y, log.weight))]
+
+
 #: Each function fits a wrapper, and returns the predictors that should give the truth.
 WRAPPERS = {
     "TemperatureScaler": calibrator(skcalib.TemperatureScaler),
@@ -160,6 +170,7 @@ WRAPPERS = {
     "RefineCalibrator": calibrator(skcalib.RefineCalibrator),
     "IPSWeighter": weighter,
     "PositionDebiasWrapper": position,
+    "DelayedFeedbackWrapper": delayed,
     "PrivilegedDistiller": distiller,
     "ESMMClassifier": conversion,
 }
