@@ -291,8 +291,14 @@ class BaseCalibrator(SlotPredictionsMixin, TransformingWrapper):
 
     def _check_nesting(self, sample_weight: Any) -> None:
         for part in walk(self.estimator):
+            name, inner = type(self).__name__, type(part).__name__
+            if getattr(type(part), "_corrects_labels", False):
+                raise ValueError(
+                    f"{name} around {inner} would undo its correction. Nest them as "
+                    f"{inner}({name}(classifier)), or, if these labels are final, pass "
+                    f"the fitted {inner} in a FrozenEstimator."
+                )
             if getattr(type(part), "_reweights_rows", False) and sample_weight is None:
-                name, inner = type(self).__name__, type(part).__name__
                 raise ValueError(
                     f"An unweighted {name} around {inner} would undo its correction. "
                     f"Nest them as {inner}({name}(classifier)), or, if these rows are "

@@ -47,6 +47,8 @@ class BaseWrapper(MetaEstimatorMixin, BaseClassifier):
 
     #: Whether it weights rows itself, which a calibrator around it would undo.
     _reweights_rows = False
+    #: Whether it takes the labels to be incomplete, which no weights make up for.
+    _corrects_labels = False
     #: Whether it takes more than two classes, where its estimator does.
     _multiclass = False
     #: Whether it fits its estimator to the labels as given, be they soft ones.

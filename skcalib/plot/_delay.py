@@ -8,9 +8,9 @@ from matplotlib.ticker import PercentFormatter
 from skcalib._base.inner import last_step
 from skcalib._base.parameters import check_number
 from skcalib._base.wrapper import BaseWrapper
-from skcalib._frames.fields import encode_values
-from skcalib._frames.tables import Table, take_rows
-from skcalib._frames.vectors import check_length
+from skcalib._data.fields import encode_values
+from skcalib._data.frames import MatrixLike, take_rows
+from skcalib._data.vectors import check_length
 from skcalib.debias import DelayedFeedbackWrapper
 from skcalib.plot._display import Display, draw_line
 
@@ -74,7 +74,7 @@ class DelayCurveDisplay(Display):
     def from_estimator(
         cls,
         estimator: Any,
-        X: Table,
+        X: MatrixLike,
         *,
         groups: Any = None,
         n_groups: int = 6,
@@ -134,7 +134,7 @@ class DelayCurveDisplay(Display):
 
 
 def _mean_curve(
-    model: DelayedFeedbackWrapper, X: Table, chosen: np.ndarray, ages: np.ndarray
+    model: DelayedFeedbackWrapper, X: MatrixLike, chosen: np.ndarray, ages: np.ndarray
 ) -> np.ndarray:
     rows = np.random.default_rng(0).permutation(np.flatnonzero(chosen))[:MAX_ROWS]
     repeated = take_rows(X, np.tile(rows, len(ages)))
@@ -142,7 +142,9 @@ def _mean_curve(
     return np.asarray(shares.reshape(len(ages), -1).mean(axis=1))
 
 
-def _find_delay_model(estimator: Any, X: Table) -> tuple[DelayedFeedbackWrapper, Table]:
+def _find_delay_model(
+    estimator: Any, X: MatrixLike
+) -> tuple[DelayedFeedbackWrapper, MatrixLike]:
     model, X = last_step(estimator, X)
     if isinstance(model, DelayedFeedbackWrapper):
         return model, model._start_predict(X)

@@ -12,9 +12,9 @@ from typing import Self
 
 import numpy as np
 
-from skcalib._frames.columns import Column
-from skcalib._frames.fields import Field
-from skcalib._frames.views import Views
+from skcalib._data.columns import Column
+from skcalib._data.fields import Field
+from skcalib._data.views import Views
 from skcalib.debias._delay.density_ratio import Term, fit_log_ratios
 from skcalib.debias._delay.product_limit import product_limit
 from skcalib.debias._delay.times import with_slack
@@ -23,7 +23,7 @@ from skcalib.debias._delay.times import with_slack
 #: where the slowest groups have most of their mass. More bands cost time.
 BAND_ENDS = np.array([0.1, 0.2, 0.32, 0.44, 0.56, 0.68, 0.78, 0.86, 0.92, 0.96])
 #: A log is too short if the last quarter of the delays' range holds more than this
-#: share of the conversions. For exponential delays, about as much is then still to come.
+#: share of the conversions. With exponential delays, about as much is still to come.
 MAX_LATE_SHARE = 0.05
 #: The delays have ended if this many longer ones should have been seen, and none was.
 MIN_MISSED = 5.0
@@ -80,8 +80,10 @@ class DelayCurve:
         whole = (ratio * np.diff(self.band_edges)).sum(axis=1)
         return np.asarray((ratio * visible).sum(axis=1) / whole)
 
-    def is_cut_short(self, delay: np.ndarray, age: np.ndarray, count: np.ndarray) -> bool:
-        """Tell whether conversions were still coming in at the age of the oldest rows."""
+    def is_cut_short(
+        self, delay: np.ndarray, age: np.ndarray, count: np.ndarray
+    ) -> bool:
+        """Tell whether conversions were still coming in for the oldest rows."""
         longest = delay.max()
         late_share = 1 - self._pooled_share(0.75 * longest)
         if late_share <= MAX_LATE_SHARE:

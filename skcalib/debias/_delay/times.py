@@ -4,14 +4,14 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from skcalib._frames.columns import (
+from skcalib._data.columns import (
     as_column,
     as_numbers,
     as_vector,
     get_column,
 )
-from skcalib._frames.tables import ColumnKey, Table
-from skcalib._frames.vectors import refuse_rows
+from skcalib._data.frames import ColumnKey, MatrixLike
+from skcalib._data.vectors import refuse_rows
 
 MICROSECONDS_PER_DAY = 86_400e6
 
@@ -26,7 +26,7 @@ class Times(NamedTuple):
     @classmethod
     def read(
         cls,
-        X: Table,
+        X: MatrixLike,
         age_column: ColumnKey,
         delay_column: ColumnKey,
         converted: np.ndarray,
@@ -59,7 +59,7 @@ class Times(NamedTuple):
 
 
 def read_age(
-    X: Table, key: ColumnKey, used: np.ndarray | bool = True
+    X: MatrixLike, key: ColumnKey, used: np.ndarray | bool = True
 ) -> tuple[np.ndarray, bool]:
     """Return the ages, and whether they were durations."""
     age, are_durations = _read_span(X, key)
@@ -73,7 +73,7 @@ def with_slack(age: np.ndarray) -> np.ndarray:
     return age * (1 + 2e-7)
 
 
-def _read_span(X: Table, key: ColumnKey) -> tuple[np.ndarray, bool]:
+def _read_span(X: MatrixLike, key: ColumnKey) -> tuple[np.ndarray, bool]:
     values = get_column(X, key)
     if as_vector(values, key).dtype.kind in "OMm":
         column = as_column(values, key)

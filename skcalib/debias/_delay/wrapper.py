@@ -15,13 +15,10 @@ from skcalib._base.inner.nesting import end_step
 from skcalib._base.slot_predictions import SlotPredictionsMixin
 from skcalib._base.soft_fit import fit_soft
 from skcalib._base.transformer import TransformingWrapper
-from skcalib._core.label_weights import product_labels
-from skcalib._core.link import to_probability
-from skcalib._frames.columns import read_column
-from skcalib._frames.identity import blank_leaking_weights
-from skcalib._frames.tables import (
+from skcalib._data.columns import read_column
+from skcalib._data.frames import (
     ColumnKey,
-    Table,
+    MatrixLike,
     as_column_list,
     has_column,
     is_frame,
@@ -29,9 +26,12 @@ from skcalib._frames.tables import (
     resolve_column,
     take_rows,
 )
-from skcalib._frames.vectors import check_length, encode_labels, positive_index
-from skcalib._frames.views import encode_fields
-from skcalib._frames.weights import Weights
+from skcalib._data.identity import blank_leaking_weights
+from skcalib._data.vectors import check_length, encode_labels, positive_index
+from skcalib._data.views import encode_fields
+from skcalib._data.weights import Weights
+from skcalib._math.label_weights import product_labels
+from skcalib._math.link import to_probability
 from skcalib.calibration import TemperatureScaler
 from skcalib.debias._delay.curve import DelayCurve
 from skcalib.debias._delay.times import Times, read_age
@@ -103,7 +103,7 @@ class DelayedFeedbackWrapper(SlotPredictionsMixin, TransformingWrapper):
     ... ).fit(log.data, log.target)
     >>> p = model.predict_proba(log.data)[:, 1]
     >>> print(f"so far {log.target.mean():.2f}, in the end {p.mean():.2f}")
-    so far 0.08, in the end 0.10
+    so far 0.09, in the end 0.10
     """
 
     __metadata_request__fit = {"sample_weight": True, "importance": True}  # noqa: RUF012
@@ -131,7 +131,7 @@ class DelayedFeedbackWrapper(SlotPredictionsMixin, TransformingWrapper):
     @atomic
     def fit(
         self,
-        X: Table,
+        X: MatrixLike,
         y: Any,
         sample_weight: Any = None,
         *,
@@ -176,7 +176,7 @@ class DelayedFeedbackWrapper(SlotPredictionsMixin, TransformingWrapper):
         self._fit_estimator(self._inner_input(X), converted, share, weights, params)
         return self
 
-    def predict_proba(self, X: Table) -> np.ndarray:
+    def predict_proba(self, X: MatrixLike) -> np.ndarray:
         """Return the chance of ever converting.
 
         Parameters
@@ -194,7 +194,7 @@ class DelayedFeedbackWrapper(SlotPredictionsMixin, TransformingWrapper):
         logit = predict_logits(self.estimator_, inner, self._positive_index())
         return self._two_columns(to_probability(logit))
 
-    def arrived_share(self, X: Table) -> np.ndarray:
+    def arrived_share(self, X: MatrixLike) -> np.ndarray:
         """Return the share of each row's conversions that has come in by its age.
 
         Times the prediction, it is the chance that the row has converted so far.
@@ -212,7 +212,7 @@ class DelayedFeedbackWrapper(SlotPredictionsMixin, TransformingWrapper):
         X = self._start_predict(X)
         return self._share_by(self._read_age(X), X)
 
-    def score(self, X: Table, y: Any, sample_weight: Any = None) -> float:
+    def score(self, X: MatrixLike, y: Any, sample_weight: Any = None) -> float:
         """Return the negative log loss of the labels so far, given the rows' ages.
 
         So a search does not reward a model for predicting too few conversions.
@@ -251,8 +251,8 @@ class DelayedFeedbackWrapper(SlotPredictionsMixin, TransformingWrapper):
         return positive_index(self.classes_, label)
 
     def _take_times(
-        self, X: Table, converted: np.ndarray, weight: np.ndarray
-    ) -> tuple[Table, Times]:
+        self, X: MatrixLike, converted: np.ndarray, weight: np.ndarray
+    ) -> tuple[MatrixLike, Times]:
         """Read the ages and the delays, and blank the delays in ``X``."""
         keys = self.age_column, self.delay_column
         names = {resolve_column(X, key) for key in keys}
@@ -273,7 +273,7 @@ class DelayedFeedbackWrapper(SlotPredictionsMixin, TransformingWrapper):
         X = replace_column(X, self.delay_column, np.zeros(len(weight)))
         return blank_leaking_weights(X, weight, converted, names), times
 
-    def _read_age(self, X: Table) -> np.ndarray:
+    def _read_age(self, X: MatrixLike) -> np.ndarray:
         key = self._positions(X).get(self.age_column, self.age_column)
         age, are_durations = read_age(X, key)
         if len(age) and are_durations != self._reads_durations_:
@@ -284,17 +284,17 @@ class DelayedFeedbackWrapper(SlotPredictionsMixin, TransformingWrapper):
             )
         return age
 
-    def _positions(self, X: Table) -> dict[ColumnKey, int]:
+    def _positions(self, X: MatrixLike) -> dict[ColumnKey, int]:
         """Return where an array holds the columns that the fit knew by name."""
         names = [] if is_frame(X) else getattr(self, "feature_names_in_", [])
         return {name: position for position, name in enumerate(names)}
 
-    def _share_by(self, age: np.ndarray, X: Table) -> np.ndarray:
+    def _share_by(self, age: np.ndarray, X: MatrixLike) -> np.ndarray:
         codes = encode_fields(self._curve_.fields, X, self._positions(X))
         return self._curve_.share(age, codes)
 
     def _fit_curve(
-        self, X: Table, delay: np.ndarray, age: np.ndarray, weights: Weights
+        self, X: MatrixLike, delay: np.ndarray, age: np.ndarray, weights: Weights
     ) -> None:
         """Learn the delays from the converted rows."""
         # Scaled so, the weights add up to the effective number of conversions.
@@ -315,7 +315,7 @@ class DelayedFeedbackWrapper(SlotPredictionsMixin, TransformingWrapper):
 
     def _fit_estimator(
         self,
-        X: Table,
+        X: MatrixLike,
         converted: np.ndarray,
         share: np.ndarray,
         weights: Weights,
@@ -333,7 +333,8 @@ class DelayedFeedbackWrapper(SlotPredictionsMixin, TransformingWrapper):
             return product_labels(y, share, _at_level(logit, share, y, weight))
 
         labels = label_weights(np.zeros(len(y)))
-        for self.n_iter_ in range(1, MAX_FITS + 1):  # noqa: B020
+        for n_fits in range(1, MAX_FITS + 1):
+            self.n_iter_ = n_fits
             model = fit_soft(estimator, X, y, labels, classes=classes, **params)
             used, labels = labels, label_weights(predict_logits(model, X, positive))
             change = weight @ np.abs(labels - used)[:, 0]
@@ -353,7 +354,9 @@ class DelayedFeedbackWrapper(SlotPredictionsMixin, TransformingWrapper):
     def _unsampled(self, weights: Weights, converted: np.ndarray) -> np.ndarray:
         """Return the weights, with the ``negative_rate`` of a calibrator undone."""
         rates = (getattr(part, "negative_rate", 1) for part in walk(self.estimator))
-        return weights.undo_sampling(converted, next((r for r in rates if r != 1), 1)).weight
+        return weights.undo_sampling(
+            converted, next((r for r in rates if r != 1), 1)
+        ).weight
 
 
 def _at_level(
@@ -368,4 +371,6 @@ def _at_level(
         return float(weight @ (share * expit(logit + shift) - y))
 
     reach = np.abs(logit).max() + 50
-    return expit(logit + (brentq(excess, -reach, reach) if excess(reach) > 0 else reach))
+    return expit(
+        logit + (brentq(excess, -reach, reach) if excess(reach) > 0 else reach)
+    )

@@ -1,10 +1,10 @@
 import numpy as np
 import pandas as pd
 import pytest
-from lightgbm import LGBMClassifier, early_stopping
 from scipy.optimize import minimize
 from scipy.special import expit
 from sklearn.base import clone
+from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
@@ -146,15 +146,15 @@ def test_a_calibrators_negative_rate_holds():
     kept = (y == 1) | (np.random.default_rng(0).random(len(y)) < 0.3)
     model = wrap(MBCTCalibrator(SCORE, negative_rate=0.3)).fit(X[kept], y[kept])
     assert_right_level(proba(model))
-    whole = wrap(MBCTCalibrator(SCORE)).fit(X, y).score(X, y)
-    assert model.score(X[kept], y[kept]) == pytest.approx(whole, rel=0.02)
+    so_far = proba(model) * model.arrived_share(X)
+    loss = log_loss(y, so_far, sample_weight=kept * np.where(y, 1, 1 / 0.3))
+    assert model.score(X[kept], y[kept]) == pytest.approx(-loss)
 
 
 def test_early_stopping_is_not_judged_on_early_labels():
-    trees = LGBMClassifier(num_leaves=4, n_jobs=1, verbose=-1)
-    params = {"callbacks": [early_stopping(3, verbose=False)]}
-    model = wrap(trees).fit(NARROW, y, eval_set=[(NARROW[-999:], y[-999:])], **params)
-    assert model.estimator_.best_iteration_ > 10
+    trees = HistGradientBoostingClassifier(max_depth=2, early_stopping=True)
+    model = wrap(trees).fit(NARROW, y, X_val=NARROW[-999:], y_val=y[-999:])
+    assert model.estimator_.n_iter_ > 20
     assert_right_level(proba(model))
 
 
@@ -190,7 +190,12 @@ def test_fit_transform_adds_the_final_rate():
 @pytest.mark.parametrize(
     ("column", "label", "value", "message"),
     [
-        ("delay", 1, 99.0, "'delay' holds 99.0 in row .* cannot exceed the row's 'age'"),
+        (
+            "delay",
+            1,
+            99.0,
+            "'delay' holds 99.0 in row .* cannot exceed the row's 'age'",
+        ),
         ("delay", 0, 99.0, "cannot exceed"),
         ("delay", 1, np.nan, "A conversion needs its delay"),
         ("delay", 1, -1.0, "cannot be negative"),
