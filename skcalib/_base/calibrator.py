@@ -281,7 +281,7 @@ class BaseCalibrator(SlotPredictionsMixin, TransformingWrapper):
         names = [resolve_column(visible, key) for key in inner._columns()]
         if is_frame(X) or self._inner_columns_ is None:
             return names
-        return [self._inner_columns_[position] for position in names]
+        return [self._inner_columns_[int(position)] for position in names]
 
     def _columns_read(self, X: MatrixLike) -> MatrixLike:
         if not self._score_columns_:

@@ -75,7 +75,7 @@ class FoldedRows:
         importance = self.params.get("importance")
         return self.weight if importance is None else self.weight / importance
 
-    def take(self, X: MatrixLike) -> MatrixLike:
+    def take(self, X: MatrixLike) -> Any:
         """Return this log's rows of one of the user's tables."""
         return _take(X, self.rows)
 

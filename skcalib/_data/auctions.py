@@ -1,12 +1,12 @@
 """Read bids and prices, and refuse those that no auction could have produced."""
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
 from skcalib._data.columns import as_numbers, as_vector, get_column
 from skcalib._data.frames import (
     ColumnKey,
     MatrixLike,
+    as_narwhals,
     has_column,
     is_frame,
     resolve_column,
@@ -120,8 +120,8 @@ def copies_of_bid(X: MatrixLike, key: ColumnKey) -> list[ColumnKey]:
     if not is_frame(X) or not has_column(X, key):
         return []
     bid, own = read_money(X, key), resolve_column(X, key)
-    copies = []
-    for name, dtype in nw.from_native(X, eager_only=True).schema.items():
+    copies: list[ColumnKey] = []
+    for name, dtype in as_narwhals(X).schema.items():
         if name != own and dtype.is_numeric():
             amount = read_money(X, name)
             same = amount == bid

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Integral, Real
-from typing import Any, Literal
+from typing import Any, Literal, cast
 from uuid import UUID
 
 import narwhals.stable.v2 as nw
@@ -16,7 +16,9 @@ from skcalib._data.frames import (
     EXACT_FLOAT_LIMIT,
     ColumnKey,
     MatrixLike,
+    VectorLike,
     as_array,
+    as_narwhals,
     is_frame,
     resolve_column,
     select_columns,
@@ -60,11 +62,11 @@ def get_column(X: MatrixLike, key: ColumnKey) -> Any:
     """Return one column as a series of the frame's library or as a 1-D array."""
     name = resolve_column(X, key)
     if is_frame(X):
-        return nw.from_native(X, eager_only=True).get_column(name).to_native()
+        return as_narwhals(X).get_column(cast(str, name)).to_native()
     return X[:, [name]].toarray().ravel() if sparse.issparse(X) else X[:, name]
 
 
-def as_vector(values: Any, name: ColumnKey) -> np.ndarray:
+def as_vector(values: VectorLike, name: ColumnKey) -> np.ndarray:
     """Convert a series, a list or a one-column table to a 1-D array, by position."""
     vector = as_array(values)
     if vector.ndim == 2 and vector.shape[1] == 1:
@@ -76,12 +78,12 @@ def as_vector(values: Any, name: ColumnKey) -> np.ndarray:
     return vector
 
 
-def is_missing(value: Any) -> bool:
+def is_missing(value: object) -> bool:
     """Recognise None, NaN, NaT and pandas' NA."""
     return value is None or type(value).__name__ == "NAType" or bool(value != value)
 
 
-def as_numbers(values: Any, name: ColumnKey) -> np.ndarray:
+def as_numbers(values: VectorLike, name: ColumnKey) -> np.ndarray:
     """Convert a column to float64, with NaN for every spelling of missing."""
     vector = as_vector(values, name)
     if vector.dtype.kind in "biuf":
@@ -121,7 +123,7 @@ def read_number_block(X: MatrixLike, keys: Sequence[ColumnKey]) -> np.ndarray:
     """Read several columns as one float64 array. Never write to the result."""
     if isinstance(X, np.ndarray) and X.dtype.kind in "biuf":
         names = [resolve_column(X, key) for key in keys]
-        return select_columns(X, names).astype(np.float64, copy=False)
+        return np.asarray(select_columns(X, names), dtype=np.float64)
     columns = [read_numbers(X, key) for key in keys]
     if len(columns) == 1:
         return columns[0][:, None]
@@ -133,7 +135,7 @@ def read_column(X: MatrixLike, key: ColumnKey) -> Column:
     return as_column(get_column(X, key), key)
 
 
-def as_column(values: Any, name: ColumnKey) -> Column:
+def as_column(values: VectorLike, name: ColumnKey) -> Column:
     """Read a series, an array or a list by value."""
     distinct, index = _factorize(values, name)
     kind: Kind | None = None

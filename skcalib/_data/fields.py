@@ -22,7 +22,7 @@ from skcalib._data.columns import (
     spell_time,
     whole_floats_as_ids,
 )
-from skcalib._data.frames import ColumnKey, MatrixLike
+from skcalib._data.frames import ColumnKey, MatrixLike, VectorLike
 from skcalib._data.spelling import TextSpelling, refuse_other_sign
 from skcalib._data.unseen import (
     continues_a_quantity,
@@ -385,7 +385,10 @@ def fit_field(
 
 
 def encode_values(
-    values: Any, name: ColumnKey, weight: np.ndarray | None = None, n_bins: int = N_BINS
+    values: VectorLike,
+    name: ColumnKey,
+    weight: np.ndarray | None = None,
+    n_bins: int = N_BINS,
 ) -> tuple[Field, np.ndarray]:
     """Do as :func:`fit_field` does, for a series, an array or a list."""
     column = as_column(values, name)

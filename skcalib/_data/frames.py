@@ -2,14 +2,29 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
-from typing import Any, TypeAlias
+from typing import Any, Protocol, TypeAlias, TypeGuard, cast
 
 import narwhals.stable.v2 as nw
 import numpy as np
+from narwhals.stable.v2.typing import IntoDataFrame
+from numpy.typing import ArrayLike
 from scipy import sparse
 
-#: A pandas, polars or pyarrow frame, a NumPy array or a SciPy sparse matrix.
-MatrixLike: TypeAlias = Any
+
+class MatrixLike(Protocol):
+    """A pandas, polars or pyarrow frame, a NumPy array or a SciPy sparse matrix.
+
+    They have little more than this in common. The functions of this module do the rest.
+    """
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    def __getitem__(self, key: Any, /) -> Any: ...
+
+
+#: One value for each row: a series of any frame library, an array or a list.
+VectorLike: TypeAlias = ArrayLike
 #: The name of a column in a frame, or its position.
 ColumnKey: TypeAlias = str | int
 
@@ -22,6 +37,16 @@ def is_frame(X: object) -> bool:
     return nw.dependencies.is_into_dataframe(X)
 
 
+def is_sparse(X: object) -> TypeGuard[sparse.csr_array]:
+    """Tell whether ``X`` is a sparse matrix, which :func:`as_matrix_like` makes CSR."""
+    return bool(sparse.issparse(X))
+
+
+def as_narwhals(X: MatrixLike) -> nw.DataFrame[Any]:
+    """Wrap a frame of any library in the interface that narwhals gives them all."""
+    return nw.from_native(cast(IntoDataFrame, X), eager_only=True)
+
+
 def unbatch(values: Any) -> Any:
     """Return a pyarrow RecordBatch as a Table, uncopied, and anything else as it is."""
     arrow = nw.dependencies.get_pyarrow()
@@ -29,7 +54,7 @@ def unbatch(values: Any) -> Any:
     return arrow.table(values) if is_batch else values
 
 
-def as_array(values: Any) -> np.ndarray:
+def as_array(values: MatrixLike | VectorLike) -> np.ndarray:
     """Convert to NumPy, keeping objects where a common dtype would alter them."""
     array = np.asarray(values)
     if isinstance(values, list | tuple) and (
@@ -61,11 +86,11 @@ def as_matrix_like(X: Any) -> MatrixLike:
     return table
 
 
-def column_names(X: MatrixLike) -> list[Any]:
+def column_names(X: MatrixLike) -> list[ColumnKey]:
     """Return the names of a frame's columns, or the positions of an array's."""
     if is_frame(X):
-        return list(nw.from_native(X, eager_only=True).columns)
-    if X.ndim != 2:
+        return list(as_narwhals(X).columns)
+    if len(X.shape) != 2:
         raise ValueError(
             f"X must be 2-dimensional to have columns, but its shape is {X.shape}. "
             "Reshape your data with X.reshape(-1, 1), give every row the same length, "
@@ -74,12 +99,13 @@ def column_names(X: MatrixLike) -> list[Any]:
     return list(range(X.shape[1]))
 
 
-def as_column_list(columns: Any, parameter: str) -> list[ColumnKey]:
+def as_column_list(columns: object, parameter: str) -> list[ColumnKey]:
     """Check a parameter that lists columns. A lone name counts as a list of one."""
     if columns is None:
         return []
-    several = isinstance(columns, Iterable) and not isinstance(columns, str)
-    keys = list(columns) if several else [columns]
+    keys: list[Any] = [columns]
+    if isinstance(columns, Iterable) and not isinstance(columns, str):
+        keys = list(columns)
     if isinstance(columns, set | frozenset):
         raise TypeError(f"{parameter}={columns!r} has no order. Pass a list.")
     if not all(isinstance(k, str | Integral) and not isinstance(k, bool) for k in keys):
@@ -99,7 +125,7 @@ def has_column(X: MatrixLike, key: ColumnKey) -> bool:
     )
 
 
-def resolve_column(X: MatrixLike, key: ColumnKey) -> Any:
+def resolve_column(X: MatrixLike, key: ColumnKey) -> ColumnKey:
     """Return the entry of :func:`column_names` that ``key`` stands for."""
     names = column_names(X)
     if key in names:
@@ -115,29 +141,28 @@ def resolve_column(X: MatrixLike, key: ColumnKey) -> Any:
     )
 
 
-def _is_position(key: Any, names: list[Any]) -> bool:
+def _is_position(key: ColumnKey, names: list[ColumnKey]) -> bool:
     """Among integer labels of a frame, an absent label is not taken as a position."""
     return isinstance(key, Integral) and (
         all(isinstance(name, str) for name in names) or int(key) < 0
     )
 
 
-def select_columns(X: MatrixLike, names: Sequence[Any]) -> MatrixLike:
+def select_columns(X: MatrixLike, names: Sequence[ColumnKey]) -> MatrixLike:
     """Keep the named columns, in the given order."""
     if list(names) == column_names(X):
         return X
     if nw.dependencies.is_pandas_like_dataframe(X):
-        wanted = set(names)
-        dropped = [name for name in X.columns if name not in wanted]
-        if [name for name in X.columns if name in wanted] != list(names):
+        wanted, present = set(names), column_names(X)
+        if [name for name in present if name in wanted] != list(names):
             return X[list(names)]
         # Before pandas 3, selecting columns copies them. Deleting the rest does not.
-        X = X.copy(deep=False)
-        for name in dict.fromkeys(dropped):
-            del X[name]
-        return X
+        frame = as_narwhals(X).to_native().copy(deep=False)
+        for name in set(present) - wanted:
+            del frame[name]
+        return frame
     if is_frame(X):
-        return nw.from_native(X, eager_only=True)[:, list(names)].to_native()
+        return as_narwhals(X)[:, cast(list[str], list(names))].to_native()
     return X[:, list(names)]
 
 
@@ -152,12 +177,12 @@ def drop_columns(X: MatrixLike, keys: Iterable[ColumnKey]) -> MatrixLike:
 def append_columns(X: MatrixLike, columns: Mapping[Any, np.ndarray]) -> MatrixLike:
     """Add numeric columns at the end. In a frame they replace their namesakes."""
     if nw.dependencies.is_pandas_like_dataframe(X):
-        X = X.drop(columns=list(columns), errors="ignore")
+        kept = as_narwhals(X).to_native().drop(columns=list(columns), errors="ignore")
         for name, values in columns.items():
-            X[name] = values
-        return X
+            kept[name] = values
+        return kept
     if is_frame(X):
-        frame = nw.from_native(X, eager_only=True)
+        frame = as_narwhals(X)
         added = [
             nw.new_series(name, values, backend=frame.implementation)
             for name, values in columns.items()
@@ -165,8 +190,9 @@ def append_columns(X: MatrixLike, columns: Mapping[Any, np.ndarray]) -> MatrixLi
         others = [name for name in frame.columns if name not in columns]
         return frame.with_columns(added)[:, [*others, *columns]].to_native()
     block = np.column_stack(list(columns.values()))
-    if sparse.issparse(X):
+    if is_sparse(X):
         return sparse.hstack([X, type(X)(block)], format="csr")
+    X = np.asarray(X)
     if X.dtype.kind in "US" or (
         X.dtype.kind in "iu"
         and X.size
@@ -184,12 +210,15 @@ def replace_column(X: MatrixLike, key: ColumnKey, values: np.ndarray) -> MatrixL
     return select_columns(append_columns(X, {new: values}), order)
 
 
-def take_rows(X: Any, rows: np.ndarray) -> Any:
+def take_rows(X: MatrixLike | VectorLike, rows: np.ndarray) -> Any:
     """Select rows of a table, a series or a sequence by position."""
     if hasattr(X, "iloc"):
         return X.iloc[rows]
     if is_frame(X) or nw.dependencies.is_into_series(X):
-        return nw.from_native(X, eager_only=True, allow_series=True)[rows].to_native()
+        native = cast(IntoDataFrame, X)
+        return nw.from_native(native, eager_only=True, allow_series=True)[
+            rows
+        ].to_native()
     return as_matrix_like(X)[rows]
 
 
@@ -197,14 +226,14 @@ def arrow_text_columns(X: MatrixLike) -> list[str]:
     """Return the non-numeric columns of a polars or pyarrow frame."""
     if not is_frame(X) or nw.dependencies.is_pandas_like_dataframe(X):
         return []
-    schema = nw.from_native(X, eager_only=True).schema
+    schema = as_narwhals(X).schema
     return [n for n, t in schema.items() if not (t.is_numeric() or t == nw.Boolean)]
 
 
 def to_library(X: MatrixLike, library: str, names: Sequence[str]) -> MatrixLike:
     """Convert to a pandas or polars frame. ``names`` label the columns of an array."""
     if is_frame(X):
-        frame = nw.from_native(X, eager_only=True)
+        frame = as_narwhals(X)
         if frame.implementation == nw.Implementation.from_backend(library):  # type: ignore[arg-type]
             return X
         return frame.to_pandas() if library == "pandas" else frame.to_polars()
@@ -213,6 +242,7 @@ def to_library(X: MatrixLike, library: str, names: Sequence[str]) -> MatrixLike:
             f"{library.capitalize()} output does not support sparse data. Use "
             "set_output(transform='default')."
         )
+    X = np.asarray(X)
     columns = {
         name: column.tolist() if X.dtype == object else column
         for name, column in zip(names, X.T, strict=True)

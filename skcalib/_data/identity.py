@@ -2,37 +2,37 @@
 
 from collections.abc import Container, Iterator
 from contextlib import suppress
-from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from skcalib._data.columns import as_column, get_column, read_column, read_numbers
 from skcalib._data.frames import (
+    ColumnKey,
     MatrixLike,
     as_array,
     column_names,
+    is_sparse,
     replace_column,
     take_rows,
 )
 from skcalib._data.observations import MIN_REPEATS, hash_rows
 
 
-def column_keys(X: MatrixLike) -> Iterator[tuple[Any, np.ndarray]]:
+def column_keys(X: MatrixLike) -> Iterator[tuple[ColumnKey, np.ndarray]]:
     """Yield each dense column's name, and integers that are equal where it is."""
-    for name in [] if sparse.issparse(X) else column_names(X):
+    for name in [] if is_sparse(X) else column_names(X):
         # Only the user's estimator has to understand a column of lists or objects.
         with suppress(TypeError):
             yield name, read_column(X, name).index
 
 
-def weight_columns(X: MatrixLike, weight: np.ndarray) -> list[Any]:
+def weight_columns(X: MatrixLike, weight: np.ndarray) -> list[ColumnKey]:
     """Return the columns that the weights were made from.
 
     A grouped log keeps its count, and a sampled one its weight or its sampling rate.
     Each gives the label away, and describes no impression.
     """
-    if sparse.issparse(X) or len(X.shape) != 2 or not np.ptp(weight):
+    if is_sparse(X) or len(X.shape) != 2 or not np.ptp(weight):
         return []
     # A few rows rule most columns out, so that those are never read whole.
     few = np.r_[
@@ -71,7 +71,7 @@ def _n_factors(values: np.ndarray, weight: np.ndarray) -> float:
 
 
 def blank_leaking_weights(
-    X: MatrixLike, weight: np.ndarray, target: np.ndarray, hidden: Container[Any]
+    X: MatrixLike, weight: np.ndarray, target: np.ndarray, hidden: Container[ColumnKey]
 ) -> MatrixLike:
     """Set the columns of the weights to zero, if the labels went into the weights.
 
@@ -100,10 +100,12 @@ def row_keys(X: MatrixLike, weight: np.ndarray | None = None) -> np.ndarray:
 
 def row_hashes(X: MatrixLike, weight: np.ndarray | None = None) -> np.ndarray:
     """Do as :func:`row_keys` does, but with integers of any size."""
-    if sparse.issparse(X):
+    if is_sparse(X):
         return hash_rows([X @ np.random.default_rng(0).normal(size=X.shape[1])])
     if len(X.shape) != 2:
-        return hash_rows([as_column([repr(row) for row in X.tolist()], "X").index])
+        return hash_rows(
+            [as_column([repr(row) for row in as_array(X).tolist()], "X").index]
+        )
     skipped, hashes = [] if weight is None else weight_columns(X, weight), None
     for name in column_names(X):
         if name not in skipped:
@@ -114,7 +116,7 @@ def row_hashes(X: MatrixLike, weight: np.ndarray | None = None) -> np.ndarray:
     return np.zeros(X.shape[0], dtype=np.int64) if hashes is None else hashes
 
 
-def _value_numbers(X: MatrixLike, name: Any) -> tuple[np.ndarray, int]:
+def _value_numbers(X: MatrixLike, name: ColumnKey) -> tuple[np.ndarray, int]:
     """Return numbers that are equal where a column is, and how many, if known."""
     values = get_column(X, name)
     if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":

@@ -15,6 +15,7 @@ from skcalib._data.frames import (
     append_columns,
     has_column,
     is_frame,
+    is_sparse,
     resolve_column,
 )
 
@@ -97,12 +98,12 @@ class Slots:
         if is_frame(X):
             return append_columns(X, {self.name: values})
         at = int(self.name)
-        if sparse.issparse(X):
+        if is_sparse(X):
             parts = [X[:, :at], type(X)(values[:, None]), X[:, at + 1 :]]
             return sparse.hstack(parts, format="csr")
-        X = X.astype(np.result_type(X, self.positions))
-        X[:, at] = values
-        return X
+        array = np.array(X, dtype=np.result_type(np.asarray(X), self.positions))
+        array[:, at] = values
+        return array
 
     def _slot_of_values(self, column: Column) -> np.ndarray:
         if column.kind == "empty":

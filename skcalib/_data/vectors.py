@@ -6,7 +6,7 @@ import numpy as np
 
 from skcalib._data.columns import as_column, as_numbers, as_vector, is_missing
 from skcalib._data.fields import is_whole
-from skcalib._data.frames import ColumnKey
+from skcalib._data.frames import ColumnKey, VectorLike
 
 
 def check_length(values: np.ndarray, n_rows: int, name: str) -> None:
@@ -32,7 +32,7 @@ def refuse_rows(
 
 
 def check_weights(
-    sample_weight: Any, n_rows: int, name: str = "sample_weight"
+    sample_weight: VectorLike | None, n_rows: int, name: str = "sample_weight"
 ) -> np.ndarray:
     """Return float64 weights, ones by default. Never write to the result."""
     if sample_weight is None:
@@ -48,7 +48,7 @@ def check_weights(
     return weight
 
 
-def check_probabilities(values: Any, name: ColumnKey) -> np.ndarray:
+def check_probabilities(values: VectorLike, name: ColumnKey) -> np.ndarray:
     """Return a column of probabilities as float64."""
     p = as_numbers(values, name)
     if len(p) and not (p.min() >= 0 and p.max() <= 1):
@@ -61,7 +61,7 @@ def check_probabilities(values: Any, name: ColumnKey) -> np.ndarray:
     return p
 
 
-def encode_labels(y: Any, name: str = "y") -> tuple[np.ndarray, np.ndarray]:
+def encode_labels(y: VectorLike, name: str = "y") -> tuple[np.ndarray, np.ndarray]:
     """Return the sorted classes, and each row's position among them."""
     labels = as_vector(y, name)
     column = as_column(labels, name).as_text()
@@ -96,7 +96,7 @@ def positive_index(classes: np.ndarray, pos_label: Any) -> int:
     return 1 if pos_label is None else labels.index(pos_label)
 
 
-def check_binary(y: Any, pos_label: Any = None, name: str = "y") -> np.ndarray:
+def check_binary(y: VectorLike, pos_label: Any = None, name: str = "y") -> np.ndarray:
     """Return binary labels as 0.0 and 1.0. A batch may hold just one class."""
     classes, index = encode_labels(y, name)
     labels = classes.tolist()

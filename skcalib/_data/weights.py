@@ -6,12 +6,12 @@ user's arguments, and ``read`` fills in what the user left unsaid.
 
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from skcalib._data.columns import as_column, as_numbers
-from skcalib._data.frames import MatrixLike
+from skcalib._data.frames import ColumnKey, MatrixLike, VectorLike
 from skcalib._data.identity import row_hashes
 from skcalib._data.observations import infer_importance
 from skcalib._data.vectors import check_length, check_weights, refuse_rows
@@ -37,10 +37,10 @@ class Weights:
     def check(
         cls,
         n_rows: int,
-        sample_weight: Any = None,
-        importance: Any = None,
-        clusters: Any = None,
-        clusters_name: Any = "clusters",
+        sample_weight: VectorLike | None = None,
+        importance: VectorLike | None = None,
+        clusters: VectorLike | None = None,
+        clusters_name: ColumnKey = "clusters",
     ) -> Self:
         """Check the arguments of a fit or a metric."""
         weight = check_weights(sample_weight, n_rows)
@@ -133,7 +133,7 @@ class Weights:
         return type(self)(self.weight[rows], importance, cluster)
 
 
-def number_clusters(values: Any, name: Any) -> np.ndarray:
+def number_clusters(values: VectorLike, name: ColumnKey) -> np.ndarray:
     """Number the distinct values. A row that has none is a cluster of its own."""
     column = as_column(values, name)
     missing = column.index == len(column.values)

@@ -14,6 +14,7 @@ from skcalib._data.columns import as_vector, get_column
 from skcalib._data.frames import (
     ColumnKey,
     MatrixLike,
+    as_narwhals,
     column_names,
     has_column,
     is_frame,
@@ -33,7 +34,7 @@ def free_columns(model: Any, X: MatrixLike) -> list[ColumnKey]:
         return []
     taken = {resolve_column(X, key) for key in _role_keys(model) if has_column(X, key)}
     if is_frame(X):
-        schema = nw.from_native(X, eager_only=True).schema
+        schema = as_narwhals(X).schema
         taken |= {name for name, dtype in schema.items() if dtype.is_nested()}
         # Unlike those of pandas, polars' objects are never plain values.
         if nw.dependencies.is_polars_dataframe(X):

@@ -199,7 +199,7 @@ class BoostedWinRate(AuctionPropensity):
 
 def _merge(auctions: Auctions) -> Auctions:
     """Add up equal rows and sort them by hash, so that draws follow values."""
-    *columns, weight = auctions
+    *columns, weight = map(np.asarray, auctions)
     _, first, index = np.unique(
         hash_rows(columns), return_index=True, return_inverse=True
     )

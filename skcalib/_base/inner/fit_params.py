@@ -62,7 +62,7 @@ def validation_tables(params: Mapping[str, Any]) -> list[MatrixLike]:
 
 def map_validation(
     params: Mapping[str, Any],
-    on_table: Callable[[MatrixLike], MatrixLike] = lambda X: X,
+    on_table: Callable[[MatrixLike], MatrixLike | None] = lambda X: X,
     on_labels: Callable[[Any], Any] = lambda y: y,
 ) -> dict[str, Any]:
     """Return the parameters, with a function applied to each validation set."""

@@ -93,7 +93,7 @@ def _find_pinning(
         return "item"
     for name, keys in column_keys(X):
         if _pins_slots(keys, slot, count):
-            return f"value of column {name if is_frame(X) else names[name]!r}"
+            return f"value of column {name if is_frame(X) else names[int(name)]!r}"
     return "distinct row of X" if _pins_slots(row_keys(X), slot, count) else None
 
 
