@@ -27,7 +27,7 @@ def detach(model: Any, column: Any) -> Any:
             "detach. Fit it, or build a new one over ScoreColumn."
         )
     keys = _score_keys(model, column)
-    if hasattr(inner, "detach"):
+    if hasattr(inner, "map_"):
         result.estimator_ = detach(inner, keys if isinstance(keys[0], str) else None)
         frozen = isinstance(model.estimator, FrozenEstimator)
         result.estimator = (FrozenEstimator if frozen else clone)(result.estimator_)
@@ -51,7 +51,7 @@ def detach(model: Any, column: Any) -> Any:
 
 def _has_classifier(model: Any) -> bool:
     inner = unfreeze(model.estimator_)
-    if hasattr(inner, "detach"):
+    if hasattr(inner, "map_"):
         return _has_classifier(inner)
     return not isinstance(inner, ScoreColumn)
 

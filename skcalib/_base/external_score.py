@@ -8,12 +8,8 @@ from sklearn.base import clone
 from sklearn.utils import Tags
 
 from skcalib._base.classifier import BaseClassifier
-from skcalib._data.frames import ColumnKey, MatrixLike
-from skcalib._data.vectors import check_probabilities, refuse_rows
+from skcalib._data.frames import MatrixLike
 from skcalib._math.link import to_log, to_logit
-
-#: Larger logits, the infinite ones apart, are cut to this size.
-LARGEST_LOGIT = 1e30
 
 
 class ExternalScore(BaseClassifier):
@@ -64,27 +60,6 @@ class ExternalScore(BaseClassifier):
         score.classes_ = classes
         if score.pos_label is None and len(classes) == 2:
             score.pos_label = pos_label
-        return score
-
-    def _check(self, score: np.ndarray, columns: list[ColumnKey]) -> np.ndarray:
-        if not score.size:
-            return score
-        low, high = (-LARGEST_LOGIT, LARGEST_LOGIT) if self.kind == "logit" else (0, 1)
-        if not (score.min() >= low and score.max() <= high):
-            for name, values in zip(columns, score.T, strict=True):
-                remedy = "Drop or fill the rows that have no score."
-                refuse_rows(np.isnan(values), values, name, remedy)
-                if self.kind == "probability":
-                    check_probabilities(values, name)
-            # An infinite logit lies as far beyond its row's others as 0 or 1 would.
-            finite = np.where(np.isinf(score), 0, score.clip(low, high))
-            ends = finite.max(axis=1, initial=0), finite.min(axis=1, initial=0)
-            beyond = np.where(score.T > 0, *ends).T + to_logit(score > 0)
-            score = np.where(np.isinf(score), beyond, finite)
-        if self.kind == "probability" and len(columns) > 1:
-            total = score.sum(axis=1)
-            remedy = "Some class must have a probability above zero."
-            refuse_rows(total == 0, total, f"The sum of {columns}", remedy)
         return score
 
     def __sklearn_is_fitted__(self) -> bool:

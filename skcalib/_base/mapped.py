@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self, cast
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from joblib import effective_n_jobs
@@ -12,16 +13,23 @@ from sklearn.utils.validation import check_is_fitted
 from skcalib._base.calibrator import BaseCalibrator
 from skcalib._base.detach import detach
 from skcalib._base.inner import unfreeze
+from skcalib._base.planning import find_plan
+from skcalib._base.score_column import ScoreColumn
 from skcalib._data.columns import Column, read_column
 from skcalib._data.fields import Field
-from skcalib._data.frames import ColumnKey, MatrixLike, is_frame, resolve_column
-from skcalib._data.views import Views, column_names_of, encode_fields
+from skcalib._data.frames import ColumnKey, MatrixLike, resolve_column
+from skcalib._data.views import Views, column_names_of
 from skcalib._data.weights import Weights
 from skcalib._engine.memory import MemorySource
 from skcalib._engine.rows import Rows, RowSource, keep_codes
 from skcalib._fit.columns import ColumnFields
 from skcalib._fit.evidence import weigh_evidence
-from skcalib._math.link import to_logit_one
+from skcalib._model.plan import Plan, Stage
+from skcalib._model.sources import Amount, LiveScore, LoggedScore
+
+#: Each model's latest plan, and the parts that it was built from. They are kept out of
+#: the model, so that predicting changes nothing in it and pickles hold no copy.
+_PLANS: "WeakKeyDictionary[object, tuple[object, Plan]]" = WeakKeyDictionary()
 
 
 class MappedCalibrator(BaseCalibrator):
@@ -49,12 +57,7 @@ class MappedCalibrator(BaseCalibrator):
         float
             The probability of the positive class.
         """
-        if not hasattr(self, "fields_"):
-            check_is_fitted(self)
-        fields, fitted = self.fields_, self.map_
-        codes = [field.encode_one(_entry(row, field.name)) for field in fields]
-        logit = self._logit_one(row)
-        return float(fitted.apply_one(logit, codes))
+        return self._plan().apply_one(row)
 
     def detach(self, column: ColumnKey | list[ColumnKey] | None = None) -> Self:
         """Return a copy that reads the classifier's score from a column.
@@ -171,48 +174,54 @@ class MappedCalibrator(BaseCalibrator):
         return columns
 
     def _calibrate(self, X: MatrixLike, logit: np.ndarray) -> np.ndarray:
-        return np.asarray(self.map_.apply(logit, self._encode(X)))
+        return self._plan().stages[0].apply(logit, X)
 
     def _n_threads(self) -> int:
         return int(effective_n_jobs(getattr(self, "n_jobs", None)))
 
     def _encode(self, X: MatrixLike) -> list[np.ndarray]:
         """Return the rows' codes in each field."""
-        names = [] if is_frame(X) else getattr(self, "feature_names_in_", [])
-        at = {name: position for position, name in enumerate(names)}
-        return encode_fields(self.fields_, X, at)
+        return self._plan().stages[0].encode(X)
 
-    def _logit_one(self, row: Mapping[ColumnKey, Any]) -> float:
+    def _plan(self) -> Plan:
+        """Describe the fitted model. One-row calls cannot afford to do so each time."""
+        if not hasattr(self, "fields_"):
+            check_is_fitted(self)
         inner = unfreeze(self.estimator_)
-        if isinstance(inner, MappedCalibrator):
-            logit = to_logit_one(inner.calibrate_one(self._inner_row(row)))
-        elif len(self._score_columns_) == 1:
-            (key,) = self._score_columns_
-            logit = inner._logit_one(_entry(row, key), key)
-            if self.pos_label is None:
-                # The click is then the column's, and looking that up is slow.
-                return float(logit)
-        else:
-            raise TypeError(
-                "calibrate_one needs a calibrator over ScoreColumn with one column, "
-                f"not over {inner!r}. Take the map alone with detach(), and pass the "
-                "positive class's score."
+        below = None if isinstance(inner, ScoreColumn) else find_plan(inner)
+        # Fitting rebinds these and never changes them, so equal parts mean equal plans.
+        parts = self.map_, self.fields_, inner, below, self.pos_label
+        known = _PLANS.get(self)
+        if known is None or known[0] != parts:
+            known = _PLANS[self] = parts, Plan((self._stage(below),))
+        return known[1]
+
+    def _stage(self, below: Plan | LiveScore | None) -> Stage:
+        """Build the stage, over the plan of the inner model or else a logged score."""
+        inner, names = unfreeze(self.estimator_), getattr(self, "feature_names_in_", ())
+        source: Plan | LiveScore | LoggedScore
+        if below is None:
+            scored = (
+                inner._positive_index(strict=False) if len(self.classes_) == 2 else 1
             )
-        same = inner._positive_index(strict=False) == self._positive_index(strict=False)
-        return logit if same else -logit
-
-    def _inner_row(self, row: Mapping[ColumnKey, Any]) -> Mapping[ColumnKey, Any]:
-        """Renumber an array's columns, as hiding some of them does."""
-        visible = getattr(self, "_inner_columns_", None)
-        if visible is None or hasattr(self, "feature_names_in_"):
-            return row
-        return {i: row[key] for i, key in enumerate(visible) if key in row}
-
-
-def _entry(row: Mapping[ColumnKey, Any], key: ColumnKey) -> Any:
-    try:
-        return row[key]
-    except KeyError:
-        raise ValueError(
-            f"The row has no column {key!r}. Add it, with None for a missing field."
-        ) from None
+            source = LoggedScore(tuple(self._score_columns_), inner.kind, scored)
+        elif isinstance(below, LiveScore) or any(
+            isinstance(stage.source, Amount) for stage in below.stages
+        ):
+            source = LiveScore(type(inner).__name__)
+        else:
+            # Hiding some columns of an array renumbers the others.
+            visible = None if len(names) else vars(self).get("_inner_columns_")
+            source = below.renumbered(visible) if visible else below
+        return Stage(
+            name=type(self).__name__,
+            source=source,
+            fields=tuple(self.fields_),
+            field_columns=tuple(field.name for field in self.fields_),
+            map=self.map_,
+            outputs=tuple(self._proba_names()),
+            positive=self._positive_index(strict=False)
+            if len(self.classes_) == 2
+            else 1,
+            names=tuple(names),
+        )

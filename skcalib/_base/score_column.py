@@ -7,11 +7,11 @@ import numpy as np
 from sklearn.utils import Tags
 
 from skcalib._base.classifier import atomic
-from skcalib._base.external_score import LARGEST_LOGIT, ExternalScore
+from skcalib._base.external_score import ExternalScore
 from skcalib._base.parameters import check_choice
-from skcalib._data.columns import as_numbers, read_number_block
+from skcalib._data.columns import read_number_block
 from skcalib._data.frames import ColumnKey, MatrixLike, as_column_list
-from skcalib._math.link import to_logit_one
+from skcalib._model.sources import check_scores
 
 
 class ScoreColumn(ExternalScore):
@@ -78,17 +78,6 @@ class ScoreColumn(ExternalScore):
             self._positive_index()
         return self
 
-    def _logit_one(self, value: Any, name: ColumnKey) -> float:
-        """Do as :meth:`_logits` does, for one score."""
-        if isinstance(value, float | np.floating):
-            number = float(value)
-            if self.kind == "probability" and 0 <= number <= 1:
-                return to_logit_one(number)
-            if self.kind == "logit" and abs(number) <= LARGEST_LOGIT:
-                return number
-        score = self._check(as_numbers([value], name)[:, None], [name]).item()
-        return float(score) if self.kind == "logit" else to_logit_one(score)
-
     def _columns(self) -> list[ColumnKey]:
         check_choice(self.kind, "kind", ["probability", "logit"])
         if not (columns := as_column_list(self.column, "column")):
@@ -97,7 +86,7 @@ class ScoreColumn(ExternalScore):
 
     def _read(self, X: MatrixLike) -> np.ndarray:
         columns = self._columns()
-        return self._check(read_number_block(X, columns), columns)
+        return check_scores(read_number_block(X, columns), self.kind, columns)
 
     def _known_classes(self, seen: np.ndarray) -> np.ndarray:
         n_classes = max(2, len(self._columns()))

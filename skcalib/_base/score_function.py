@@ -17,6 +17,7 @@ from skcalib._data.frames import (
     resolve_column,
     select_columns,
 )
+from skcalib._model.sources import check_scores
 
 
 class ScoreFunction(ExternalScore):
@@ -111,7 +112,9 @@ class ScoreFunction(ExternalScore):
                 "for two classes just the positive one's."
             )
         columns = range(score.shape[1])
-        return self._check(score, [f"The function's score {i}" for i in columns])
+        return check_scores(
+            score, self.kind, [f"The function's score {i}" for i in columns]
+        )
 
     def _argument(self, X: MatrixLike) -> Any:
         """Return ``X`` as the model behind a bound method needs it."""

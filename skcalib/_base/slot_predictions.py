@@ -5,7 +5,7 @@ been moved to that slot. It therefore holds every correction that the wrapper ma
 even one that depends on the position, and a wrapper has nothing to implement.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +13,7 @@ import numpy as np
 from sklearn.utils.metaestimators import available_if
 
 from skcalib._base.inner import unfreeze
+from skcalib._base.served import inner_has
 from skcalib._base.wrapper import BaseWrapper
 from skcalib._data.frames import (
     ColumnKey,
@@ -28,17 +29,13 @@ from skcalib._data.slots import Slots
 BATCH_ROWS = 50_000
 
 
-def _inner_has(method: str) -> Callable[[BaseWrapper], bool]:
-    return lambda self: hasattr(getattr(self, "estimator_", self.estimator), method)
-
-
 class SlotPredictionsMixin(BaseWrapper):
     """A wrapper that predicts by slot, where the estimator inside it does."""
 
     estimator_: Any
     feature_names_in_: np.ndarray
 
-    @available_if(_inner_has("predict_relevance"))
+    @available_if(inner_has("predict_relevance"))
     def predict_relevance(self, X: MatrixLike) -> np.ndarray:
         """Return the corrected chance of a click in the reference slot.
 
@@ -56,7 +53,7 @@ class SlotPredictionsMixin(BaseWrapper):
         X = self._start_predict(X)
         return self._predict_in_slots(X, [self._slots_.reference])[:, 0]
 
-    @available_if(_inner_has("predict_slots"))
+    @available_if(inner_has("predict_slots"))
     def predict_slots(self, X: MatrixLike) -> np.ndarray:
         """Return the corrected chance of a click in every slot.
 

@@ -18,6 +18,7 @@ from skcalib._base.inner import (
     walk,
 )
 from skcalib._base.parameters import check_choice
+from skcalib._base.served import ServedByInnerMixin
 from skcalib._base.slot_predictions import SlotPredictionsMixin
 from skcalib._base.transformer import TransformingWrapper
 from skcalib._data.frames import (
@@ -44,7 +45,7 @@ from skcalib.debias._popularity import PopularityPropensity
 from skcalib.debias._weights import MIN_PROPENSITY, InverseWeights, all_parts
 
 
-class IPSWeighter(SlotPredictionsMixin, TransformingWrapper):
+class IPSWeighter(ServedByInnerMixin, SlotPredictionsMixin, TransformingWrapper):
     r"""Fit a classifier for all rows, from a log that favours some of them.
 
     A row that had the chance :math:`p_i` of being logged gets the weight
@@ -308,6 +309,9 @@ class IPSWeighter(SlotPredictionsMixin, TransformingWrapper):
             propensity = getattr(self, "propensity_", propensity)
         inverse = InverseWeights(fit_propensity(propensity, X), self.min_propensity)
         return inverse.compute(X, np.ones(X.shape[0]))[0]
+
+    def _served_model(self) -> Any:
+        return None if self.logit_shift_ else self.estimator_
 
     def _fit_corrected(
         self,

@@ -10,7 +10,7 @@ from skcalib._base.classifier import atomic
 from skcalib._data.auctions import read_bids
 from skcalib._data.fields import N_BINS
 from skcalib._data.frames import ColumnKey, MatrixLike
-from skcalib.debias._auction.steps import StepCurves
+from skcalib.debias._auction.steps import fit_step_curves
 from skcalib.debias._auction.win_curves import monotone_rate, product_limit
 from skcalib.debias._propensity import GroupedPropensity
 
@@ -114,7 +114,7 @@ class KaplanMeierWinRate(GroupedPropensity):
         """
         auctions = self._read_auctions(X, y, sample_weight)
         first_price, ties_win = self.price_column is None, self.ties == "win"
-        self.curves_ = StepCurves.fit(
+        self.curves_ = fit_step_curves(
             *self._fit_groups(auctions),
             (auctions.amount, auctions.won, auctions.weight),
             monotone_rate if first_price else partial(product_limit, ties_win=ties_win),
@@ -137,4 +137,4 @@ class KaplanMeierWinRate(GroupedPropensity):
         """
         X = self._start_predict(X)
         bids = read_bids(X, self.bid_column)
-        return self._two_columns(self._evaluate(self.curves_, X, bids))
+        return self._two_columns(self._stage().apply(bids, X))

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -11,7 +11,7 @@ from skcalib._data.auctions import read_bids, read_paid_prices
 from skcalib._data.fields import N_BINS
 from skcalib._data.frames import ColumnKey, MatrixLike, has_column
 from skcalib.debias._auction.price_effect import MarketPosition
-from skcalib.debias._auction.steps import StepCurves
+from skcalib.debias._auction.steps import fit_step_curves
 from skcalib.debias._auction.win_curves import product_limit, share_above
 from skcalib.debias._propensity import GroupedPropensity
 
@@ -121,14 +121,14 @@ class OutbidRate(GroupedPropensity):
         auctions = self._read_auctions(X, y, sample_weight)
         _, bid, amount, won, weight = auctions
         groups, levels = self._fit_groups(auctions)
-        fit, ties_win = partial(StepCurves.fit, groups, levels), self.ties == "win"
+        fit, ties_win = partial(fit_step_curves, groups, levels), self.ties == "win"
         self.curves_ = fit((bid, won, weight), share_above, inclusive=not ties_win)
 
         estimate = partial(product_limit, ties_win=ties_win)
         self.win_curves_ = fit((amount, won, weight), estimate, inclusive=ties_win)
         share = np.bincount(np.max(levels, axis=0), weight) / weight.sum()
         group = np.arange(len(share))
-        winnable = self.win_curves_.apply(np.full(len(share), np.inf), group)
+        winnable = self.win_curves_.evaluate(np.full(len(share), np.inf), group)
         self.unwinnable_share_ = float(share @ (1 - winnable))
         return self
 
@@ -147,10 +147,13 @@ class OutbidRate(GroupedPropensity):
         """
         X = self._start_predict(X)
         price = read_paid_prices(X, self.price_column)
-        return self._two_columns(self._evaluate(self.curves_, X, price))
+        return self._two_columns(self._stage().apply(price, X))
+
+    def _amount_column(self) -> ColumnKey:
+        return cast(ColumnKey, self.price_column)
 
     def _win_rate(self, X: MatrixLike, bids: np.ndarray) -> np.ndarray:
-        return self._evaluate(self.win_curves_, X, bids)
+        return self.win_curves_.apply(bids, self._stage().encode(X))
 
     def _market_position(self, X: MatrixLike) -> MarketPosition | None:
         if self.win_curves_ is None or not has_column(X, self.bid_column):

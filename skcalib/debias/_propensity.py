@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
 from skcalib._base.classifier import BaseClassifier
 from skcalib._base.parameters import check_choice, check_number
@@ -28,8 +29,11 @@ from skcalib._data.frames import (
     take_rows,
 )
 from skcalib._data.weights import Weights
+from skcalib._model.plan import Plan, Stage
+from skcalib._model.sources import Amount
+from skcalib._model.steps import Groups, StepCurves
 from skcalib.debias._auction.price_effect import MarketPosition
-from skcalib.debias._auction.steps import Groups, StepCurves
+from skcalib.debias._auction.steps import fit_groups
 
 #: A bid this far from a price, in relative terms, is on one side of it by any tie rule.
 PRICE_NUDGE = 1e-9
@@ -181,11 +185,24 @@ class GroupedPropensity(AuctionPropensity):
         self.fields_ = [field for field, _ in fitted]
         width = max((field.size for field in self.fields_), default=1)
         codes = [code for _, code in fitted]
-        return Groups.fit(codes, width, auctions.weight, self.min_group_size)
+        return fit_groups(codes, width, auctions.weight, self.min_group_size)
 
-    def _evaluate(
-        self, curves: StepCurves, X: MatrixLike, amount: np.ndarray
-    ) -> np.ndarray:
-        """Return the value of each row's curve at its amount."""
-        codes = [field.read(X) for field in self.fields_]
-        return curves.apply(amount, curves.groups.find(codes, len(amount)))
+    def _amount_column(self) -> ColumnKey:
+        """Return the column at whose values ``curves_`` are read."""
+        return self.bid_column
+
+    def _stage(self) -> Stage:
+        return Stage(
+            name=type(self).__name__,
+            source=Amount((self._amount_column(),)),
+            fields=tuple(self.fields_),
+            field_columns=tuple(field.name for field in self.fields_),
+            map=self.curves_,
+            outputs=("proba",),
+            positive=self._positive_index(strict=False),
+            names=tuple(getattr(self, "feature_names_in_", ())),
+        )
+
+    def _plan(self) -> Plan:
+        check_is_fitted(self)
+        return Plan((self._stage(),))

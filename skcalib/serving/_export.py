@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from skcalib._base.parameters import check_choice
+from skcalib._base.planning import plan_of
 
 DIALECTS = ["duckdb", "spark"]
 
@@ -62,7 +63,7 @@ def to_sql(
     prefix = (
         None if lookup_prefix is None else _name_parts(lookup_prefix, "lookup_prefix")
     )
-    query, outputs = translate(model, dialect, source, prefix)
+    query, outputs = translate(plan_of(model), dialect, source, prefix)
     return query.sql(outputs)
 
 
@@ -99,7 +100,7 @@ def sql_lookup_tables(
     from skcalib.serving._sql.models import translate
 
     prefix = _name_parts(lookup_prefix, "lookup_prefix")
-    return translate(model, DIALECTS[0], prefix, prefix)[0].lookups
+    return translate(plan_of(model), DIALECTS[0], prefix, prefix)[0].lookups
 
 
 def _name_parts(name: Any, parameter: str) -> list[str]:

@@ -8,7 +8,7 @@ from typing import Any
 
 from sklearn.exceptions import NotFittedError
 
-from skcalib.serving._chain import check_servable
+from skcalib._base.planning import plan_of, served_model
 from skcalib.serving._file.metadata import plain_metadata
 from skcalib.serving._file.objects import decode, encode
 from skcalib.serving._file.rules import check_keys
@@ -58,12 +58,12 @@ def save(
     ...     load(f"{folder}/model.json").predict_proba([[0.1]])
     array([[0.75, 0.25]])
     """
-    check_servable(model)
+    plan_of(model)  # Refuses a model that cannot be served.
     document = {
         "format": "skcalib",
         "version": VERSION,
         "metadata": plain_metadata(metadata),
-        "model": encode(model),
+        "model": encode(served_model(model)),
     }
     target = Path(path).resolve()
     if not target.parent.is_dir():
@@ -140,7 +140,7 @@ def _read_document(document: Any) -> tuple[Any, dict[str, Any]]:
         raise ValueError("The file's metadata must be an object.")
     model = decode(document["model"])
     try:
-        check_servable(model)
+        plan_of(model)
     except (TypeError, NotFittedError) as error:
         raise ValueError(f"The file holds no model that can predict. {error}") from None
     return model, document["metadata"]

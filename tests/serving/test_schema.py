@@ -6,7 +6,7 @@ from inspect import signature
 import pytest
 
 from skcalib import load
-from skcalib.serving._chain import stages
+from skcalib._base.inner.nesting import real_steps, unfreeze
 from skcalib.serving._file import version_1
 from skcalib.serving._file.objects import NAMES
 from skcalib.serving._file.schema import ESTIMATORS, RECORDS
@@ -27,7 +27,9 @@ def test_version_1_has_a_value_for_every_parameter(name):
 
 @pytest.mark.parametrize("name", cases.MODELS)
 def test_every_fitted_attribute_is_stored(name):
-    for model in stages(cases.fitted(name)):
+    fitted = cases.fitted(name)
+    for model in real_steps(fitted) if hasattr(fitted, "steps") else [fitted]:
+        model = unfreeze(model)
         stored = NAMES[type(model)]
         listed = {part.attribute for part in ESTIMATORS[stored].parts.values()}
         fitted = {attribute for attribute in vars(model) if attribute.endswith("_")}

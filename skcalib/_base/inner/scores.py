@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from skcalib._base.external_score import LARGEST_LOGIT, ExternalScore
+from skcalib._base.external_score import ExternalScore
 from skcalib._base.inner.nesting import (
     check_input_is_safe,
     comes_from,
@@ -16,6 +16,7 @@ from skcalib._base.inner.nesting import (
 from skcalib._data.frames import MatrixLike
 from skcalib._data.vectors import refuse_rows
 from skcalib._math.link import to_log, to_logit
+from skcalib._model.sources import LARGEST_LOGIT
 
 #: Rounding may take a probability this far outside [0, 1].
 ROUNDING = 1e-6

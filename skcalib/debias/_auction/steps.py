@@ -1,12 +1,12 @@
-"""Step functions for nested groups of rows, stored side by side in flat arrays."""
+"""Fit a step function for each of some nested groups of auctions."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 import numpy as np
 
 from skcalib._math.sums import sum_by, unique_inverse
+from skcalib._model.steps import Groups, StepCurves
 
 
 class Cells(NamedTuple):
@@ -46,107 +46,49 @@ class Cells(NamedTuple):
 Estimate = Callable[[Cells], tuple[np.ndarray, np.ndarray]]
 
 
-@dataclass(frozen=True, eq=False)
-class Groups:
-    """A tree of groups. Group 0 is all rows, and group ``k + 1`` is ``keys[k]``.
+def fit_groups(
+    codes: Sequence[np.ndarray],
+    width: int,
+    weight: np.ndarray,
+    min_size: float,
+) -> tuple[Groups, list[np.ndarray]]:
+    """Keep the groups that weigh ``min_size`` or more. ``codes`` is finest first.
 
-    A key is ``parent * width + code``, where ``code`` is that of the field one level
-    below the parent. The keys ascend.
+    Also returns each row's group at each level, coarsest first, or -1 for none.
     """
-
-    keys: np.ndarray
-    width: int
-
-    @classmethod
-    def fit(
-        cls,
-        codes: Sequence[np.ndarray],
-        width: int,
-        weight: np.ndarray,
-        min_size: float,
-    ) -> tuple[Self, list[np.ndarray]]:
-        """Keep the groups that weigh ``min_size`` or more. ``codes`` is finest first.
-
-        Also returns each row's group at each level, coarsest first, or -1 for none.
-        """
-        keys = np.empty(0, dtype=np.int64)
-        levels = [np.zeros(len(weight), dtype=np.int64)]
-        for code in reversed(codes):
-            # The shift puts rows that have no parent in the keys below ``width``.
-            shifted = (levels[-1] + 1) * width + code
-            seen, index = unique_inverse(shifted, (len(keys) + 2) * width)
-            kept = (seen >= width) & (np.bincount(index, weight) >= min_size - 1e-9)
-            if not kept.any():
-                break
-            levels.append(np.where(kept, len(keys) + np.cumsum(kept), -1).take(index))
-            keys = np.append(keys, seen[kept] - width)
-        return cls(keys, width), levels
-
-    def find(self, codes: Sequence[np.ndarray], n_rows: int) -> np.ndarray:
-        """Return the finest group of each row. ``codes`` is finest first."""
-        group, rows = np.zeros(n_rows, dtype=np.int64), np.arange(n_rows)
-        keys = np.append(self.keys, len(self.keys) * self.width + self.width)
-        for code in reversed(codes):
-            if not len(rows):
-                break
-            seen, index = unique_inverse(
-                group[rows] * self.width + code[rows], keys.item(-1)
-            )
-            at = np.searchsorted(keys, seen)
-            child = np.where(keys[at] == seen, at + 1, 0).take(index)
-            rows = rows[child > 0]
-            group[rows] = child[child > 0]
-        return group
+    keys = np.empty(0, dtype=np.int64)
+    levels = [np.zeros(len(weight), dtype=np.int64)]
+    for code in reversed(codes):
+        # The shift puts rows that have no parent in the keys below ``width``.
+        shifted = (levels[-1] + 1) * width + code
+        seen, index = unique_inverse(shifted, (len(keys) + 2) * width)
+        kept = (seen >= width) & (np.bincount(index, weight) >= min_size - 1e-9)
+        if not kept.any():
+            break
+        levels.append(np.where(kept, len(keys) + np.cumsum(kept), -1).take(index))
+        keys = np.append(keys, seen[kept] - width)
+    return Groups(keys, width), levels
 
 
-@dataclass(frozen=True, eq=False)
-class StepCurves:
-    """One step function for each of ``groups``.
-
-    Curve ``g`` starts at ``start[g]``, and has the steps ``offsets[g]:offsets[g + 1]``.
-    Step ``s`` moves it to ``y[s]``: at ``x[s]`` if ``inclusive``, else just past it.
-    """
-
-    groups: Groups
-    start: np.ndarray
-    offsets: np.ndarray
-    x: np.ndarray
-    y: np.ndarray
-    inclusive: bool
-
-    @classmethod
-    def fit(
-        cls,
-        groups: Groups,
-        levels: Sequence[np.ndarray],
-        rows: tuple[np.ndarray, np.ndarray, np.ndarray],
-        estimate: Estimate,
-        *,
-        inclusive: bool,
-    ) -> Self:
-        """Estimate every group's curve from its rows' amounts, wins and weights."""
-        parts = []
-        for cells in _cells_by_level(levels, *rows):
-            start, y = estimate(cells)
-            before, first = np.roll(y, 1), cells.offsets[:-1]
-            before[first] = start
-            moves = y != before
-            counts = np.add.reduceat(moves, first, dtype=np.int64)
-            parts.append((start, counts, cells.amount[moves], y[moves]))
-        start, counts, x, y = map(np.concatenate, zip(*parts, strict=True))
-        return cls(groups, start, np.append(0, np.cumsum(counts)), x, y, inclusive)
-
-    def apply(self, at: np.ndarray, group: np.ndarray) -> np.ndarray:
-        """Evaluate each row's curve, bisecting all rows in step."""
-        first, end = self.offsets.take(group), self.offsets.take(group + 1)
-        passes = np.less_equal if self.inclusive else np.less
-        reached = first
-        for bit in reversed(range(int((end - first).max(initial=0)).bit_length())):
-            trial = np.minimum(reached + (1 << bit), end)
-            reached = np.where(passes(self.x.take(trial - 1), at), trial, reached)
-        values, moved = self.start.take(group), reached > first
-        values[moved] = self.y.take(reached[moved] - 1)
-        return values
+def fit_step_curves(
+    groups: Groups,
+    levels: Sequence[np.ndarray],
+    rows: tuple[np.ndarray, np.ndarray, np.ndarray],
+    estimate: Estimate,
+    *,
+    inclusive: bool,
+) -> StepCurves:
+    """Estimate every group's curve from its rows' amounts, wins and weights."""
+    parts = []
+    for cells in _cells_by_level(levels, *rows):
+        start, y = estimate(cells)
+        before, first = np.roll(y, 1), cells.offsets[:-1]
+        before[first] = start
+        moves = y != before
+        counts = np.add.reduceat(moves, first, dtype=np.int64)
+        parts.append((start, counts, cells.amount[moves], y[moves]))
+    start, counts, x, y = map(np.concatenate, zip(*parts, strict=True))
+    return StepCurves(groups, start, np.append(0, np.cumsum(counts)), x, y, inclusive)
 
 
 def _cells_by_level(

@@ -13,8 +13,8 @@ from skcalib._data.views import column_names_of
 from skcalib._fit.online.state import FIRST_FIELD, StreamState
 from skcalib._model.curves import Curves
 from skcalib._model.maps import CalibrationMap, SoftmaxMap
+from skcalib._model.steps import Groups, StepCurves
 from skcalib._model.tables import ROOT, Cells, LookupTable
-from skcalib.debias._auction.steps import Groups, StepCurves
 
 #: No fit gives a larger correction, and with this one a prediction cannot overflow.
 LARGEST = 1e100

@@ -21,6 +21,7 @@ from skcalib._data.fields import Field
 from skcalib._fit.online.state import StreamState
 from skcalib._model.curves import Curves
 from skcalib._model.maps import CalibrationMap, SoftmaxMap
+from skcalib._model.steps import Groups, StepCurves
 from skcalib._model.tables import Cells, LookupTable
 from skcalib.calibration import (
     IsotonicGroupCalibrator,
@@ -29,7 +30,6 @@ from skcalib.calibration import (
     TemperatureScaler,
 )
 from skcalib.debias import KaplanMeierWinRate, OutbidRate
-from skcalib.debias._auction.steps import Groups, StepCurves
 from skcalib.serving._file import consistency as check
 from skcalib.serving._file.rules import (
     ANYTHING,

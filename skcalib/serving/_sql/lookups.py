@@ -8,7 +8,7 @@ import numpy as np
 from skcalib._math.link import to_logit
 from skcalib._model.curves import Curves
 from skcalib._model.maps import CalibrationMap
-from skcalib.debias._auction.steps import Groups, StepCurves
+from skcalib._model.steps import Groups, StepCurves
 
 #: Stands for infinity, for which SQL has no literal.
 FAR = 1e308

@@ -1,4 +1,4 @@
-"""Evaluate the fitted maps of ``skcalib._core`` in SQL."""
+"""Evaluate the fitted maps of ``skcalib._model`` in SQL."""
 
 import math
 from collections.abc import Sequence
@@ -8,7 +8,7 @@ import numpy as np
 from skcalib._math import link
 from skcalib._model.curves import Curves
 from skcalib._model.maps import MARGIN, CalibrationMap, SoftmaxMap
-from skcalib.debias._auction.steps import StepCurves
+from skcalib._model.steps import StepCurves
 from skcalib.serving._sql import lookups
 from skcalib.serving._sql.query import Query
 from skcalib.serving._sql.syntax import Sql, call, case, clip, is_null, literal, total

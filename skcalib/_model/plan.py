@@ -1,0 +1,150 @@
+"""The plan: all that a fitted model does at predict time, as plain frozen data.
+
+A :class:`Plan` is a list of stages, one for each step of a Pipeline. A :class:`Stage`
+takes a number from its source, encodes some columns as its fields' codes, and gives
+both to its map::
+
+    source --> score --+
+                       +--> map --> outputs, which a later stage may read as columns
+    fields --> codes --+
+
+A calibrator around another has the inner one's plan as its source. Batch prediction,
+``calibrate_one`` and the exporters all read this, so none needs to know an estimator.
+``skcalib._base.planning.plan_of`` returns the plan of a fitted model.
+
+A new kind of map is a frozen dataclass with the methods of :class:`FittedMap`. It then
+works in batches and on one row. It is exported once ``serving/_sql/models.py`` and
+``serving/_file/schema.py`` have an entry for it, and until then they refuse it.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Protocol, Self
+
+import numpy as np
+
+from skcalib._data.fields import Field
+from skcalib._data.frames import ColumnKey, MatrixLike, is_frame
+from skcalib._data.views import encode_fields
+from skcalib._math.link import to_logit_one
+from skcalib._model.sources import Amount, LiveScore, LoggedScore, entry
+
+
+class FittedMap(Protocol):
+    """A function of a score and of the codes of some fields.
+
+    The score is the positive class's logit, a column of logits for each of three or
+    more classes, or an amount. A map of one score may also have
+    ``apply_one(score, codes)``, which takes plain numbers and serves one-row calls.
+    """
+
+    def apply(self, score: np.ndarray, codes: Sequence[np.ndarray]) -> np.ndarray:
+        """Return the rows' outputs, in the shape of ``score``."""
+
+
+@dataclass(frozen=True, eq=False)
+class Stage:
+    """One fitted estimator, whose class is called ``name``.
+
+    ``fields[i]`` reads the column ``field_columns[i]``. ``outputs`` names the columns
+    that the stage adds. A lone one is for the class at position ``positive`` among the
+    sorted labels. ``names`` lists the columns of the fit, if they had names.
+    """
+
+    name: str
+    source: "LoggedScore | Amount | LiveScore | Plan"
+    fields: tuple[Field, ...]
+    field_columns: tuple[ColumnKey, ...]
+    map: FittedMap
+    outputs: tuple[str, ...]
+    positive: int = 1
+    names: tuple[str, ...] = ()
+
+    def encode(self, X: MatrixLike) -> list[np.ndarray]:
+        """Return the rows' codes in each field."""
+        at = {} if is_frame(X) else {name: i for i, name in enumerate(self.names)}
+        pairs = zip(self.fields, self.field_columns, strict=True)
+        return encode_fields(self.fields, X, {f.name: at.get(c, c) for f, c in pairs})
+
+    def apply(self, score: np.ndarray, X: MatrixLike) -> np.ndarray:
+        """Return the outputs of a batch, given the score from its source."""
+        return self.map.apply(score, self.encode(X))
+
+    def apply_one(self, row: Mapping[ColumnKey, object]) -> float:
+        """Return the lone output of one row."""
+        source, apply_one = self.source, getattr(self.map, "apply_one", None)
+        if apply_one and isinstance(source, LoggedScore) and len(source.columns) == 1:
+            logit = source.logit_one(row)
+        elif apply_one and isinstance(source, Plan):
+            logit = to_logit_one(source.apply_one(row))
+        else:
+            raise TypeError(
+                "calibrate_one needs a calibrator over ScoreColumn with one column, "
+                f"which this {self.name} is not. Take the map alone with detach(), and "
+                "pass the positive class's score."
+            )
+        codes = [
+            field.encode_one(entry(row, column))
+            for field, column in zip(self.fields, self.field_columns, strict=True)
+        ]
+        same = source.scored == self.positive
+        return float(apply_one(logit if same else -logit, codes))
+
+    def renumbered(self, columns: Sequence[ColumnKey]) -> Self:
+        """Return a stage that reads ``columns[i]`` where this one reads position i."""
+        moved: dict[ColumnKey, ColumnKey] = dict(enumerate(columns))
+
+        def move(keys: Sequence[ColumnKey]) -> tuple[ColumnKey, ...]:
+            return tuple(moved.get(key, key) for key in keys)
+
+        source = self.source
+        if isinstance(source, Plan):
+            source = source.renumbered(columns)
+        else:
+            source = replace(source, columns=move(source.columns))
+        return replace(self, source=source, field_columns=move(self.field_columns))
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """Stages that run in order. Each sees the outputs of earlier ones as columns."""
+
+    stages: tuple[Stage, ...]
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        """The names of the columns that the last stage adds."""
+        return self.stages[-1].outputs
+
+    @property
+    def scored(self) -> int:
+        """The position, among the sorted labels, of the class of a lone output."""
+        return self.stages[-1].positive
+
+    @property
+    def columns(self) -> tuple[ColumnKey, ...]:
+        """The columns that the table must hold, beside those of a live model."""
+        needed: list[ColumnKey] = []
+        added: set[str] = set()
+        for stage in self.stages:
+            read = *stage.source.columns, *stage.field_columns
+            needed += [key for key in read if key not in added]
+            added.update(stage.outputs)
+        return tuple(dict.fromkeys(needed))
+
+    def walk(self) -> Iterator[Stage]:
+        """Yield every stage, those of inner plans too, in the order that they run."""
+        for stage in self.stages:
+            if isinstance(stage.source, Plan):
+                yield from stage.source.walk()
+            yield stage
+
+    def apply_one(self, row: Mapping[ColumnKey, object]) -> float:
+        """Return the last stage's output for one row."""
+        for stage in self.stages[:-1]:
+            row = {**row, stage.outputs[0]: stage.apply_one(row)}
+        return self.stages[-1].apply_one(row)
+
+    def renumbered(self, columns: Sequence[ColumnKey]) -> Self:
+        """Return a plan that reads ``columns[i]`` where this one reads position i."""
+        return replace(self, stages=tuple(s.renumbered(columns) for s in self.stages))
