@@ -1,0 +1,165 @@
+"""Describe a row's ids, and pairs of ids, by what other rows showed about them.
+
+For a cell with ``n`` observations, the statistics are::
+
+    count        n
+    mean label   sum(y - mean y) / (n var(y) + 1)
+    mean score   sum(base - mean base) / (n + 1)
+
+The 1 shrinks a small cell towards 0, which is also what an unseen one gets. A sampled
+row takes them from the folds that its tables were refitted on, and a served row from
+the whole log. Leaving out only the row itself would not do: within one cell, the mean
+of the others gives a row's label away.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+
+from skcalib._engine.rows import Rows, RowSource
+from skcalib._fit.backfit import cell_of
+from skcalib._fit.second_stage.folds import FOLD, Folds, observations
+from skcalib._fit.second_stage.held_out import STEP, Sample, round_off
+from skcalib._math.sums import Keyed
+from skcalib._model.binary_trees import LEAF, BinaryTrees
+from skcalib._model.second_stage import (
+    SCORE_FEATURES,
+    Lookup,
+    SecondStage,
+    Statistic,
+    locate,
+)
+from skcalib._model.tables import ROOT, Cells
+
+#: A grouping with no more cells than this is described by its mean label alone. That
+#: orders its cells, and trees can then tell them all apart.
+FEW_CELLS = 30
+
+
+@dataclass(frozen=True)
+class Feature:
+    """A statistic of one grouping: for the sampled rows, and for each served cell."""
+
+    grouping: int
+    statistic: Statistic
+    sampled: np.ndarray
+    served: np.ndarray
+
+
+def describe_cells(
+    source: RowSource,
+    groupings: Sequence[Cells],
+    ids: Sequence[int],
+    bins: Sequence[int],
+    folds: Folds,
+    sample: Sample,
+) -> list[Feature]:
+    """Return the features of the groupings that hold ids, and of the ordered bins."""
+    found = locate(groupings, list(sample.codes))
+    features = []
+    for grouping in bins:
+        served = np.append(groupings[grouping].codes, 0).astype(np.float64)
+        features.append(Feature(grouping, "bin", served[found[grouping]], served))
+
+    sizes = {grouping: len(groupings[grouping]) + 1 for grouping in ids}
+    summed = source.sum(partial(_sums_by_cell_and_fold, sizes, folds.n_folds))
+    for (grouping, size), sums in zip(sizes.items(), summed, strict=True):
+        by_fold = sums.dense(size * folds.n_folds).reshape(-1, size, folds.n_folds)
+        overall = by_fold.sum(axis=(1, 2))
+        by_fold[:, -1] = 0  # The rows that are in no cell have nothing in common.
+        sampled = np.zeros((len(by_fold), len(sample.y)))
+        scale = np.ones(len(sample.y))
+        for fold, training in folds.training.items():
+            rows = sample.fold == fold
+            sampled[:, rows] = by_fold[:, found[grouping][rows]] @ training
+            scale[rows] = 1 / training.mean()
+        held_out = _statistics(sampled, overall, scale)
+        for statistic, served in _statistics(by_fold.sum(axis=2), overall).items():
+            if size > FEW_CELLS or statistic == "mean label":
+                features.append(
+                    Feature(grouping, statistic, held_out[statistic], served)
+                )
+    return features
+
+
+def _sums_by_cell_and_fold(
+    sizes: dict[int, int], n_folds: int, rows: Rows
+) -> Iterator[Keyed]:
+    count = observations(rows)
+    statistics = [count, count * rows.y, count * rows.state["base"]]
+    for grouping, size in sizes.items():
+        keys = cell_of(rows, grouping).astype(np.intp) * n_folds + rows.state[FOLD]
+        yield Keyed(keys, size * n_folds, statistics)
+
+
+def _statistics(
+    sums: np.ndarray, overall: np.ndarray, scale: np.ndarray | float = 1.0
+) -> dict[Statistic, np.ndarray]:
+    """Return the statistics. ``scale`` takes a count up to that of the whole log."""
+    count, labels, scores = sums
+    _, rate, mean_score = overall / overall[0]
+    return {
+        "count": round_off(np.log1p(count * scale)),
+        "mean label": round_off(
+            (labels - count * rate) / (count * rate * (1 - rate) + 1)
+        ),
+        "mean score": round_off((scores - count * mean_score) / (count + 1)),
+    }
+
+
+def assemble_stage(
+    groupings: Sequence[Cells],
+    features: Sequence[Feature],
+    trees: BinaryTrees,
+    gains: np.ndarray,
+    limit: float,
+) -> SecondStage:
+    """Return the stage that serves some trees, with no more in it than they read."""
+    n_scores = len(SCORE_FEATURES)
+    number, kept = trees.feature.copy(), list(range(n_scores))
+    # Halfway between two steps, no rounded value lies on a threshold.
+    threshold = (np.floor(trees.threshold / STEP) + 0.5) * STEP * (number != LEAF)
+    lookups = []
+    for old, feature in enumerate(features, n_scores):
+        if (nodes := trees.feature == old).any():
+            edges, rank = np.unique(threshold[nodes], return_inverse=True)
+            values = np.searchsorted(edges, feature.served)
+            lookups.append(Lookup(feature.grouping, feature.statistic, values))
+            number[nodes], threshold[nodes] = len(kept), rank + 0.5
+            kept.append(old)
+    trees = replace(trees, feature=number, threshold=threshold)
+    stage = SecondStage(groupings, lookups, trees, gains[kept] / gains.sum(), limit)
+    return without_idle_cells(stage)
+
+
+def without_idle_cells(stage: SecondStage) -> SecondStage:
+    """Drop the cells whose rows would get the same features if they were in none."""
+    needed = [np.zeros(len(cells), dtype=bool) for cells in stage.groupings]
+    for lookup in stage.lookups:
+        needed[lookup.grouping] |= lookup.values[:-1] != lookup.values[-1]
+        needed[lookup.grouping][0] |= not needed[lookup.grouping].any()
+    for cells, own in reversed(list(zip(stage.groupings, needed, strict=True))):
+        if cells.parent != ROOT:
+            needed[cells.parent][cells.parents[own]] = True
+
+    number, groupings = {ROOT: ROOT}, []
+    for old, (cells, own) in enumerate(zip(stage.groupings, needed, strict=True)):
+        if own.any():
+            parents = cells.parents[own]
+            if cells.parent != ROOT:
+                parents = (np.cumsum(needed[cells.parent]) - 1)[parents]
+            number[old] = len(groupings)
+            groupings.append(
+                Cells(number[cells.parent], cells.field, parents, cells.codes[own])
+            )
+    lookups = [
+        replace(
+            lookup,
+            grouping=number[lookup.grouping],
+            values=lookup.values[np.append(needed[lookup.grouping], True)],
+        )
+        for lookup in stage.lookups
+    ]
+    return replace(stage, groupings=groupings, lookups=lookups)

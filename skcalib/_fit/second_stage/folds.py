@@ -1,0 +1,106 @@
+"""Divide a log into folds that do not depend on the order or the spelling of its rows.
+
+A row's *key* is a hash of its score and its codes. Copies of a row share a key, and so
+do the clicks and the non-clicks of a log that was grouped into counts. Rows with one
+key are in one fold. Where clusters are named, each is in one fold instead.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+
+from skcalib._data.observations import hash_rows
+from skcalib._engine.rows import Rows, RowSource
+from skcalib._fit.evidence import OWN_IMPORTANCE
+from skcalib._math.sums import Keyed
+
+#: More folds leave the refitted tables closer to the served ones, in more time.
+N_FOLDS = 5
+#: Folds are held out in turn until the refits have read this many observations in all.
+#: So a large log has one refit, whose held-out fold already fills the sample.
+REFIT_BUDGET = 600_000
+#: Random folds cannot show whether an effect lasts. Rows of one visit share a label,
+#: and an id has many rows because it clicked, but neither holds for next week's rows.
+#: So the stage may move a logit this far at most. On logs without a time that costs up
+#: to a quarter of its gain, and on the others it avoids most of the harm.
+RANDOM_FOLDS_LIMIT = 0.5
+#: Scores that agree to this many logits give one key, whatever their precision.
+SCORE_STEP = 2.0**-8
+
+#: The entries of ``Rows.state``. A *unit* is a key, or a cluster where there are any.
+KEY, UNIT, FOLD = "key", "unit", "fold"
+
+
+@dataclass(frozen=True)
+class Folds:
+    """Which fold a row is in, and which folds each held-out fold is predicted from.
+
+    ``assign`` gives a block its ``KEY``, ``UNIT`` and ``FOLD``. The trees' validation
+    never divides a unit. ``training`` has a mask of all folds for each held-out one.
+    ``limit`` is how far evidence from such folds may move a logit.
+    """
+
+    assign: Callable[[Rows], Rows]
+    training: dict[int, np.ndarray]
+    limit: float
+
+    @classmethod
+    def by_hash(cls, n_observations: float) -> Self:
+        """Return random folds, each predicted from all the others."""
+        n_held_out = int(np.clip(round(REFIT_BUDGET / n_observations), 1, N_FOLDS))
+        training = {fold: np.arange(N_FOLDS) != fold for fold in range(n_held_out)}
+        return cls(assign_by_hash, training, RANDOM_FOLDS_LIMIT)
+
+    @property
+    def n_folds(self) -> int:
+        """The number of folds, held out or not."""
+        return len(next(iter(self.training.values())))
+
+
+def assign_by_hash(rows: Rows) -> Rows:
+    """Give each row its key, its unit and a random fold."""
+    # A sum of hashes is the same in any order of the columns.
+    mixed = hash_rows([np.rint(rows.score / SCORE_STEP)])
+    for codes in rows.codes:
+        mixed += hash_rows([codes])
+    key = unit = hash_rows([mixed])
+    if rows.cluster is not None:
+        # A cluster's number is only valid in its block, so its lowest key names it.
+        clusters, index = np.unique(rows.cluster, return_inverse=True)
+        lowest = np.full(len(clusters), np.iinfo(np.int64).max)
+        np.minimum.at(lowest, index, key)
+        unit = hash_rows([lowest])[index]
+    return rows.with_state(**{KEY: key, UNIT: unit, FOLD: unit % N_FOLDS})
+
+
+@dataclass(frozen=True)
+class Totals:
+    """The observations of each label in a whole log."""
+
+    non_clicks: float
+    clicks: float
+
+    @classmethod
+    def of(cls, source: RowSource) -> Self:
+        """Count them, in one pass."""
+        (sums,) = source.sum(_count_by_label)
+        return cls(*sums.dense(2)[0].tolist())
+
+    @property
+    def n_observations(self) -> float:
+        """The observations of both labels."""
+        return self.non_clicks + self.clicks
+
+
+def _count_by_label(rows: Rows) -> list[Keyed]:
+    return [Keyed((rows.y > 0).astype(np.intp), 2, [observations(rows)])]
+
+
+def observations(rows: Rows) -> np.ndarray:
+    """Return how many observations each row holds, whatever the weights' unit."""
+    weight = rows.weighted(np.ones(len(rows.y)))
+    if rows.importance is None:
+        return weight
+    return np.asarray(weight / rows.state.get(OWN_IMPORTANCE, rows.importance))
