@@ -1,4 +1,11 @@
-"""Candidate splits of the trees: their sums, their evidence, and their cost."""
+"""Candidate splits of the trees: their sums, their evidence, and their cost.
+
+A candidate may be added if its *support* is high enough::
+
+    support = log Bayes factor - penalty - number of cells / CELLS_PER_UNIT
+
+The penalty is the prior log odds against reading a column of ids as ordered.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
@@ -8,8 +15,8 @@ from scipy.special import expit
 
 from skcalib._engine.rows import Rows
 from skcalib._fit.backfit import Split, number_rows
-from skcalib._fit.shrinkage import CellEstimates, RowStatistics
-from skcalib._fit.smooth import SmoothPrior
+from skcalib._fit.shrinkage import INDEPENDENT, CellEstimates, Prior, RowStatistics
+from skcalib._math.families import Family
 from skcalib._math.sums import Keyed
 from skcalib._model.tables import ROOT, Cells, gather
 
@@ -23,7 +30,7 @@ MAX_CELLS = 2**17
 #: this many cells. A small one counts as MIN_SPLIT_COST, for its pass over the rows.
 #: More finds interactions among more fields that show no error alone, in more time.
 MAX_SEARCH_CELLS, MIN_SPLIT_COST = 2**25, 2**15
-#: One pass sums about this many cells for each row of the log, within these bounds.
+#: One pass sums about this many cells for each row, within these bounds.
 #: Larger passes are fewer, and take more memory.
 PASS_CELLS_PER_ROW, PASS_CELLS = 8, (2**20, 2**22)
 
@@ -40,7 +47,7 @@ class Candidate:
     count: np.ndarray
     observations: np.ndarray
     estimate: CellEstimates
-    smooth: SmoothPrior | None = None
+    prior: Prior = INDEPENDENT
     penalty: float = 0.0
 
     def support(self, estimate: CellEstimates | None = None) -> float:
@@ -49,16 +56,19 @@ class Candidate:
         return evidence - self.penalty - len(self.cells) / CELLS_PER_UNIT
 
 
-def split_sums(splits: Sequence[Split], rows: Rows) -> Iterator[Keyed]:
+def split_sums(family: Family, splits: Sequence[Split], rows: Rows) -> Iterator[Keyed]:
+    """Yield the statistics of one block, by the cells of each split."""
     # Below the root, where the candidates are many, their levels alone rank them.
-    statistics = RowStatistics(rows, rows.state["variance"], splits[0][0] == ROOT)
+    slopes = splits[0].parent == ROOT
+    statistics = RowStatistics(rows, family, rows.state["variance"], slopes)
     for split in splits:
-        yield statistics.by(number_rows(split, rows), split[2].size + 1)
+        yield statistics.by(number_rows(split, rows), split.grid.size + 1)
 
 
 def candidate_residuals(
     candidates: Sequence[Candidate], rows: Rows
 ) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Put all rows in one node, and give their residuals under each candidate."""
     residuals = []
     for candidate in candidates:
         cells, estimate = candidate.cells, candidate.estimate
@@ -69,7 +79,7 @@ def candidate_residuals(
             gather(estimate.shift, cell)
             + gather(estimate.slope, cell) * rows.state["base"]
         )
-        residuals.append(expit(rows.state["logit"] + change) - rows.y)
+        residuals.append(expit(rows.state["current"] + change) - rows.y)
     return np.zeros(len(rows.y), dtype=np.intp), residuals
 
 
@@ -94,7 +104,7 @@ def batches(splits: Iterable[Split], budget: float) -> Iterator[list[Split]]:
     cost = 0.0
     for split in splits:
         batch.append(split)
-        cost += min(split[2].size, budget / 2) + MIN_SPLIT_COST
+        cost += min(split.grid.size, budget / 2) + MIN_SPLIT_COST
         if cost >= budget:
             yield batch
             batch, cost = [], 0.0
@@ -103,7 +113,11 @@ def batches(splits: Iterable[Split], budget: float) -> Iterator[list[Split]]:
 
 
 def pool_evidence(evidence: np.ndarray) -> float:
-    """Return the log Bayes factor that one, or a good share, of the splits is real."""
+    """Return the log Bayes factor that one, or a good share, of the splits is real.
+
+    Two hypotheses have equal prior weight: exactly one split is real, or each is real
+    with probability 1/4. Many weak effects can so count where none would alone.
+    """
     one = np.logaddexp.reduce(evidence) - np.log(len(evidence))
     many = np.logaddexp(np.log(0.75), np.log(0.25) + evidence).sum()
     return float(np.logaddexp(one, many) - np.log(2))

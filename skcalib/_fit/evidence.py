@@ -1,4 +1,13 @@
-"""Measure how sampling and clusters have thinned a log's evidence, before a fit."""
+"""Measure how sampling and clusters have thinned the rows' evidence, before a fit.
+
+Two numbers describe all the rows, and are stored in each block of them::
+
+    sampling         = mean importance of a non-click / mean importance of a click
+    cluster_variance = sum(r r') / sum(H H'), over the pairs of rows in one cluster
+
+Here ``r`` is a row's residual from the mean of its band of scores, and ``H`` its
+Hessian. ``_math/clusters.py`` says how that variance discounts a segment's evidence.
+"""
 
 from dataclasses import replace
 from functools import partial
@@ -9,6 +18,7 @@ from skcalib._engine.memory import MemorySource
 from skcalib._engine.rows import Rows, RowSource
 from skcalib._fit.histogram import score_histogram
 from skcalib._math.clusters import cluster_variance, clustered_importance, pair_products
+from skcalib._math.families import BINOMIAL, Family
 from skcalib._math.sums import Keyed
 
 #: Where ``Rows.state`` keeps each row's importance as it was before clusters raised it.
@@ -18,21 +28,26 @@ N_BANDS = 10
 
 
 def weigh_evidence(source: RowSource, *, binary: bool, clustered: bool) -> float:
-    """Set ``sampling`` and ``cluster_variance`` in the rows of a log.
+    """Set ``sampling`` and ``cluster_variance`` in the rows.
 
     With clusters, ``importance`` becomes the one that holds within a band of scores,
     which suits the global curve. Tables work out their own, cell by cell. Returns
     the number of observations.
     """
-    weight, count = source.sum(_label_sums)[0].values[1:].reshape(2, 2)
+    (sums,) = source.sum(_label_sums)
+    weight, count = sums["weight"], sums["n_observations"]
     if binary and clustered:
-        edges, rates, variance = _measure_clusters(source)
-        source.advance(partial(_discount, edges, rates, variance))
+        allow_for_clusters(source, BINOMIAL)
     else:
         source.advance(partial(replace, cluster=None))
     if binary:
         source.advance(partial(replace, sampling=float(np.divide(*(weight / count)))))
     return float(count.sum())
+
+
+def allow_for_clusters(source: RowSource, family: Family) -> None:
+    """Set ``cluster_variance``, and raise each row's importance by it."""
+    source.advance(partial(_discount, family, *_measure_clusters(source, family)))
 
 
 def discount_clusters(
@@ -44,7 +59,7 @@ def discount_clusters(
 ) -> np.ndarray:
     """Return an importance that allows for the clusters in any segment."""
     source = MemorySource(Rows(score, y, weight, importance, cluster=cluster))
-    edges, rates, variance = _measure_clusters(source)
+    edges, rates, variance = _measure_clusters(source, BINOMIAL)
     p = rates[np.searchsorted(edges, score)]
     return clustered_importance(p * (1 - p), weight, importance, variance, cluster)
 
@@ -52,10 +67,12 @@ def discount_clusters(
 def _label_sums(rows: Rows) -> list[Keyed]:
     """Sum the weight, and then the observations, of the non-clicks and the clicks."""
     weight, importance = _weights(rows)
-    parts = weight, weight / importance
     clicked = np.minimum(rows.y, 1.0)
-    totals = np.array([[part @ (1 - clicked), part @ clicked] for part in parts])
-    return [Keyed(np.arange(2), 2, [None, *totals])]
+    total, count = (
+        np.array([part @ (1 - clicked), part @ clicked])
+        for part in (weight, weight / importance)
+    )
+    return [Keyed.totals(weight=total, n_observations=count)]
 
 
 def _weights(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
@@ -63,36 +80,41 @@ def _weights(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
     return rows.weighted(ones), ones if rows.importance is None else rows.importance
 
 
-def _measure_clusters(source: RowSource) -> tuple[np.ndarray, np.ndarray, float]:
-    """Return bands of the score, their click rates, and the clusters' variance."""
-    histogram = score_histogram(source)
+def _measure_clusters(
+    source: RowSource, family: Family
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """Return bands of the score, their mean ``y``, and the clusters' variance."""
+    histogram = score_histogram(source, family=family)
     edges = histogram.edges(N_BANDS)
     band = np.searchsorted(edges, histogram.score)
     clicks, weight = (
         np.bincount(band, values, len(edges) + 1)
-        for values in (histogram.clicks, histogram.weight)
+        for values in (histogram.observed, histogram.weight)
     )
     rates = clicks / weight.clip(1e-300)
-    (sums,) = source.sum(partial(_pair_sums, edges, rates))
-    return edges, rates, cluster_variance(*sums.values[1:, 0])
+    (sums,) = source.sum(partial(_pair_sums, family, edges, rates))
+    pairs = sums["residual_pairs"].item(), sums["hessian_pairs"].item()
+    return edges, rates, cluster_variance(*pairs)
 
 
-def _pair_sums(edges: np.ndarray, rates: np.ndarray, rows: Rows) -> list[Keyed]:
+def _pair_sums(
+    family: Family, edges: np.ndarray, rates: np.ndarray, rows: Rows
+) -> list[Keyed]:
     assert rows.cluster is not None
-    p = rates[np.searchsorted(edges, rows.score)]
-    pairs = [
-        np.array([pair_products(values, *_weights(rows), rows.cluster)])
-        for values in (rows.y - p, p * (1 - p))
-    ]
-    return [Keyed(np.zeros(1, dtype=np.intp), 1, [None, *pairs])]
+    mean = rates[np.searchsorted(edges, rows.score)]
+    residual, hessian = (
+        pair_products(values, *_weights(rows), rows.cluster)
+        for values in (family.in_events(rows.y - mean, mean), family.hessian(mean))
+    )
+    return [Keyed.totals(residual_pairs=residual, hessian_pairs=hessian)]
 
 
 def _discount(
-    edges: np.ndarray, rates: np.ndarray, variance: float, rows: Rows
+    family: Family, edges: np.ndarray, rates: np.ndarray, variance: float, rows: Rows
 ) -> Rows:
     assert rows.cluster is not None
     band, (weight, own) = np.searchsorted(edges, rows.score), _weights(rows)
-    hessian = rates[band] * (1 - rates[band])
+    hessian = family.hessian(rates[band])
     importance = clustered_importance(
         hessian, weight, own, variance, rows.cluster, band
     )

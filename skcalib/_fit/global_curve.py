@@ -3,10 +3,10 @@
 The curve is piecewise linear in the logit, with these heights at its quantile knots::
 
     height[k] = shift + slope * x[k] + step[1] + ... + step[k]
-    step[k] ~ Normal(0, deviation**2 * interval[k])
+    step[k] ~ Normal(0, prior_sd**2 * interval[k])
 
 That is a Bayesian P-spline with a first-order random walk (Lang and Brezger, "Bayesian
-P-Splines", 2004). Instead of sampling ``deviation``, the fits under several values of
+P-Splines", 2004). Instead of sampling ``prior_sd``, the fits under several values of
 it are averaged by their marginal likelihood, in Laplace's approximation.
 """
 
@@ -16,20 +16,20 @@ from scipy.optimize import isotonic_regression
 from skcalib._fit.histogram import Histogram
 from skcalib._fit.platt import fit_platt
 from skcalib._fit.stand_ins import find_stand_ins
-from skcalib._math.newton import logistic_terms, minimize
+from skcalib._math.newton import minimize
 from skcalib._model.curves import Knots, interpolate
 
 #: Where the knots stand, as quantiles of the score: evenly, and closer in the tails.
-LEVELS = np.array(
+KNOT_QUANTILES = np.array(
     [0.002, 0.01, 0.025, *np.linspace(0.05, 0.95, 19), 0.975, 0.99, 0.998]
 )
 #: Prior standard deviations of the correction's change over all the knots, in logits.
-DEVIATIONS = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4, 12.8)
+PRIOR_SDS = (0.1, 0.2, 0.4, 0.8, 1.6, 3.2, 6.4, 12.8)
 #: No segment is flatter than this share of Platt's slope, so none ties its scores.
 MIN_SLOPE = 0.02
 #: Prior standard deviation of the slope per standard deviation of the score. It is
 #: wide, and only matters where a few rows are separable.
-SLOPE_DEVIATION = 10.0
+SLOPE_PRIOR_SD = 10.0
 #: Beyond the scores seen, Platt's slope holds for this many logits of output. After
 #: that it is at most 1, so that a steep curve does not saturate and tie its scores.
 LINE_REACH = 8.0
@@ -45,43 +45,46 @@ def fit_global_curve(histogram: Histogram) -> Knots:
 def fit_smooth_curve(histogram: Histogram) -> Knots:
     """Fit a strictly increasing curve that bends as much as the evidence supports."""
     slope, shift, _ = fit_platt(histogram)
-    x = histogram.quantiles(LEVELS)
+    x = histogram.quantiles(KNOT_QUANTILES)
     if len(x) < 2:
         x = histogram.quantiles(np.array([0.0, 1.0]))
     if len(x) < 2:
         x = np.append(x, x + max(1.0, abs(x[0])))
         return x, slope * x + shift
 
-    score, weight, clicks = histogram.pooled(1000)
-    basis, y = _basis(score, x), clicks / weight
+    score, weight, observed = histogram.pooled(1000)
+    basis, y, family = _basis(score, x), observed / weight, histogram.family
     line = np.column_stack([np.ones(len(x)), (x - x.mean()) / x.std()])
-    # An interval is half rank and half distance, so that the curve may bend both where
-    # the rows are dense and across a wide gap.
+    # A step's variance follows both the share of the rows and the share of the range
+    # that its segment covers. So the curve may bend where rows are dense, and across a
+    # gap.
     interval = (1 / (len(x) - 1) + np.diff(x) / np.ptp(x)) / 2
     walk = np.tri(len(x), len(x) - 1, -1) * np.sqrt(interval)
-    precision = np.array([1e-6, SLOPE_DEVIATION**-2, *np.ones(len(x) - 1)])
+    precision = np.array([1e-6, SLOPE_PRIOR_SD**-2, *np.ones(len(x) - 1)])
+    # The parameters are the line's two, then the steps in units of their prior.
     theta = np.zeros(len(precision))
-    theta[0] = np.log(weight @ y) - np.log(weight @ (1 - y))
+    theta[0] = family.best_constant(y, weight)
     fits, evidence = [], []
-    for deviation in (0, *DEVIATIONS):
-        to_heights = np.hstack([line, deviation * walk])
+    for prior_sd in (0, *PRIOR_SDS):
+        to_heights = np.hstack([line, prior_sd * walk])
         design = basis @ to_heights
 
         def objective(
             theta: np.ndarray, design: np.ndarray = design
         ) -> tuple[float, np.ndarray, np.ndarray]:
-            loss, first, second = logistic_terms(design @ theta, y, weight)
-            hessian = (design.T * second) @ design + np.diag(precision)
+            loss, gradient, by_row = family.loss_terms(design @ theta, y, weight)
+            hessian = (design.T * by_row) @ design + np.diag(precision)
             prior = precision * theta
-            return loss + prior @ theta / 2, first @ design + prior, hessian
+            return loss + prior @ theta / 2, gradient @ design + prior, hessian
 
         theta, loss, hessian = minimize(objective, theta, 1e-9 + 1e-13 * weight.sum())
         fits.append(to_heights @ theta)
         evidence.append(-loss - np.linalg.slogdet(hessian)[1] / 2)
+        # The next prior is twice as wide, so halved steps start it at the same curve.
         theta = np.append(theta[:2], theta[2:] / 2)
 
     # Half of the prior belief is that a straight line is right.
-    log_odds = np.array(evidence) - np.log([1, *[len(DEVIATIONS)] * len(DEVIATIONS)])
+    log_odds = np.array(evidence) - np.log([1, *[len(PRIOR_SDS)] * len(PRIOR_SDS)])
     heights = np.average(fits, axis=0, weights=np.exp(log_odds - log_odds.max()))
     least = MIN_SLOPE * min(slope, max(np.ptp(heights), 1e-4) / np.ptp(x))
     heights = make_increasing(x, heights, np.abs(basis).T @ weight, least)

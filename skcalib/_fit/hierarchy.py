@@ -1,5 +1,14 @@
 """Fit an increasing curve to each group of a hierarchy, from coarse to fine.
 
+For a row in the groups ``g``, one at each depth::
+
+    logit = base + sum over g of (shift[g] + slope[g] * base)
+
+Shifts and slopes are shrunk (``shrinkage.py``), and the slopes are bounded so that the
+sum increases with ``base``. That is the global curve of the score, unless one of the
+groups has a *shape*: a smoothed isotonic regression of its own (``sir.py``). See Deng
+et al., "Calibrating User Response Predictions in Online Advertising" (2020).
+
 The fields come finest first. Table 0 holds the coarsest field, and each later table
 divides the cells of the one before.
 """
@@ -13,14 +22,22 @@ import numpy as np
 from scipy.special import chdtrc, expit
 
 from skcalib._engine.rows import Rows, RowSource
-from skcalib._fit.backfit import MAX_SWEEPS, MIN_SLOPE, Backfit, count_cells, locate
+from skcalib._fit.backfit import (
+    MAX_SWEEPS,
+    MIN_SLOPE,
+    Backfit,
+    Split,
+    count_cells,
+    locate,
+)
 from skcalib._fit.columns import ColumnFields
 from skcalib._fit.global_curve import fit_smooth_curve
-from skcalib._fit.histogram import REACH, Axis, Histogram, score_histogram
-from skcalib._fit.shrinkage import RowStatistics, deflate
+from skcalib._fit.histogram import MIDDLE_BIN, Axis, Histogram, score_histogram
+from skcalib._fit.shrinkage import INDEPENDENT, CellEstimates, CellSums, RowStatistics
 from skcalib._fit.sir import blended_sir, plain_sir
 from skcalib._fit.stand_ins import StandIns, find_stand_ins
 from skcalib._fit.trends import Trends
+from skcalib._math.families import BINOMIAL
 from skcalib._math.sums import Keyed, Sums, sum_by
 from skcalib._model.curves import Curves, Knots, interpolate
 from skcalib._model.maps import CalibrationMap
@@ -84,7 +101,7 @@ def _fit_groups(
     ]
     trends = Trends(fit, sizes, min_size)
     for table, column in zip_longest(tables, reversed(columns)):
-        if table is None:  # All the groups of this level are too small.
+        if table is None:  # All the groups at this depth are too small.
             trends.try_column(column)
             continue
         estimate, _ = fit.estimate(table)
@@ -93,7 +110,7 @@ def _fit_groups(
         fit.update(table, estimate)
     for _ in range(1, MAX_SWEEPS):
         fit.refit_line()
-        added = trends.try_outdone()
+        added = trends.try_postponed()
         # The tables come last, so that their slopes' lower bounds hold at the end.
         if not (fit.sweep(trends.tables + tables) or added):
             break
@@ -113,11 +130,11 @@ def fit_plain_hierarchy(
         nested.append(cells)
     counts = [1, *map(len, nested)]
     curves = [
-        plain_sir(moment / weight, weight, clicks, bin_size)
+        plain_sir(g["raw"] / g["weight"], g["weight"], g["clicks"], bin_size)
         for sums, n in zip(
             source.sum(partial(_score_sums, counts)), counts, strict=True
         )
-        for weight, moment, clicks in _by_group(sums, 2 * REACH, np.arange(n))
+        for g in _by_group(sums, 2 * MIDDLE_BIN, np.arange(n))
     ]
     tables = [
         LookupTable.neutral(cells, first + np.arange(len(cells)))
@@ -129,25 +146,37 @@ def fit_plain_hierarchy(
 def summarize_groups(source: RowSource, fitted: CalibrationMap) -> list[np.ndarray]:
     """Return each group's rows, clicks, raw and calibrated expected clicks."""
     sums = source.sum(partial(_group_sums, fitted)) if fitted.tables else []
-    return [s.dense(len(t.cells)) for s, t in zip(sums, fitted.tables, strict=True)]
+    return [
+        s.dense(len(t.cells)).values for s, t in zip(sums, fitted.tables, strict=True)
+    ]
 
 
 class _NestedBackfit(Backfit):
     """A backfit of nested tables in which every group's slope stays positive."""
 
+    def __init__(self, source: RowSource, curves: Curves) -> None:
+        super().__init__(source, curves, BINOMIAL)
+        #: For each table, the rows of the rarer label in each cell.
+        self.events: dict[int, np.ndarray] = {}
+
+    def estimate(self, table: int) -> tuple[CellEstimates, CellSums]:
+        estimate, sums = super().estimate(table)
+        self.events[table] = np.minimum(sums.observed, sums.weight - sums.observed)
+        return estimate, sums
+
     def lowest_slope(self, table: int) -> np.ndarray | float:
-        if self.smooth[table]:
+        if self.priors[table] is not INDEPENDENT:
             return super().lowest_slope(table)
         _, above = _inherited(self.tables, table, "slope")
         return MIN_SLOPE - self.slope - above
 
 
 def _nest(source: RowSource, sizes: Sequence[int], min_size: float) -> Iterator[Cells]:
-    """Yield each level's groups. The caller locates the rows in one before the next."""
+    """Yield each depth's groups. The caller locates the rows in one before the next."""
     n_parents = 1
     for table, field in enumerate(reversed(range(len(sizes)))):
         grid = Grid(np.arange(n_parents), np.arange(sizes[field]))
-        ((cells, _),) = count_cells(source, [(table - 1, field, grid)], min_size)
+        cells = count_cells(source, Split(table - 1, field, grid), min_size)
         if not (n_parents := len(cells)):
             return
         yield cells
@@ -167,25 +196,30 @@ def _cells(rows: Rows, n_tables: int) -> list[np.ndarray]:
     return [rows.state[f"cell {table}"] for table in range(n_tables)]
 
 
-def _by_group(sums: Sums, stride: int, groups: np.ndarray) -> Iterator[np.ndarray]:
+def _by_group(sums: Sums, stride: int, groups: np.ndarray) -> Iterator[Sums]:
     """Yield each group's sums by score bin, from keys ``group * stride + bin``."""
     bounds = np.searchsorted(sums.keys, [groups * stride, (groups + 1) * stride])
-    return (sums.values[:, start:stop] for start, stop in bounds.T)
+    return (sums.select(slice(start, stop)) for start, stop in bounds.T)
+
+
+def _click_terms(rows: Rows) -> dict[str, np.ndarray | None]:
+    clicks, raw = rows.weighted(rows.y), rows.weighted(expit(rows.score))
+    return {"weight": rows.weight, "clicks": clicks, "raw": raw}
 
 
 def _score_sums(counts: Sequence[int], rows: Rows) -> Iterator[Keyed]:
     bins = Axis().bin_of(rows.score)
-    statistics = [rows.weight, rows.weighted(expit(rows.score)), rows.weighted(rows.y)]
+    statistics = _click_terms(rows)
     groups = [np.zeros(1, dtype=np.int64), *_cells(rows, len(counts) - 1)]
     for group, n in zip(groups, counts, strict=True):
-        keys = group.astype(np.int64) * (2 * REACH) + bins
-        yield Keyed(keys, (n + 1) * 2 * REACH, statistics)
+        keys = group.astype(np.int64) * (2 * MIDDLE_BIN) + bins
+        yield Keyed(keys, (n + 1) * 2 * MIDDLE_BIN, statistics)
 
 
 def _group_sums(fitted: CalibrationMap, rows: Rows) -> Iterator[Keyed]:
     found = _cells(rows, len(fitted.tables))
     after = fitted.from_scale(fitted.evaluate(rows.score, found)[1])
-    statistics = [rows.weight, *map(rows.weighted, (rows.y, expit(rows.score), after))]
+    statistics = _click_terms(rows) | {"calibrated": rows.weighted(after)}
     for table, cell in zip(fitted.tables, found, strict=True):
         yield Keyed(cell, len(table.cells) + 1, statistics)
 
@@ -198,8 +232,9 @@ def _shape_sums(
     rows, stride = rows[kept], len(edges) + 1
     _, logit = fitted.evaluate(rows.score, _cells(rows, len(fitted.tables)))
     keys = rank[kept].astype(np.int64) * stride + np.searchsorted(edges, rows.score)
-    rows = rows.with_state(base=rows.score, logit=logit)
-    return [RowStatistics(rows, np.zeros(len(kept))).by(keys, len(large) * stride)]
+    rows = rows.with_state(base=rows.score, current=logit)
+    statistics = RowStatistics(rows, BINOMIAL, np.zeros(len(kept)))
+    return [statistics.by(keys, len(large) * stride)]
 
 
 def _add_shapes(
@@ -215,7 +250,7 @@ def _add_shapes(
     assert above is not None
     curve = above[cells.parents]
     tables[table] = replace(tables[table], curve=curve)
-    # Shapes are fitted to the rows as drawn.
+    # Shapes are fitted with any down-sampling left in, which raises the logits.
     shift = _inherited(tables, table, "shift")[0] + histogram.offset
     edges = histogram.edges(SHAPE_BINS)
     slope = 1 + _inherited(tables, table, "slope")[0]
@@ -240,12 +275,12 @@ def _add_shapes(
 
 def _bends(sums: Sums, stride: int, n_groups: int) -> np.ndarray:
     """Mark the groups worth a shape, by a lenient chi-squared test of them all."""
-    _, observed, expected, hessian = deflate(sums.values)[0][:4]
+    scaled = CellSums.of(sums)
     group, bins = np.divmod(sums.keys, stride)
     bent = np.zeros(n_groups, dtype=bool)
     for n_bins in (8, 32, 128):
         coarse = group * n_bins + bins * n_bins // stride
-        pooled = sum_by(coarse, [None, observed - expected, hessian])
+        pooled = sum_by(coarse, [None, scaled.residual, scaled.hessian])
         _, residual, variance = pooled.values
         owner = pooled.keys // n_bins
         square = np.bincount(owner, residual**2 / (variance + 1e-3), n_groups)
@@ -253,13 +288,19 @@ def _bends(sums: Sums, stride: int, n_groups: int) -> np.ndarray:
     return bent
 
 
-def _own_shape(parent: Knots, sums: np.ndarray) -> Knots | None:
+def _own_shape(parent: Knots, sums: Sums) -> Knots | None:
     """Fit a shape to one group's bins, net of the corrections of its subgroups."""
-    inflation = deflate(sums.sum(axis=1))[1]
-    _, observed, expected, hessian, moment = sums[:5, sums[3] > 1e-200] / inflation
-    score = moment / hessian
-    # Rows on the group's own curve that have the same residual and information.
+    total = Sums(sums.keys[:1], sums.values.sum(axis=1, keepdims=True), sums.names)
+    importance = CellSums.of(total).importance
+    sums = sums.select(sums["hessian"] > 1e-200)
+    score, hessian = (
+        sums["hessian_base"] / sums["hessian"],
+        sums["hessian"] / importance,
+    )
+    residual = (sums["observed"] - sums["expected"]) / importance
+    # Each bin is replaced by rows on the group's own curve that have the same residual
+    # and Hessian. That takes the subgroups' corrections out of it.
     p = expit(interpolate(parent, score)).clip(1e-12, 1 - 1e-12)
     weight = hessian / (p * (1 - p))
-    clicks = (weight * p + observed - expected).clip(0, weight)
+    clicks = (weight * p + residual).clip(0, weight)
     return blended_sir(parent, score, weight, clicks)

@@ -1,24 +1,26 @@
-"""A fine fixed histogram of the logit, which replaces the rows in the global fits.
+"""A fine fixed histogram of the score, which replaces the rows in the global fits.
 
-Its bins do not depend on the data, so blocks of rows can be summed in any order. With
+A score's bin is the leading bits of the float ``1 + |score|``. Such bins do not depend
+on the data, so blocks of rows can be summed in any order, and they suit any scale. With
 importance weights ``w``, the sums are scaled to Kish's effective sample size,
 ``sum(w)**2 / sum(w**2)`` (Kish, "Survey Sampling", 1965).
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self, TypeAlias
 
 import numpy as np
 
 from skcalib._engine.rows import Rows, RowSource
+from skcalib._math.families import BINOMIAL, Family
 from skcalib._math.sums import Keyed, sum_by
 
 #: The bits of a float64 that a bin drops, which leaves 4096 bins to each doubling.
 DROPPED_BITS = 40
-#: Bin numbers lie within this of the middle one, for logits up to 2**128.
-REACH = 2**19
+#: The bin of a score of 0. Scores up to 2**128 lie within as many bins of it.
+MIDDLE_BIN = 2**19
 #: Scores that span fewer bins than this are magnified by as much, and binned again.
 ZOOM = 1024
 _ONE = np.float64(1).view(np.int64)
@@ -36,43 +38,45 @@ class Axis:
     zoom: float = 1.0
 
     def bin_of(self, score: np.ndarray) -> np.ndarray:
-        """Return each score's bin, between 0 and ``2 * REACH``."""
+        """Return each score's bin, between 0 and ``2 * MIDDLE_BIN``."""
         x = (score - self.centre) * self.zoom
         size = (np.abs(x) + 1).view(np.int64) - (_ONE - _HALF) >> DROPPED_BITS
-        return REACH + np.where(x < 0, -size, size)
+        return MIDDLE_BIN + np.where(x < 0, -size, size)
 
     def upper_edge(self, bins: np.ndarray) -> np.ndarray:
         """Return the score that parts each bin from the next."""
-        offset = (bins.astype(np.int64) - REACH << DROPPED_BITS) + _HALF
+        offset = (bins.astype(np.int64) - MIDDLE_BIN << DROPPED_BITS) + _HALF
         size = (np.abs(offset) + _ONE).view(np.float64) - 1
         return self.centre + np.copysign(size, offset) / self.zoom
 
 
 @dataclass(frozen=True)
 class Histogram:
-    """The occupied bins in ascending order, with the mean logit and weights of each.
+    """The occupied bins in ascending order, with each one's mean score and sums.
 
-    Where the rows carry importance weights, ``weight`` and ``clicks`` are scaled to
-    the effective sample size. ``count`` is ``weight``, capped at the bin's own
-    effective size, so that one row of great importance is one observation. The rows
-    are counted as drawn, so their logits are too high by ``offset``.
+    ``observed`` is the weighted sum of ``y``: the clicks. Where the rows carry
+    importance weights, it and ``weight`` are scaled to the effective sample size.
+    ``count`` is ``weight``, capped at the bin's own effective size, so that one row of
+    great importance is one observation. Down-sampling is not undone in these sums, so
+    the logits that they show are too high by ``offset``.
     """
 
     axis: Axis
     bins: np.ndarray
     score: np.ndarray
     weight: np.ndarray
-    clicks: np.ndarray
+    observed: np.ndarray
     count: np.ndarray
     offset: float = 0.0
+    family: Family = BINOMIAL
 
     def __getitem__(self, kept: np.ndarray) -> Self:
-        columns = self.bins, self.score, self.weight, self.clicks, self.count
-        return type(self)(self.axis, *(column[kept] for column in columns), self.offset)
+        names = "bins", "score", "weight", "observed", "count"
+        return replace(self, **{name: getattr(self, name)[kept] for name in names})
 
-    def quantiles(self, levels: np.ndarray) -> np.ndarray:
-        """Return the distinct logits at these quantile levels."""
-        return self.score[self._positions(levels)]
+    def quantiles(self, shares: np.ndarray) -> np.ndarray:
+        """Return the distinct scores below which these shares of the weight lie."""
+        return self.score[self._positions(shares)]
 
     def edges(self, n_bins: int) -> np.ndarray:
         """Return the logits that part about ``n_bins`` bins of about equal weight."""
@@ -83,52 +87,61 @@ class Histogram:
         last = last[(last >= 0) & (last < len(self.bins) - 1)]
         return self.axis.upper_edge((self.bins[last] + self.bins[last + 1]) // 2)
 
-    def _positions(self, levels: np.ndarray) -> np.ndarray:
+    def _positions(self, shares: np.ndarray) -> np.ndarray:
         # The offset keeps rounding from moving a bin that ends right on a quantile.
-        at = np.searchsorted(np.cumsum(self.weight) / self.weight.sum(), levels - 1e-9)
+        at = np.searchsorted(np.cumsum(self.weight) / self.weight.sum(), shares - 1e-9)
         return np.unique(at.clip(max=len(self.weight) - 1))
 
     def pooled(self, n_bins: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Return the mean logit, weight and clicks of coarser quantile bins."""
+        """Return the mean score, weight and sum of ``y`` of coarser quantile bins."""
         run = np.searchsorted(self.edges(n_bins), self.score)
-        parts = [self.weight, self.weight * self.score, self.clicks]
-        weight, moment, clicks = sum_by(run, parts).values
-        return moment / weight, weight, clicks
+        parts = [self.weight, self.weight * self.score, self.observed]
+        weight, moment, observed = sum_by(run, parts).values
+        return moment / weight, weight, observed
 
 
-def _statistics(axis: Axis, view: View | None, rows: Rows) -> list[Keyed]:
+def _bin_sums(axis: Axis, view: View | None, rows: Rows) -> list[Keyed]:
     rows = (rows if view is None else view(rows)).as_drawn()
-    clicks = rows.weighted(rows.y)
-    statistics = [rows.weight, rows.weighted(rows.score), clicks]
+    observed = rows.weighted(rows.y)
+    terms = {
+        "weight": rows.weight,
+        "score": rows.weighted(rows.score),
+        "observed": observed,
+    }
     if rows.importance is not None:
-        statistics += [rows.weighted(rows.importance), clicks * rows.importance]
-    offset = Keyed(np.zeros(1, dtype=np.intp), 1, [None, np.log([rows.sampling])])
-    return [Keyed(axis.bin_of(rows.score), 2 * REACH, statistics), offset]
+        terms["weight_importance"] = rows.weighted(rows.importance)
+        terms["observed_importance"] = observed * rows.importance
+    by_bin = Keyed(axis.bin_of(rows.score), 2 * MIDDLE_BIN, terms)
+    return [by_bin, Keyed.totals(offset=np.log(rows.sampling))]
 
 
-def score_histogram(source: RowSource, view: View | None = None) -> Histogram:
-    """Summarise a log's scores and labels: in one pass, unless the scores are close."""
+def score_histogram(
+    source: RowSource, view: View | None = None, family: Family = BINOMIAL
+) -> Histogram:
+    """Summarise the scores and labels: in one pass, unless the scores are close."""
     axis = Axis()
-    sums, offsets = source.sum(partial(_statistics, axis, view))
+    sums, totals = source.sum(partial(_bin_sums, axis, view))
     while np.ptp(sums.keys) < ZOOM // 4 and axis.zoom < ZOOM**2:
         axis = Axis(float(axis.upper_edge(sums.keys[:1])[0]), axis.zoom * ZOOM)
-        sums, offsets = source.sum(partial(_statistics, axis, view))
-    weight, moment, clicks, *squares = sums.values
-    share = 1.0
-    if squares:
+        sums, totals = source.sum(partial(_bin_sums, axis, view))
+    weight, observed = sums["weight"], sums["observed"]
+    share, own_share = 1.0, np.full(len(weight), np.inf)
+    if "weight_importance" in sums.names:
         # Kish's effective size, for all rows or for the clicks, whichever is smaller.
+        own_share = weight / sums["weight_importance"]
         share = min(
-            weight.sum() / squares[0].sum(), clicks.sum() / (squares[1].sum() or 1)
+            weight.sum() / sums["weight_importance"].sum(),
+            observed.sum() / (sums["observed_importance"].sum() or 1),
         )
-    # Weights that were normalised still hold one row of each label.
-    share = max(share, 1 / max(min(clicks.sum(), (weight - clicks).sum()), 1e-250))
-    count = weight * (np.minimum(weight / squares[0], share) if squares else share)
+    # However small the weights are, the rows hold at least one event.
+    share = max(share, 1 / max(family.n_events(weight.sum(), observed.sum()), 1e-250))
     return Histogram(
         axis,
         sums.keys,
-        moment / weight,
+        sums["score"] / weight,
         weight * share,
-        clicks * share,
-        count,
-        float(offsets.values[1, 0] / offsets.values[0, 0]),
+        observed * share,
+        weight * np.minimum(own_share, share),
+        (totals["offset"] / totals["n_blocks"]).item(),
+        family,
     )

@@ -1,4 +1,4 @@
-"""Platt scaling, and Newton's method for it and the other small logistic models.
+"""Platt scaling: one straight line from the score to the prediction.
 
 Platt's line is ``logit(p) = slope * score + shift``, fitted by maximum likelihood with
 a positive slope (Platt, "Probabilistic Outputs for Support Vector Machines", 1999).
@@ -9,13 +9,14 @@ import numpy as np
 from scipy.special import chdtrc
 
 from skcalib._fit.histogram import Histogram
-from skcalib._math.newton import logistic_terms, minimize
+from skcalib._math.newton import minimize
 
-#: Bounds on slope x spread of the logits. The lower keeps a useless score's order.
+#: Bounds on the slope times the scores' standard deviation. The lower keeps a useless
+#: score's order, and the upper keeps the line finite where the labels are separable.
 MIN_SHARPNESS, MAX_SHARPNESS = 1e-4, 1e4
 #: Scores with a smaller standard deviation, in logits, are nearly a constant: their
 #: slope is mostly noise, and would be carried far beyond them.
-NARROW_SPREAD = 0.25
+NARROW_SD = 0.25
 #: They keep the default slope unless the labels reject it by this many standard errors.
 SLOPE_REJECTION = 3.0
 #: A constant score is believed where it is within about this many logits of the click
@@ -41,13 +42,13 @@ def needs_intercept(histogram: Histogram) -> bool:
     Nearly constant scores cannot tell the two apart. They get the intercept, since a
     temperature that moved their level would distort every other score.
     """
-    score, weight = histogram.score, histogram.weight
+    score, weight, family = histogram.score, histogram.weight, histogram.family
     centre = np.average(score, weights=weight)
-    if np.average((score - centre) ** 2, weights=weight) < NARROW_SPREAD**2:
+    if np.average((score - centre) ** 2, weights=weight) < NARROW_SD**2:
         return True
     lines = (fit_platt(histogram, intercept=choice) for choice in (False, True))
     without, with_ = (
-        logistic_terms(slope * score + shift, histogram.clicks / weight, weight)[0]
+        family.loss_terms(slope * score + shift, histogram.observed / weight, weight)[0]
         for slope, shift, _ in lines
     )
     return bool(chdtrc(1, 2 * max(without - with_, 0)) < INTERCEPT_SIGNIFICANCE)
@@ -61,24 +62,27 @@ def fit_platt(
     Returns the slope, the shift, and whether the slope stopped at its lower bound.
     Scores that are too alike to show a slope get :func:`default_slope`.
     """
-    y = histogram.clicks / histogram.weight
+    y, family = histogram.observed / histogram.weight, histogram.family
     weight = histogram.weight / histogram.weight.sum()
     centre = float(weight @ histogram.score) if intercept else 0.0
-    spread = float(np.sqrt(weight @ (histogram.score - centre) ** 2))
+    score_sd = float(np.sqrt(weight @ (histogram.score - centre) ** 2))
     rate = weight @ y
-    level = float(np.log(rate) - np.log(weight @ (1 - y))) if intercept else 0.0
+    level = family.best_constant(y, weight) if intercept else 0.0
     default = default_slope(level - centre)
-    if spread <= 1e-12 * max(1, abs(centre)):
+    if score_sd <= 1e-12 * max(1, abs(centre)):
         return default, level - default * centre, False
-    x = (histogram.score - centre) / spread
-    tolerance = 1e-11 * min(rate, 1 - rate)
+    # The line is fitted to standardised scores, so that their scale does not matter.
+    x = (histogram.score - centre) / score_sd
+    tolerance = 1e-11 * family.n_events(1.0, rate)
 
     def fit(
         design: np.ndarray, offset: np.ndarray | float, start: list[float]
     ) -> np.ndarray:
         def objective(theta: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-            loss, first, second = logistic_terms(offset + theta @ design, y, weight)
-            return loss, design @ first, (design * second) @ design.T
+            loss, gradient, hessian = family.loss_terms(
+                offset + theta @ design, y, weight
+            )
+            return loss, design @ gradient, (design * hessian) @ design.T
 
         return minimize(objective, np.array(start), tolerance)[0]
 
@@ -87,12 +91,12 @@ def fit_platt(
         free, level = fit(np.array([x, ones]), 0, [0, level])
     else:
         (free,) = fit(x[None], 0, [0])
-    lowest = MIN_SHARPNESS * min(1, spread)
+    lowest = MIN_SHARPNESS * min(1, score_sd)
     slope, bounded = float(np.clip(free, lowest, MAX_SHARPNESS)), bool(free < lowest)
-    if intercept and spread < NARROW_SPREAD:
-        root_information = np.sqrt(histogram.weight.sum() * rate * (1 - rate))
-        if abs(free - default * spread) * root_information < SLOPE_REJECTION:
-            slope, bounded = default * spread, False
+    if intercept and score_sd < NARROW_SD:
+        root_information = np.sqrt(histogram.weight.sum() * family.hessian(rate))
+        if abs(free - default * score_sd) * root_information < SLOPE_REJECTION:
+            slope, bounded = default * score_sd, False
     if slope != free and intercept:
-        (level,) = fit(ones[None], slope * x, [np.log(rate / (1 - rate))])
-    return slope / spread, float(level - slope / spread * centre), bounded
+        (level,) = fit(ones[None], slope * x, [family.best_constant(y, weight)])
+    return slope / score_sd, float(level - slope / score_sd * centre), bounded

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.optimize import isotonic_regression
 from scipy.special import chdtrc, expit, logit
 
-from skcalib._math.newton import logistic_terms
+from skcalib._math.families import BINOMIAL
 from skcalib._model.curves import Knots, interpolate
 
 #: A plain curve stays this far from 0 and 1 at its knots.
@@ -56,8 +56,10 @@ def blended_sir(
     each merged bin. The blend with the parent is James and Stein's.
     """
     before, y = interpolate(parent, score), clicks / weight
-    loss, _, hessian = logistic_terms(before, y, weight)
+    loss, _, hessian = BINOMIAL.loss_terms(before, y, weight)
     expected = weight * expit(before)
+    # Bins hold equal shares of rows and information together, so that neither the many
+    # low scores nor the few high ones, which hold the clicks, are left without a knot.
     mass = (weight / weight.sum() + hessian / max(hessian.sum(), 1e-300)) / 2
     rank = np.cumsum(mass) - mass / 2 + 1e-9
     events = min(clicks.sum(), (weight - clicks).sum())
@@ -65,21 +67,25 @@ def blended_sir(
     for n_bins in (n for n in BIN_COUNTS if n * EVENTS_PER_BIN <= events):
         bins = _starts((rank * n_bins) // 1)
         merged, _ = _merge_violators(bins, weight, clicks)
-        n, hits, due = (np.add.reduceat(a, merged) for a in (weight, clicks, expected))
-        prior = (due / n).clip(1e-12, 1 - 1e-12)
-        rate = (hits + 0.5 / (1 - prior)) / (n + 0.5 / (prior * (1 - prior)))
-        # Knots in the middle of merged bins suit a slope, and in each bin a plateau.
+        n, observed, predicted = (
+            np.add.reduceat(a, merged) for a in (weight, clicks, expected)
+        )
+        prior = (predicted / n).clip(1e-12, 1 - 1e-12)
+        # Half an event at the parent's rate keeps a bin without clicks finite.
+        rate = (observed + 0.5 / (1 - prior)) / (n + 0.5 / (prior * (1 - prior)))
+        # Two sets of knots compete. One knot for each merged bin suits a curve that
+        # rises steadily, and one for each original bin suits a curve with plateaus.
         middle = _means(score, mass, merged)
         sloped = middle, interpolate(parent, middle) + logit(rate) - logit(prior)
         owner = np.searchsorted(merged, bins, side="right") - 1
         for x, heights in sloped, (_means(score, mass, bins), logit(rate)[owner]):
             knots = x, np.maximum.accumulate(heights)
             after = before + _departure(knots, parent, score)
-            gain = 2 * (loss - logistic_terms(after, y, weight)[0])
-            merit = gain - 2 * len(merged)
-            real = merit > 0 and chdtrc(len(merged), gain) < SIGNIFICANCE
-            if real and (best is None or merit > best[0] + 1e-6):
-                best = merit, min(1 - len(merged) / gain, 1 - PARENT_SHARE), knots
+            gain = 2 * (loss - BINOMIAL.loss_terms(after, y, weight)[0])
+            akaike_gain = gain - 2 * len(merged)
+            real = akaike_gain > 0 and chdtrc(len(merged), gain) < SIGNIFICANCE
+            if real and (best is None or akaike_gain > best[0] + 1e-6):
+                best = akaike_gain, min(1 - len(merged) / gain, 1 - PARENT_SHARE), knots
     if best is None:
         return None
     _, share, knots = best

@@ -6,9 +6,10 @@ the log-likelihood's gradient ``g`` and diagonal Hessian ``H``, taken at ``f = 0
     mean             = (K**-1 / s**2 + H)**-1 g
     log Bayes factor = (g @ mean - log det(I + s**2 K H)) / 2
 
-(Rasmussen and Williams, 2006, section 3.4). One eigendecomposition of each kernel
-``K`` gives both for every scale ``s``, and the results are averaged by their marginal
-likelihood. A kernel depends only on the bins' ranks, never on the values' unit.
+See Rasmussen and Williams, "Gaussian Processes for Machine Learning" (2006), section
+3.4. One eigendecomposition of each kernel ``K`` gives both for every scale ``s``, and
+the results are averaged by their marginal likelihood. A kernel depends only on the
+bins' ranks, never on the values' unit.
 """
 
 from dataclasses import dataclass
@@ -18,14 +19,13 @@ from typing import Self
 import numpy as np
 from scipy.special import ndtri
 
-from skcalib._fit.priors import (
+from skcalib._fit.shrinkage import (
     LEVEL_PRIOR_SDS,
     SLOPE_PRIOR_SDS,
-    TINY,
-    Trials,
-    discount_slopes,
+    CellSums,
     weigh_priors,
 )
+from skcalib._math.families import TINY, Family
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,29 +51,28 @@ class SmoothPrior:
         return cls(count, has_missing, slopes) if len(codes) - has_missing > 1 else None
 
     def shrink_levels(
-        self, sums: np.ndarray, old_level: np.ndarray
+        self, sums: CellSums, family: Family, old_level: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray, float]:
-        """Do as :func:`skcalib._fit.priors.shrink_levels` does."""
-        _, observed, expected, hessian = sums
-        gradient = observed - expected + hessian * old_level
+        """Return levels, their variances and the evidence, from sums at old levels."""
+        hessian = sums.hessian
+        gradient = sums.residual + hessian * old_level
         means, variances, evidence = self._fit(gradient, hessian, LEVEL_PRIOR_SDS)
         # Where clicks are few the likelihood is far from Gaussian, so each prior is
-        # judged by the binomial likelihood of its mean.
-        evidence += Trials.of(sums, old_level).log_likelihood_ratio(means)
+        # judged by the family's own likelihood at its mean, in place of the quadratic.
+        evidence += sums.likelihood(family, old_level).log_likelihood_ratio(means)
         evidence -= means @ gradient - means**2 @ hessian / 2
-        weight, total = weigh_priors(evidence)
-        return weight @ means, weight @ variances, total
+        mixture, total = weigh_priors(evidence)
+        return mixture @ means, mixture @ variances, total
 
     def shrink_slopes(
         self, gradient: np.ndarray, hessian: np.ndarray
     ) -> tuple[np.ndarray, float]:
-        """Do as :func:`skcalib._fit.priors.shrink_slopes` does."""
+        """Return the slopes and their evidence, from derivatives at a slope of 0."""
         if not self.slopes:
             return np.zeros(len(gradient)), 0.0
-        gradient, hessian = discount_slopes(gradient, hessian)
         means, _, evidence = self._fit(gradient, hessian, SLOPE_PRIOR_SDS)
-        weight, total = weigh_priors(evidence)
-        return weight @ means, total
+        mixture, total = weigh_priors(evidence)
+        return mixture @ means, total
 
     @cached_property
     def _kernels(self) -> np.ndarray:

@@ -18,7 +18,7 @@ from scipy.optimize import minimize_scalar
 from scipy.special import chdtrc, expit
 
 from skcalib._engine.rows import Rows, RowSource
-from skcalib._fit.histogram import REACH, Axis, Histogram, score_histogram
+from skcalib._fit.histogram import MIDDLE_BIN, Axis, Histogram, score_histogram
 from skcalib._fit.platt import INTERCEPT_SIGNIFICANCE, MAX_SHARPNESS, MIN_SHARPNESS
 from skcalib._fit.stand_ins import find_stand_ins
 from skcalib._math.link import to_log
@@ -57,12 +57,13 @@ def fit_softmax(
     Also returns whether the slope stopped at its lower bound.
     """
     # The priors count in observations, so the weights must too, whatever their unit.
-    total, squares = source.sum(_weight_moments)[0].values[1]
+    (sums,) = source.sum(_weight_moments)
+    total, squares = sums["weight"].item(), sums["weight_importance"].item()
     if total != squares:
         source.advance(partial(_scale_weights, total / squares))
     _limit_stand_ins(source)
     (lowest,) = source.sum(_lowest_scores)
-    weight = lowest.values[0]
+    weight = lowest["weight"]
     has_zeros = lowest.keys[0] == Axis().bin_of(to_log(np.zeros(1)))[0]
     is_tied = weight[0] > max(1, MIN_TIED_SHARE * weight.sum())
 
@@ -87,7 +88,7 @@ def _limit_stand_ins(source: RowSource) -> None:
     stand_ins = find_stand_ins(score_histogram(source, _top_class))
     real, found = stand_ins.real, stand_ins.found
     is_surer = found.score > real.quantiles(np.array([0.5]))
-    is_worse = expit(stand_ins.logit) < real.clicks.sum() / real.weight.sum()
+    is_worse = expit(stand_ins.logit) < real.observed.sum() / real.weight.sum()
     misleading = found[is_surer & is_worse]
     allowed = STAND_IN_SHARE * real.weight.sum()
     if misleading.weight.sum() > allowed:
@@ -129,16 +130,19 @@ def _fit_line(
 ) -> _Fit:
     """Fit the slope and any shifts, at a given smoothing."""
     source.advance(partial(_below_top, smoothing))
-    weight, square = source.sum(_spread)[0].values[1]
-    spread = float(np.sqrt(square / weight / n_classes))
+    (sums,) = source.sum(_gap_moments)
+    weight, square = sums["weight"].item(), sums["gap_squared"].item()
+    gap_size = float(np.sqrt(square / weight / n_classes))
     size = 1 + n_classes * intercept
     precision = np.append(0, np.full(size - 1, SHIFT_PRECISION))
 
     def objective(theta: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-        sums = source.sum(partial(_terms, theta[0], theta[1:]))[0].values[1]
-        hessian = sums[size + 1 :].reshape(size, size) + np.diag(precision)
+        loss, gradient, hessian = (
+            sums["total"] for sums in source.sum(partial(_terms, theta[0], theta[1:]))
+        )
+        hessian = hessian.reshape(size, size) + np.diag(precision)
         prior = precision * theta
-        return sums[0] + prior @ theta / 2, sums[1 : size + 1] + prior, hessian
+        return loss.item() + prior @ theta / 2, gradient + prior, hessian
 
     def given_slope(shift: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         loss, gradient, hessian = objective(np.append(slope, shift))
@@ -146,13 +150,13 @@ def _fit_line(
 
     theta, tolerance = np.append(1.0, np.zeros(size - 1)), 1e-8 * weight
     loss = weight * np.log(n_classes)
-    if spread:
-        theta[0] = min(1, 20 / spread)
+    if gap_size:
+        theta[0] = min(1, 20 / gap_size)
         theta, loss, _ = minimize(objective, theta, tolerance)
-    lowest = MIN_SHARPNESS / max(1, spread)
-    slope = float(np.clip(theta[0], lowest, MAX_SHARPNESS / (spread or 1)))
+    lowest = MIN_SHARPNESS / max(1, gap_size)
+    slope = float(np.clip(theta[0], lowest, MAX_SHARPNESS / (gap_size or 1)))
     shift = theta[1:] if intercept else np.zeros(n_classes)
-    if intercept and (slope != theta[0] or not spread):
+    if intercept and (slope != theta[0] or not gap_size):
         shift, loss, _ = minimize(given_slope, shift, tolerance)
     fitted = SoftmaxMap(slope, shift - shift.mean(), smoothing)
     return _Fit(fitted, loss, bool(theta[0] < lowest))
@@ -160,22 +164,21 @@ def _fit_line(
 
 def _levels_are_wrong(source: RowSource, fitted: SoftmaxMap) -> bool:
     """Compare each class's count with the expected one, by a chi-squared test."""
-    sums = source.sum(partial(_class_residuals, fitted))[0].values[1]
-    residual, variance = sums.reshape(2, -1)
+    (sums,) = source.sum(partial(_class_residuals, fitted))
+    residual, variance = sums["residual"], sums["variance"]
     # The added row keeps one case of a very rare class from deciding the test.
     statistic = (residual**2 / (variance + 1)).sum()
     return bool(chdtrc(len(residual), statistic) < INTERCEPT_SIGNIFICANCE)
 
 
-def _totals(*values: np.ndarray | float) -> list[Keyed]:
-    flat = np.concatenate([np.ravel(value) for value in values])
-    return [Keyed(np.arange(len(flat)), len(flat), [None, flat])]
+def _totals(*arrays: np.ndarray | float) -> list[Keyed]:
+    return [Keyed.totals(total=np.ravel(array)) for array in arrays]
 
 
 def _weight_moments(rows: Rows) -> list[Keyed]:
     weight = rows.weighted(np.ones(len(rows.y)))
     squares = weight if rows.importance is None else weight * rows.importance
-    return _totals(weight.sum(), squares.sum())
+    return [Keyed.totals(weight=weight.sum(), weight_importance=squares.sum())]
 
 
 def _scale_weights(factor: float | np.ndarray, rows: Rows) -> Rows:
@@ -186,17 +189,25 @@ def _scale_weights(factor: float | np.ndarray, rows: Rows) -> Rows:
 
 def _lowest_scores(rows: Rows) -> list[Keyed]:
     """Count the rows by their lowest score, in fine bins."""
-    return [Keyed(Axis().bin_of(rows.score.min(axis=1)), 2 * REACH, [rows.weight])]
+    return [
+        Keyed(
+            Axis().bin_of(rows.score.min(axis=1)),
+            2 * MIDDLE_BIN,
+            {"weight": rows.weight},
+        )
+    ]
 
 
 def _below_top(smoothing: float, rows: Rows) -> Rows:
+    """Keep each logit's gap to the row's largest, whose exponential cannot overflow."""
     logits = smooth_logits(rows.score, smoothing)
     return rows.with_state(gap=logits - logits.max(axis=1, keepdims=True))
 
 
-def _spread(rows: Rows) -> list[Keyed]:
+def _gap_moments(rows: Rows) -> list[Keyed]:
     gap, weight = rows.state["gap"], rows.weighted(np.ones(len(rows.y)))
-    return _totals(weight.sum(), weight @ np.einsum("ij,ij->i", gap, gap))
+    squared = weight @ np.einsum("ij,ij->i", gap, gap)
+    return [Keyed.totals(weight=weight.sum(), gap_squared=squared)]
 
 
 def _class_residuals(fitted: SoftmaxMap, rows: Rows) -> list[Keyed]:
@@ -205,7 +216,8 @@ def _class_residuals(fitted: SoftmaxMap, rows: Rows) -> list[Keyed]:
     residual = -p
     residual[np.arange(len(p)), rows.y] += 1
     squared_weight = weight if rows.importance is None else weight * rows.importance
-    return _totals(weight @ residual, squared_weight @ residual**2)
+    variance = squared_weight @ residual**2
+    return [Keyed.totals(residual=weight @ residual, variance=variance)]
 
 
 def _terms(slope: float, shift: np.ndarray, rows: Rows) -> list[Keyed]:
@@ -230,4 +242,4 @@ def _terms(slope: float, shift: np.ndarray, rows: Rows) -> list[Keyed]:
     block = np.diag(expected) - (p.T * weight) @ p
     hessian = np.block([[weight @ variance, cross], [cross[:, None], block]])
     observed = np.bincount(rows.y, weight, len(shift))
-    return _totals(loss, gradient, expected - observed, hessian)
+    return _totals(loss, np.append(gradient, expected - observed), hessian)

@@ -114,7 +114,7 @@ class StandIns:
         low, high = self.real.quantiles(np.array([0.01, 0.99]))[[0, -1]]
         sign = (found.score < low).astype(int) - (found.score > high)
         end = np.where(sign > 0, 0, -1)
-        own = found.count * found.clicks / found.weight
+        own = found.count * found.observed / found.weight
         # Woolf's test of a log odds ratio, with half a row added to each count.
         table = np.array([own, found.count - own, clicks[end], (weight - clicks)[end]])
         table = table.clip(0) + 0.5
@@ -221,14 +221,14 @@ def _pool_others(histogram: Histogram, candidates: np.ndarray) -> Histogram:
     if not len(others.bins):
         return kept
     pooled = others.pooled(N_POOLED)
-    own = kept.score, kept.weight, kept.clicks
+    own = kept.score, kept.weight, kept.observed
     score, weight, clicks = map(np.concatenate, zip(own, pooled, strict=True))
     count = np.append(kept.count, pooled[1])
     return Histogram(kept.axis, kept.axis.bin_of(score), score, weight, clicks, count)
 
 
 def _has_both_labels(values: Histogram) -> bool:
-    return bool(0 < values.clicks.sum() < values.weight.sum() * (1 - 1e-12))
+    return bool(0 < values.observed.sum() < values.weight.sum() * (1 - 1e-12))
 
 
 def _costs(
@@ -241,7 +241,7 @@ def _costs(
     """
     real = values[~aside]
     slope, shift, _ = fit_platt(real)
-    weight, clicks = values.count, values.count * values.clicks / values.weight
+    weight, clicks = values.count, values.count * values.observed / values.weight
     misses = (weight - clicks).clip(0)
     saturated = weight * (entr(clicks / weight) + entr(misses / weight))
 
@@ -255,7 +255,7 @@ def _costs(
     # A stand-in's rate is like that of the nearest real score, or like that of all
     # rows, or anything. Each beta prior holds about one row of the rarer label.
     nearest = slope * values.score.clip(real.score.min(), real.score.max()) + shift
-    overall = np.log(values.clicks.sum() / (values.weight - values.clicks).sum())
+    overall = np.log(values.observed.sum() / (values.weight - values.observed).sum())
     means = np.array(np.broadcast_arrays(nearest.clip(-20, 20), overall, 0.0))
     alpha, beta = 1 / expit(-means), 1 / expit(means)
     evidence = betaln(alpha + clicks, beta + misses) - betaln(alpha, beta)

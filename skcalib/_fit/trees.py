@@ -1,10 +1,20 @@
-"""Grow boosted multi-way trees with shrinkage, one level at a time.
+"""Grow boosted multi-way trees with shrinkage, one depth at a time.
 
-All nodes of a level split on the same field, so their evidence is pooled and the
-level is one lookup table. Trees that start with the same fields share those tables.
+A split is a lookup table with a cell for each value of a field, within each cell of its
+parent table. All nodes at one depth of a tree split on the same field, so their
+evidence is pooled, and trees that start with the same fields share those tables. At
+each depth:
+
+1. Sum the residuals by the cells of every possible split (``candidates.py``).
+2. Shrink each split's cells, which gives its evidence and its gain (``shrinkage.py``).
+3. Add the splits with enough evidence, those with the largest gain first.
+4. Refit the tables, each given the others (``backfit.py``).
 
 A column of numbers may correct by its ids, and smoothly along its ordered bins. Below
 the root it is crossed with other columns by its ids or by its deciles.
+
+See Huang et al., "MBCT: Tree-Based Feature-Aware Binning for Individual Uncertainty
+Calibration" (2022). docs/guides/method.rst lists where this departs from it.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
@@ -33,11 +43,16 @@ from skcalib._fit.candidates import (
 from skcalib._fit.columns import ColumnFields
 from skcalib._fit.global_curve import fit_global_curve
 from skcalib._fit.histogram import score_histogram
-from skcalib._fit.priors import SLOPE_GRADIENT_NOISE
 from skcalib._fit.published.sampled_views import SampledViews
-from skcalib._fit.shrinkage import deflate, estimate_cells
+from skcalib._fit.shrinkage import (
+    INDEPENDENT,
+    SLOPE_GRADIENT_NOISE,
+    CellSums,
+    estimate_cells,
+)
 from skcalib._fit.smooth import SmoothPrior
 from skcalib._math.blocks import in_threads
+from skcalib._math.families import BINOMIAL, Family
 from skcalib._math.sums import Sums
 from skcalib._model.curves import Curves
 from skcalib._model.maps import CalibrationMap
@@ -45,9 +60,9 @@ from skcalib._model.tables import ROOT, Grid
 
 #: The raw score is one more field, cut once into this many quantile bins.
 SCORE_BINS = 10
-#: The log Bayes factor that a depth's candidates need, together and each: until the
-#: score has proved wrong somewhere, and after. Then weak interactions are to be
-#: expected, and shrinkage makes a doubtful one cheap.
+#: The log Bayes factors that a depth's candidates need: all together, and each alone.
+#: The first pair holds until a table has been added. From then on the score is known to
+#: be wrong, so weak interactions are likely, and shrinkage makes a doubtful one cheap.
 FIRST_EVIDENCE, LATER_EVIDENCE = (1.0, 0.0), (-1.0, -1.0)
 #: Only this many of a depth's best splits are held in memory, for each tree allowed.
 CANDIDATES_PER_TREE = 3
@@ -55,7 +70,7 @@ CANDIDATES_PER_TREE = 3
 #: more there are, and twice that below the root. Otherwise the luckiest of many idle
 #: fields would fill the trees. Fewer would miss weak effects in ordinary logs.
 MANY_FIELDS = 20
-#: Below the second level, only this many of the best tables are split again.
+#: Below the second depth, only this many of the best tables are split again.
 MAX_PARENTS = 3
 #: The first update of each table goes only this far, so that correlated fields share
 #: an effect instead of the first taking all of it.
@@ -94,7 +109,7 @@ def bin_scores(edges: np.ndarray, rows: Rows) -> Rows:
 
 
 class TreeGrower:
-    """Fits a :class:`CalibrationMap` of boosted trees to a log."""
+    """Fits a :class:`CalibrationMap` of boosted trees to some rows."""
 
     def __init__(
         self,
@@ -102,15 +117,16 @@ class TreeGrower:
         sizes: Sequence[int],
         columns: Sequence[ColumnFields],
         growth: Growth,
+        family: Family = BINOMIAL,
     ) -> None:
-        histogram = score_histogram(source)
+        histogram = score_histogram(source, family=family)
         self.edges = histogram.edges(SCORE_BINS)
         source.advance(partial(bin_scores, self.edges))
         self.sizes = [*sizes, len(self.edges) + 1]
         self.columns = [*columns, ColumnFields(len(sizes))]
         self.column_of = {f: column for column in self.columns for f in column.fields}
         self.growth = growth
-        self.fit = Backfit(source, Curves.pack([fit_global_curve(histogram)]))
+        self.fit = Backfit(source, Curves.pack([fit_global_curve(histogram)]), family)
         self.n_rows = float(histogram.weight.sum())
         #: The candidate that each table was, and each field's own candidate.
         self.added: list[Candidate] = []
@@ -126,7 +142,7 @@ class TreeGrower:
         return self.growth.max_depth + 1
 
     def grow(self) -> Iterator[None]:
-        """Add the levels of each depth in turn, yielding after each depth."""
+        """Add the tables of each depth in turn, yielding after each depth."""
         for depth in range(1, self.growth.max_depth + 1):
             if depth == 1:
                 self._grow_roots()
@@ -235,7 +251,7 @@ class TreeGrower:
             nodes, values = heaviest(parent_sizes, self._splittable((field,), fields))
             grid = Grid(np.flatnonzero(nodes), self.roots[field].cells.codes[values])
             if grid.size:
-                yield self.paths.index(above), field, grid
+                yield Split(self.paths.index(above), field, grid)
                 n_cells = most_cells(parent_sizes[nodes], values.sum())
                 cost += max(n_cells, MIN_SPLIT_COST)
             if cost >= MAX_SEARCH_CELLS:
@@ -257,6 +273,7 @@ class TreeGrower:
             ),
         )
         if depth == 2:
+            # A pair comes early if the product of its fields' ranks is small.
             ranks = sorted(combinations(range(1, len(fields) + 1), 2), key=prod)
             return [((fields[i - 1],), fields[j - 1]) for i, j in ranks]
         above = [table for table in self.active if len(self.paths[table]) == depth - 1]
@@ -280,18 +297,17 @@ class TreeGrower:
         estimate = candidate.estimate
         if table is not None:
             estimate = self.fit.estimates.get(table, estimate)
-        return candidate.observations * (estimate.spread > SLOPE_GRADIENT_NOISE)
+        return candidate.observations * (estimate.slope_hessian > SLOPE_GRADIENT_NOISE)
 
     def _screen_roots(self, fields: Sequence[int]) -> None:
-        root = np.zeros(1, dtype=np.int64)
-        splits = ((ROOT, f, Grid(root, np.arange(self.sizes[f]))) for f in fields)
+        splits = (Split.at_root(field, self.sizes[field]) for field in fields)
         self.roots |= {c.cells.field: c for c in self._screen(splits)}
 
     def _screen(self, splits: Iterable[Split]) -> Iterator[Candidate]:
         """Estimate the splits that divide their rows, in passes of bounded memory."""
         budget = np.clip(PASS_CELLS_PER_ROW * self.n_rows, *PASS_CELLS)
         for batch in batches(splits, budget):
-            sums = self.fit.source.sum(partial(split_sums, batch))
+            sums = self.fit.source.sum(partial(split_sums, self.fit.family, batch))
             pairs = list(zip(batch, sums, strict=True))
             yield from filter(
                 None, in_threads(self._assess, pairs, self.growth.n_threads)
@@ -299,28 +315,27 @@ class TreeGrower:
 
     def _assess(self, summed: tuple[Split, Sums]) -> Candidate | None:
         split, sums = summed
-        size = self.growth.min_leaf_size
-        cells, kept = select_cells(split, sums.keys, sums.values[0], size)
+        cells, kept = select_cells(split, sums, self.growth.min_leaf_size)
+        # A split that leaves every node whole says nothing new.
         if not len(cells) or len(np.unique(cells.parents)) == len(sums.keys):
             return None
-        values = sums.values[:, kept]
-        count, column = values[0].copy(), self.column_of[cells.field]
+        count, column = kept["weight"].copy(), self.column_of[cells.field]
         smooth, penalty = None, 0.0
         if cells.field == column.fine:
             smooth, penalty = SmoothPrior.of(cells.codes, count), column.order_penalty
         elif cells.parent != ROOT:
             path = (*self.paths[cells.parent], cells.field)
             penalty = sum(self.crossable[field] for field in path)
-        estimate = estimate_cells(values, smooth=smooth)
+        cell_sums, prior = CellSums.of(kept), smooth or INDEPENDENT
+        estimate = estimate_cells(cell_sums, self.fit.family, prior)
         if self.growth.views is None:
             # Many candidates wait in memory, and one that is added is estimated anew.
             none = np.empty(0)
             estimate = replace(
                 estimate, shift=none, slope=none, level=none, variance=none
             )
-        inflation = deflate(values)[1]
-        observations = count if np.isscalar(inflation) else count / inflation
-        return Candidate(cells, count, observations, estimate, smooth, penalty)
+        observations = count / cell_sums.importance if "noise" in kept.names else count
+        return Candidate(cells, count, observations, estimate, prior, penalty)
 
     def _rank(self, candidates: Iterable[Candidate]) -> list[Candidate]:
         """Return the best candidates that the evidence supports, the best first."""
@@ -332,7 +347,7 @@ class TreeGrower:
                 supported.append(candidate)
                 # In float32, rounding cannot reorder fields that say the same thing.
                 supported.sort(
-                    key=lambda c: -np.float32(c.estimate.falls[self.growth.criterion])
+                    key=lambda c: -np.float32(c.estimate.gains[self.growth.criterion])
                 )
                 del supported[n_kept:]
             if not candidate.penalty or candidate.support() > each:
@@ -356,11 +371,11 @@ class TreeGrower:
         above = () if cells.parent == ROOT else self.paths[cells.parent]
         self.paths.append((*above, cells.field))
         self.added.append(candidate)
-        return self.fit.add(cells, candidate.smooth)
+        return self.fit.add(cells, candidate.prior)
 
     def _gain(self, table: int) -> float:
         estimate = self.fit.estimates.get(table)
-        return estimate.falls[self.growth.criterion] if estimate else 0.0
+        return estimate.gains[self.growth.criterion] if estimate else 0.0
 
     def _with_ancestors(self, tables: Sequence[int]) -> list[int]:
         parents = [self.fit.tables[table].cells.parent for table in tables]

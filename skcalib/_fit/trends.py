@@ -1,6 +1,8 @@
 """Add smooth effects of ordered columns to a hierarchy of groups.
 
 A trend shifts the level only, so each value of the column keeps an increasing curve.
+Its prior is that of ``smooth.py``. A column's trend and its groups may explain the same
+error, so whichever has more evidence is fitted first.
 """
 
 from collections.abc import Sequence
@@ -9,19 +11,19 @@ from functools import partial
 import numpy as np
 
 from skcalib._engine.rows import Rows
-from skcalib._fit.backfit import Backfit, select_cells
+from skcalib._fit.backfit import Backfit, Split, select_cells
 from skcalib._fit.columns import ColumnFields
-from skcalib._fit.shrinkage import RowStatistics, estimate_cells
+from skcalib._fit.shrinkage import CellSums, RowStatistics, estimate_cells
 from skcalib._fit.smooth import SmoothPrior
+from skcalib._math.families import BINOMIAL
 from skcalib._math.sums import Keyed
-from skcalib._model.tables import ROOT, Grid
 
 #: The log Bayes factor that a trend needs, beyond its column's order penalty.
 TREND_EVIDENCE = 1.0
 
 
 def _bin_sums(field: int, size: int, rows: Rows) -> list[Keyed]:
-    statistics = RowStatistics(rows, rows.state["variance"], slopes=False)
+    statistics = RowStatistics(rows, BINOMIAL, rows.state["variance"], slopes=False)
     return [statistics.by(rows.codes[field].astype(np.intp), size)]
 
 
@@ -31,7 +33,7 @@ class Trends:
     def __init__(self, fit: Backfit, sizes: Sequence[int], min_size: float) -> None:
         self.fit, self.sizes, self.min_size = fit, sizes, min_size
         self.tables: list[int] = []
-        self.outdone: list[ColumnFields] = []
+        self.postponed: list[ColumnFields] = []
 
     def try_column(self, column: ColumnFields, rival: float = -np.inf) -> bool:
         """Fit a trend if its evidence is enough, and exceeds that of the groups."""
@@ -39,27 +41,22 @@ class Trends:
             return False
         statistics = partial(_bin_sums, column.fine, self.sizes[column.fine])
         (sums,) = self.fit.source.sum(statistics)
-        split = (
-            ROOT,
-            column.fine,
-            Grid(np.arange(1), np.arange(self.sizes[column.fine])),
-        )
-        cells, kept = select_cells(split, sums.keys, sums.values[0], self.min_size)
-        values = sums.values[:, kept]
-        smooth = SmoothPrior.of(cells.codes, values[0], slopes=False)
+        split = Split.at_root(column.fine, self.sizes[column.fine])
+        cells, sums = select_cells(split, sums, self.min_size)
+        smooth = SmoothPrior.of(cells.codes, sums["weight"], slopes=False)
         if smooth is None:
             return False
-        estimate = estimate_cells(values, smooth=smooth)
+        estimate = estimate_cells(CellSums.of(sums), BINOMIAL, smooth)
         support = estimate.evidence - column.order_penalty
         if support > max(TREND_EVIDENCE, rival):
             self.tables.append(self.fit.add(cells, smooth))
             self.fit.update(self.tables[-1], estimate)
             return True
         if support > TREND_EVIDENCE:
-            self.outdone.append(column)
+            self.postponed.append(column)
         return False
 
-    def try_outdone(self) -> bool:
-        """Fit the trends whose evidence has outlasted the fit of their groups."""
-        waiting, self.outdone = self.outdone, []
+    def try_postponed(self) -> bool:
+        """Fit the postponed trends that still have evidence, now that groups are in."""
+        waiting, self.postponed = self.postponed, []
         return sum(map(self.try_column, waiting)) > 0

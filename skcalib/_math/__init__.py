@@ -1,1 +1,1 @@
-"""Arrays in, arrays out: sums, ranks, links and Newton's method."""
+"""Arrays in, arrays out: sums, ranks, links, loss families and Newton's method."""

@@ -1,4 +1,8 @@
-"""Move between probabilities and logits without infinities or ties at the ends."""
+"""Move between probabilities and logits without infinities or ties at the ends.
+
+The logit is ``z = log(p / (1 - p))``. Clipping it would tie extreme scores, so beyond a
+``bend`` its size becomes ``bend + log(1 + |z| - bend)``, which keeps their order.
+"""
 
 import math
 

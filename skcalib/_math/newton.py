@@ -1,9 +1,13 @@
-"""Newton's method, and the terms of the logistic loss that it most often minimises."""
+"""Newton's method with a backtracking line search, for small convex problems.
+
+Each step is ``-inverse(Hessian) @ gradient``, and is cut to a quarter until the loss
+falls. It stops on the Newton decrement, ``gradient @ inverse(Hessian) @ gradient``. See
+Boyd and Vandenberghe, "Convex Optimization" (2004), section 9.5.
+"""
 
 from collections.abc import Callable
 
 import numpy as np
-from scipy.special import expit
 
 #: Maps parameters to the loss, its gradient and its Hessian.
 Objective = Callable[[np.ndarray], tuple[float, np.ndarray, np.ndarray]]
@@ -18,15 +22,14 @@ def minimize(
     """
     point, (loss, gradient, hessian) = start, objective(start)
     for _ in range(100):
+        # A unit diagonal makes the small ridge mean the same for every parameter.
         scale = 1 / np.sqrt(np.diag(hessian).clip(1e-100))
         balanced = hessian * np.outer(scale, scale) + 1e-12 * np.eye(len(point))
         step = scale * np.linalg.solve(balanced, scale * gradient)
         if gradient @ step < tolerance:
-            return (
-                (point - step if gradient @ step < 1e-3 * loss else point),
-                loss,
-                hessian,
-            )
+            # Separable rows take the loss to 0, where an unchecked step is not safe.
+            is_safe = gradient @ step < 1e-3 * loss
+            return (point - step if is_safe else point), loss, hessian
         for _ in range(60):
             trial = objective(point - step)
             if trial[0] < loss:
@@ -36,12 +39,3 @@ def minimize(
             break
         point, (loss, gradient, hessian) = point - step, trial
     return point, loss, hessian
-
-
-def logistic_terms(
-    logit: np.ndarray, y: np.ndarray, weight: np.ndarray
-) -> tuple[float, np.ndarray, np.ndarray]:
-    """Return the summed log loss, and its two derivatives in each row's logit."""
-    tail = np.exp(-np.abs(logit))
-    loss = weight @ (np.log1p(tail) + logit.clip(0) - y * logit)
-    return float(loss), weight * (expit(logit) - y), weight * tail / (1 + tail) ** 2

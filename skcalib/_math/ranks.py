@@ -1,4 +1,9 @@
-"""Weighted ranks within groups, for all groups in one pass."""
+"""Weighted ranks within groups, for all groups in one pass.
+
+A row's centred rank is the weight of its group's rows with a lower score, less that of
+those with a higher one. That is the mid-rank of Mann and Whitney's test, centred on 0
+and doubled, so the AUC and quantile bins both follow from it.
+"""
 
 import numpy as np
 

@@ -1,4 +1,7 @@
-"""Tell whether importance weights follow the label, as down-sampling makes them."""
+"""Tell whether importance weights follow the label, as down-sampling makes them.
+
+The test compares the two labels' mean log importance, as a two-sample z-test does.
+"""
 
 import numpy as np
 
@@ -22,11 +25,13 @@ def class_importance(
     if importance is None or not np.ptp(y):
         return None
     label = y.astype(np.intp)
-    seen, total, heavy = (
+    n_observations, total, total_importance = (
         np.bincount(label, weight * importance**k) for k in (-1, 0, 1)
     )
     logs, count = np.log(importance), weight / importance
-    gap = np.ptp(np.bincount(label, count * logs) / seen)
-    spread = np.average((logs - np.average(logs, weights=count)) ** 2, weights=count)
-    apart = gap > max(np.log(SAMPLED), SURE * np.sqrt(spread * (1 / seen).sum()))
-    return heavy / total if apart or is_class_weight(importance, y) else None
+    gap = np.ptp(np.bincount(label, count * logs) / n_observations)
+    variance = np.average((logs - np.average(logs, weights=count)) ** 2, weights=count)
+    apart = gap > max(
+        np.log(SAMPLED), SURE * np.sqrt(variance * (1 / n_observations).sum())
+    )
+    return total_importance / total if apart or is_class_weight(importance, y) else None

@@ -1,7 +1,12 @@
-"""Sum statistics by key, over one array or over a stream of blocks."""
+"""Sum statistics by key, over one array or over a stream of blocks.
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+This is a GROUP BY with sums. Sums can be added in any order, which is why a fit that
+reads only sums gives the same model in memory and on a cluster.
+"""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
 
 import numpy as np
 
@@ -16,18 +21,30 @@ class Sums:
     """``values[s, c]`` is the sum of statistic ``s`` over the rows of ``keys[c]``.
 
     The keys ascend. The first statistic is positive in every row, so that it tells
-    an empty cell from one that is not.
+    an empty cell from one that is not. ``sums[name]`` is the statistic of that name.
     """
 
     keys: np.ndarray
     values: np.ndarray
+    names: tuple[str, ...] = ()
 
-    def dense(self, size: int) -> np.ndarray:
-        """Return a column for each key below ``size``, zero where it has no rows."""
+    def __getitem__(self, name: str) -> np.ndarray:
+        return np.asarray(self.values[self.names.index(name)])
+
+    def select(self, kept: np.ndarray | slice) -> Self:
+        """Return the sums of some of the keys."""
+        return replace(self, keys=self.keys[kept], values=self.values[:, kept])
+
+    def dense(self, size: int) -> Self:
+        """Return the sums of every key below ``size``: zero where it has no rows."""
         values = np.zeros((len(self.values), size))
         kept = np.searchsorted(self.keys, size)
         values[:, self.keys[:kept]] = self.values[:, :kept]
-        return values
+        return replace(self, keys=np.arange(size), values=values)
+
+    def to_keyed(self, size: int) -> "Keyed":
+        """Return these sums as a block, to be added to others."""
+        return Keyed(self.keys, size, dict(zip(self.names, self.values, strict=True)))
 
 
 def sum_by(keys: np.ndarray, statistics: Sequence[np.ndarray | None]) -> Sums:
@@ -70,7 +87,14 @@ class Keyed:
 
     keys: np.ndarray
     size: int
-    statistics: Sequence[np.ndarray | None]
+    statistics: Mapping[str, np.ndarray | None]
+
+    @classmethod
+    def totals(cls, **totals: np.ndarray | float) -> Self:
+        """Return a block's own totals: numbers, or vectors of one length."""
+        vectors = {name: np.atleast_1d(total) for name, total in totals.items()}
+        size = len(next(iter(vectors.values())))
+        return cls(np.arange(size), size, {"n_blocks": None, **vectors})
 
 
 class RunningSums:
@@ -78,6 +102,7 @@ class RunningSums:
 
     def __init__(self, first: Keyed) -> None:
         self.parts: list[Sums] = []
+        self.names = tuple(first.statistics)
         self.dense = None
         if first.size <= min(DENSE_KEYS, 32 * len(first.keys)):
             # A key's totals lie side by side, so that they share a cache line.
@@ -86,12 +111,13 @@ class RunningSums:
 
     def add(self, block: Keyed) -> None:
         """Add a block's statistics."""
+        statistics = [block.statistics[name] for name in self.names]
         if self.dense is not None:
             keys = block.keys.astype(np.intp, copy=False)
-            for total, values in zip(self.dense, block.statistics, strict=True):
+            for total, values in zip(self.dense, statistics, strict=True):
                 np.add.at(total, keys, 1.0 if values is None else values)
             return
-        self.parts.append(sum_by(block.keys, block.statistics))
+        self.parts.append(sum_by(block.keys, statistics))
         merged, *pending = (len(part.keys) for part in self.parts)
         if sum(pending) > merged + PENDING_CELLS:
             self.parts = [self.result()]
@@ -100,8 +126,9 @@ class RunningSums:
         """Return the sums so far."""
         if self.dense is not None:
             cells = np.flatnonzero(self.dense[0])
-            return Sums(cells, self.dense.take(cells, axis=1))
-        if len(self.parts) == 1:
-            return self.parts[0]
-        keys = np.concatenate([part.keys for part in self.parts])
-        return sum_by(keys, list(np.hstack([part.values for part in self.parts])))
+            return Sums(cells, self.dense.take(cells, axis=1), self.names)
+        sums = self.parts[0]
+        if len(self.parts) > 1:
+            keys = np.concatenate([part.keys for part in self.parts])
+            sums = sum_by(keys, list(np.hstack([part.values for part in self.parts])))
+        return replace(sums, names=self.names)

@@ -1,4 +1,12 @@
-"""The multi-view calibration error: mean residuals within random bins."""
+"""The multi-view calibration error: mean residuals within random bins.
+
+A *view* shuffles the rows and cuts them into bins of equal weight. Then::
+
+    error = sqrt(mean over views of (mean over bins of |mean residual|) ** 2)
+
+See Huang et al., "MBCT: Tree-Based Feature-Aware Binning for Individual Uncertainty
+Calibration" (2022).
+"""
 
 import math
 from collections.abc import Iterable

@@ -8,7 +8,7 @@ from pyspark import cloudpickle
 
 from skcalib._engine.rows import Rows, Statistics, add_up
 from skcalib._engine.shards import by_shard
-from skcalib._math.sums import Keyed, Sums
+from skcalib._math.sums import Sums
 from skcalib.spark._blocks import Blocks
 
 #: Once this many steps wait, their result is cached. A step is cheap beside moving
@@ -68,14 +68,11 @@ def _sum_blocks(
 
 class _SumsAlgebra:
     def merge(self, totals: Iterable[list[Sums]]) -> list[Sums]:
-        return add_up(
-            [Keyed(sums.keys, _ANY_KEY, list(sums.values)) for sums in total]
-            for total in totals
-        )
+        return add_up([sums.to_keyed(_ANY_KEY) for sums in total] for total in totals)
 
     def split(self, total: list[Sums], n_shards: int) -> list[list[Sums]]:
         shards: list[list[Sums]] = [[] for _ in range(n_shards)]
         for sums in total:
             for shard, at in zip(shards, by_shard(sums.keys, n_shards), strict=True):
-                shard.append(Sums(sums.keys[at], sums.values[:, at]))
+                shard.append(sums.select(at))
         return shards

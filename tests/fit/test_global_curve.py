@@ -30,7 +30,7 @@ def test_the_histogram_agrees_with_a_group_by():
     found = histogram(rows["z"].to_numpy(), rows["y"].to_numpy())
     expected = rows.groupby("z")["y"].agg(["size", "sum"]).reset_index()
     assert_allclose(
-        np.c_[found.score, found.weight, found.clicks], expected, atol=1e-12
+        np.c_[found.score, found.weight, found.observed], expected, atol=1e-12
     )
     assert (found.axis.upper_edge(found.bins - 1) < found.score).all()
     assert (found.score < found.axis.upper_edge(found.bins)).all()

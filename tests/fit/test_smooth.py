@@ -3,7 +3,9 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy.stats import multivariate_normal
 
+from skcalib._fit.shrinkage import CellSums
 from skcalib._fit.smooth import SmoothPrior
+from skcalib._math.families import BINOMIAL
 
 
 @pytest.mark.parametrize("has_missing", [False, True])
@@ -30,7 +32,8 @@ def test_a_few_clicks_are_rarely_taken_for_a_trend():
     prior, evidence = SmoothPrior(count, False), []
     for _ in range(300):
         clicks = rng.binomial(100, rate, 64)
-        sums = np.array([count, clicks, count * rate, count * rate * (1 - rate)])
-        evidence.append(prior.shrink_levels(sums, np.zeros(64))[2])
+        expected = count * rate
+        sums = CellSums(1.0, False, count, clicks, expected, expected * (1 - rate))
+        evidence.append(prior.shrink_levels(sums, BINOMIAL, np.zeros(64))[2])
     # By Markov's inequality, a true Bayes factor passes 20 at most one time in 20.
     assert np.mean(np.array(evidence) > np.log(20)) < 0.05

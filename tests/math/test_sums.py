@@ -16,10 +16,12 @@ def test_streamed_sums_agree_with_pandas(size, monkeypatch):
     rng = np.random.default_rng(0)
     keys, values = rng.choice(rng.integers(size, size=300), 1000), rng.normal(size=1000)
     parts = np.array_split(np.arange(1000), 7)
-    (sums,) = add_up([Keyed(keys[part], size, [None, values[part]])] for part in parts)
+    (sums,) = add_up(
+        [Keyed(keys[part], size, {"n": None, "sum": values[part]})] for part in parts
+    )
     expected = pd.Series(values).groupby(keys).agg(["size", "sum"])
     assert_array_equal(sums.keys, expected.index)
-    assert_allclose(sums.values.T, expected)
+    assert_allclose(np.c_[sums["n"], sums["sum"]], expected)
 
 
 @pytest.mark.parametrize("dense_pairs", [0, 10**6])

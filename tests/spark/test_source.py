@@ -27,8 +27,10 @@ def test_sums_of_many_partitions_are_merged_on_the_executors(spark, monkeypatch)
         return Rows(ids.astype(float), np.zeros(len(ids)), codes=[ids % 100])
 
     def statistics(rows):
-        yield Keyed(rows.codes[0] << 40, 100 << 40, [None, rows.state["scaled"]])
-        yield Keyed(np.empty(0, dtype=int), 5, [None])
+        yield Keyed(
+            rows.codes[0] << 40, 100 << 40, {"n": None, "sum": rows.state["scaled"]}
+        )
+        yield Keyed(np.empty(0, dtype=int), 5, {"n": None})
 
     monkeypatch.setattr(type(frame), "collect", spy)
     with ExitStack() as caches:

@@ -1,4 +1,7 @@
-"""Compare candidate splits by the sampled multi-view error, on shared shuffles."""
+"""Compare candidate splits by the sampled multi-view error, on shared shuffles.
+
+``_math/view_error.py`` has the formula. Here it is taken within each node of a tree.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -27,7 +30,7 @@ class SampledViews:
     ) -> np.ndarray:
         """Return the error of each candidate in each node, times the node's weight."""
         (sums,) = source.sum(partial(self._statistics, residuals, n_nodes))
-        return sums.dense(n_nodes)[1:]
+        return sums.dense(n_nodes).values[1:]
 
     def _statistics(
         self, residuals: Residuals, n_nodes: int, rows: Rows
@@ -36,7 +39,7 @@ class SampledViews:
         weight = rows.weighted(np.ones(len(node)))
         order = np.argsort(node, kind="stable")
         nodes, starts = np.unique(node[order], return_index=True)
-        values = np.ones((1 + len(candidates), len(nodes)))
+        values = np.ones((len(candidates), len(nodes)))
         for i, members in enumerate(np.split(order, starts[1:])):
             if nodes[i] == n_nodes:
                 continue
@@ -44,8 +47,9 @@ class SampledViews:
             shuffles = [rng.permutation(len(members)) for _ in range(self.n_views)]
             w = weight[members]
             n_bins = max(1, int(w.sum() / self.bin_size))
-            values[1:, i] = [
+            values[:, i] = [
                 w.sum() * sampled_view_error(residual[members], w, shuffles, n_bins)
                 for residual in candidates
             ]
-        return [Keyed(nodes, n_nodes + 1, list(values))]
+        errors = {f"candidate {i}": error for i, error in enumerate(values)}
+        return [Keyed(nodes, n_nodes + 1, {"n_blocks": None, **errors})]

@@ -1,4 +1,14 @@
-"""Grow the published trees: each node picks its own field, and nothing is shrunk."""
+"""Grow the published trees: each node picks its own field, and nothing is shrunk.
+
+A node multiplies its rows' probability ``p`` by ``k = sum(y) / sum(p)``, and splits on
+the field whose children gain the most::
+
+    squared error:  (1 - k**2) * sum(p**2) - 2 * (1 - k) * sum(p * y)
+    log loss:       sum(y) * log(k) - (k - 1) * sum(p)
+
+See Huang et al., "MBCT: Tree-Based Feature-Aware Binning for Individual Uncertainty
+Calibration" (2022).
+"""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
@@ -44,9 +54,10 @@ def _start(rows: Rows) -> Rows:
     return bin_scores(SCORE_EDGES, rows).with_state(log_p=log_expit(rows.score))
 
 
-def _statistics(rows: Rows) -> list[np.ndarray | None]:
+def _statistics(rows: Rows) -> dict[str, np.ndarray | None]:
     p = np.exp(rows.state["log_p"].clip(max=0))
-    return [rows.weight, *map(rows.weighted, (rows.y, p, p * p, p * rows.y))]
+    terms = {"y": rows.y, "p": p, "p_squared": p * p, "p_y": p * rows.y}
+    return {"weight": rows.weight} | {n: rows.weighted(t) for n, t in terms.items()}
 
 
 def _root_sums(rows: Rows) -> list[Keyed]:
@@ -103,7 +114,8 @@ class PlainTreeGrower:
     def grow(self) -> Iterator[None]:
         """Add trees until no root can be split, yielding after each."""
         for _ in range(self.growth.n_trees):
-            _, clicks, expected, *_ = self.source.sum(_root_sums)[0].values[:, 0]
+            (sums,) = self.source.sum(_root_sums)
+            clicks, expected = sums["y"].item(), sums["p"].item()
             shift = float(np.log(clicks / max(expected, 1e-300)))
             self.shift += shift
             self.source.advance(partial(_plant, shift))
@@ -130,15 +142,15 @@ class PlainTreeGrower:
         grids = [Grid(np.arange(n_nodes), np.arange(size)) for size in self.sizes]
         options, gains = [], []
         for field, sums in enumerate(self.source.sum(partial(_split_sums, grids))):
-            inside = sums.keys < grids[field].size
-            node, code = grids[field].pairs(sums.keys[inside])
-            values = sums.values[:, inside]
+            sums = sums.select(sums.keys < grids[field].size)
+            node, code = grids[field].pairs(sums.keys)
             kept = np.bincount(node)[node] > 1
-            kept &= values[0] >= self.growth.min_leaf_size * (1 - 1e-9)
+            kept &= sums["weight"] >= self.growth.min_leaf_size * (1 - 1e-9)
             if kept.any():
-                count, clicks, expected, square, product = values[:, kept]
+                sums = sums.select(kept)
+                count, clicks, expected = sums["weight"], sums["y"], sums["p"]
                 k = (clicks / expected.clip(1e-300)).clip(FLOOR)
-                gain = (1 - k**2) * square - 2 * (1 - k) * product
+                gain = (1 - k**2) * sums["p_squared"] - 2 * (1 - k) * sums["p_y"]
                 if self.growth.criterion == "log_loss":
                     gain = clicks * np.log(k) - (k - 1) * expected
                 cells = Cells(0, field, node[kept], code[kept])

@@ -26,8 +26,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import expit
 
+from skcalib._math.families import BINOMIAL
 from skcalib._math.link import to_logit
-from skcalib._math.newton import logistic_terms, minimize
+from skcalib._math.newton import minimize
 
 #: The prior standard deviations of c and d. Larger ones follow a few clicks further,
 #: and their noise too. d has the larger, as prices rise fastest in their top quantiles.
@@ -77,7 +78,7 @@ class PriceEffect:
         precision = np.array([np.inf, 1, 1, *PRIOR_STANDARD_DEVIATIONS]) ** -2
 
         def objective(theta: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
-            loss, gradient, hessian = logistic_terms(theta @ design, y, count)
+            loss, gradient, hessian = BINOMIAL.loss_terms(theta @ design, y, count)
             return (
                 loss + precision @ theta**2 / 2,
                 design @ gradient + precision * theta,
