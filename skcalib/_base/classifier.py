@@ -47,7 +47,61 @@ def atomic(fit: Method) -> Method:
     return cast(Method, wrapped)
 
 
-class BaseClassifier(ClassifierMixin, BaseEstimator):
+class InputMixin:
+    """Record the width and names of ``X`` at fit, and check them at predict time."""
+
+    n_features_in_: int
+
+    def _record_input(self, X: MatrixLike, y: object) -> MatrixLike:
+        """Refuse an empty ``X`` or a missing ``y``, and record the columns."""
+        name = type(self).__name__
+        X = as_matrix_like(X)
+        if y is None:
+            raise ValueError(
+                f"{name} requires y to be passed, but the target y is None."
+            )
+        if not X.shape[0]:
+            raise ValueError(f"X has 0 samples (shape={X.shape}). {name} needs rows.")
+        if 0 in X.shape:
+            raise ValueError(
+                f"X has 0 feature(s) (shape={X.shape}) while a minimum of 1 is "
+                "required."
+            )
+        validate_data(self, X, skip_check_array=True)
+        return X
+
+    def _start_predict(self, X: Any) -> MatrixLike:
+        """Check that the model is fitted, and that it can find its columns in ``X``."""
+        check_is_fitted(self)
+        X = as_matrix_like(X)
+        if hasattr(self, "n_features_in_"):
+            self._check_width(X)
+        return X
+
+    def _check_width(self, X: MatrixLike, name: str = "X") -> None:
+        """Require the fitted width, unless the columns are found by their labels.
+
+        After a fit without names, a frame of named columns is read by position.
+        """
+        if is_frame(X) and (
+            hasattr(self, "feature_names_in_")
+            or not all(isinstance(column, str) for column in column_names(X))
+        ):
+            return
+        if len(X.shape) == 1:
+            raise ValueError(
+                f"{name} must be 2-dimensional, but its shape is {X.shape}. Reshape "
+                f"your data with {name}.reshape(-1, 1) or {name}.reshape(1, -1)."
+            )
+        if X.shape[1] != self.n_features_in_:
+            raise ValueError(
+                f"{name} has {X.shape[1]} features, but {type(self).__name__} is "
+                f"expecting {self.n_features_in_} features as input. Its columns are "
+                "matched by position with those given to fit."
+            )
+
+
+class BaseClassifier(InputMixin, ClassifierMixin, BaseEstimator):
     """A probabilistic classifier that reads the columns it needs from ``X``.
 
     Subclasses start ``fit`` with ``_start_fit`` and ``predict_proba`` with
@@ -58,7 +112,6 @@ class BaseClassifier(ClassifierMixin, BaseEstimator):
     __metadata_request__score = {"sample_weight": True}  # noqa: RUF012
 
     classes_: np.ndarray
-    n_features_in_: int
 
     def predict_proba(self, X: MatrixLike) -> np.ndarray:
         """Return one column of probabilities for each of ``classes_``."""
@@ -115,20 +168,7 @@ class BaseClassifier(ClassifierMixin, BaseEstimator):
 
         Returns ``X``, each row's position in ``classes_``, and float64 weights.
         """
-        name = type(self).__name__
-        X = as_matrix_like(X)
-        if y is None:
-            raise ValueError(
-                f"{name} requires y to be passed, but the target y is None."
-            )
-        if not X.shape[0]:
-            raise ValueError(f"X has 0 samples (shape={X.shape}). {name} needs rows.")
-        if 0 in X.shape:
-            raise ValueError(
-                f"X has 0 feature(s) (shape={X.shape}) while a minimum of 1 is "
-                "required."
-            )
-        validate_data(self, X, skip_check_array=True)
+        name, X = type(self).__name__, self._record_input(X, y)
         seen, index = encode_labels(column_or_1d(as_array(y), warn=True))
         check_length(index, X.shape[0], "y")
         weight = check_weights(sample_weight, X.shape[0])
@@ -148,36 +188,6 @@ class BaseClassifier(ClassifierMixin, BaseEstimator):
             )
         return X, class_positions(self.classes_, seen, index), weight
 
-    def _start_predict(self, X: Any) -> MatrixLike:
-        """Check that the model is fitted, and that it can find its columns in ``X``."""
-        check_is_fitted(self)
-        X = as_matrix_like(X)
-        if hasattr(self, "n_features_in_"):
-            self._check_width(X)
-        return X
-
-    def _check_width(self, X: MatrixLike, name: str = "X") -> None:
-        """Require the fitted width, unless the columns are found by their labels.
-
-        After a fit without names, a frame of named columns is read by position.
-        """
-        if is_frame(X) and (
-            hasattr(self, "feature_names_in_")
-            or not all(isinstance(column, str) for column in column_names(X))
-        ):
-            return
-        if len(X.shape) == 1:
-            raise ValueError(
-                f"{name} must be 2-dimensional, but its shape is {X.shape}. Reshape "
-                f"your data with {name}.reshape(-1, 1) or {name}.reshape(1, -1)."
-            )
-        if X.shape[1] != self.n_features_in_:
-            raise ValueError(
-                f"{name} has {X.shape[1]} features, but {type(self).__name__} is "
-                f"expecting {self.n_features_in_} features as input. Its columns are "
-                "matched by position with those given to fit."
-            )
-
     def _is_multiclass(self) -> bool:
         return bool(self.__sklearn_tags__().classifier_tags.multi_class)
 
@@ -191,6 +201,10 @@ class BaseClassifier(ClassifierMixin, BaseEstimator):
         if pos_label is None and not strict:
             return 1
         return positive_index(self.classes_, pos_label)
+
+    def _scored_class(self) -> int:
+        """Return the position of the class that a lone score or logit is for."""
+        return self._positive_index(strict=False) if len(self.classes_) == 2 else 1
 
     def _two_columns(self, p: np.ndarray) -> np.ndarray:
         """Lay out the positive class's probability in the order of ``classes_``."""

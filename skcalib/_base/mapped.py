@@ -1,4 +1,4 @@
-"""The base of the calibrators whose fitted form is a plain map."""
+"""What a calibrator gets when its fitted form is a plain map."""
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -10,11 +10,11 @@ import numpy as np
 from joblib import effective_n_jobs
 from sklearn.utils.validation import check_is_fitted
 
-from skcalib._base.calibrator import BaseCalibrator
 from skcalib._base.detach import detach
 from skcalib._base.inner import unfreeze
 from skcalib._base.planning import find_plan
 from skcalib._base.score_column import ScoreColumn
+from skcalib._base.score_source import ScoreSourceMixin
 from skcalib._data.columns import Column, read_column
 from skcalib._data.fields import Field
 from skcalib._data.frames import ColumnKey, MatrixLike, resolve_column
@@ -32,11 +32,11 @@ from skcalib._model.sources import Amount, LiveScore, LoggedScore
 _PLANS: "WeakKeyDictionary[object, tuple[object, Plan]]" = WeakKeyDictionary()
 
 
-class MappedCalibrator(BaseCalibrator):
-    """A calibrator that is ``fields_``, to encode columns, and ``map_``.
+class MapMixin(ScoreSourceMixin):
+    """For a calibrator that is ``fields_``, to encode columns, and ``map_``.
 
-    Batch prediction, one-row calls, files and SQL all read those two. Subclasses
-    implement ``_check_parameters``, ``_field_columns`` and ``_fit_source``.
+    It implements ``_fit_source``, and ``_field_columns`` if its map reads fields. Its
+    plan then gives it batch prediction, ``calibrate_one``, ``detach``, SQL and Spark.
     """
 
     fields_: list[Field]
@@ -201,9 +201,7 @@ class MappedCalibrator(BaseCalibrator):
         inner, names = unfreeze(self.estimator_), getattr(self, "feature_names_in_", ())
         source: Plan | LiveScore | LoggedScore
         if below is None:
-            scored = (
-                inner._positive_index(strict=False) if len(self.classes_) == 2 else 1
-            )
+            scored = inner._scored_class()
             source = LoggedScore(tuple(self._score_columns_), inner.kind, scored)
         elif isinstance(below, LiveScore) or any(
             isinstance(stage.source, Amount) for stage in below.stages
@@ -220,8 +218,6 @@ class MappedCalibrator(BaseCalibrator):
             field_columns=tuple(field.name for field in self.fields_),
             map=self.map_,
             outputs=tuple(self._proba_names()),
-            positive=self._positive_index(strict=False)
-            if len(self.classes_) == 2
-            else 1,
+            positive=self._scored_class(),
             names=tuple(names),
         )

@@ -14,7 +14,7 @@ from sklearn.utils.metaestimators import available_if
 
 from skcalib._base.inner import unfreeze
 from skcalib._base.served import inner_has
-from skcalib._base.wrapper import BaseWrapper
+from skcalib._base.wrapper import ClassifierWrapperMixin
 from skcalib._data.frames import (
     ColumnKey,
     MatrixLike,
@@ -29,7 +29,7 @@ from skcalib._data.slots import Slots
 BATCH_ROWS = 50_000
 
 
-class SlotPredictionsMixin(BaseWrapper):
+class SlotPredictionsMixin(ClassifierWrapperMixin):
     """A wrapper that predicts by slot, where the estimator inside it does."""
 
     estimator_: Any

@@ -14,7 +14,7 @@ from skcalib._base.inner.fit_params import (
 )
 from skcalib._base.inner.nesting import end_step
 from skcalib._base.inner.rows import TrainingRows
-from skcalib._base.wrapper import BaseWrapper
+from skcalib._base.wrapper import WrapperMixin
 from skcalib._data.frames import MatrixLike
 from skcalib._math.resample import draw_labels
 
@@ -103,7 +103,7 @@ def check_trainable(estimator: Any, purpose: str) -> None:
         )
 
 
-def check_keeps_weights(wrapper: BaseWrapper) -> None:
+def check_keeps_weights(wrapper: WrapperMixin) -> None:
     """Refuse a reweighting model inside a wrapper that matches the logged clicks."""
     for part in walk(wrapper):
         if getattr(type(part), "_reweights_rows", False):

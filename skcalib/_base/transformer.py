@@ -10,7 +10,7 @@ from sklearn.base import clone
 from sklearn.utils import Tags, TransformerTags
 from sklearn.utils.validation import check_is_fitted
 
-from skcalib._base.classifier import atomic, class_positions
+from skcalib._base.classifier import BaseClassifier, atomic, class_positions
 from skcalib._base.crossfit import (
     cover,
     out_of_fold,
@@ -30,7 +30,7 @@ from skcalib._base.forward import (
 from skcalib._base.inner import is_fixed, predict_logits
 from skcalib._base.inner.nesting import check_no_step_undoes
 from skcalib._base.parameters import check_choice
-from skcalib._base.wrapper import BaseWrapper
+from skcalib._base.wrapper import ClassifierWrapperMixin, WrapperMixin
 from skcalib._data.columns import get_column
 from skcalib._data.frames import (
     MatrixLike,
@@ -50,8 +50,8 @@ from skcalib._math.link import to_probability
 PROBA = "proba"
 
 
-class TransformingWrapper(BaseWrapper):
-    """A wrapper whose ``transform`` adds its prediction to ``X``."""
+class TransformMixin(ClassifierWrapperMixin):
+    """For a wrapper whose ``transform`` adds its prediction to ``X``."""
 
     def transform(self, X: MatrixLike) -> MatrixLike:
         """Return ``X`` with the positive class's probability as a last column.
@@ -212,11 +212,11 @@ class TransformingWrapper(BaseWrapper):
     def _uncorrected(self, X: MatrixLike) -> np.ndarray | None:
         """Return the probabilities of the fixed score at the bottom, if any."""
         model: Any = self
-        while isinstance(model, BaseWrapper) and hasattr(model, "estimator_"):
+        while isinstance(model, WrapperMixin) and hasattr(model, "estimator_"):
             model, X = model.estimator_, model._inner_input(X)
         if not is_fixed(model):
             return None
-        positive = self._positive_index(strict=False) if len(self.classes_) == 2 else 1
+        positive = self._scored_class()
         if isinstance(model, ExternalScore) and "classes_" not in vars(model):
             positive = 1  # It has not been given our labels, and scores the click.
         logit = predict_logits(model, X, positive)
@@ -251,3 +251,7 @@ class TransformingWrapper(BaseWrapper):
         tags = super().__sklearn_tags__()
         tags.transformer_tags = TransformerTags()
         return tags
+
+
+class TransformingWrapper(TransformMixin, BaseClassifier):
+    """The base of the wrappers that change how their classifier is fitted."""

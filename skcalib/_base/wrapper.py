@@ -1,9 +1,10 @@
-"""The base of every classifier that wraps a classifier."""
+"""What every estimator that wraps another has in common."""
 
 import warnings
+from collections.abc import Sequence
 from contextlib import suppress
 from inspect import isclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from sklearn.base import MetaEstimatorMixin
@@ -41,57 +42,42 @@ from skcalib._data.frames import (
 )
 from skcalib._data.identity import blank_leaking_weights
 
+# A type checker needs to know the class that a mixin will be mixed into.
+if TYPE_CHECKING:
+    _Classifier = BaseClassifier
+else:
+    _Classifier = object
 
-class BaseWrapper(MetaEstimatorMixin, BaseClassifier):
-    """A classifier that hands ``X``, less some columns, to an inner ``estimator``."""
+
+class WrapperMixin(MetaEstimatorMixin):
+    """Hand ``X``, less some columns, to an inner ``estimator`` of any kind."""
 
     #: Whether it weights rows itself, which a calibrator around it would undo.
     _reweights_rows = False
     #: Whether it takes the labels to be incomplete, which no weights make up for.
     _corrects_labels = False
-    #: Whether it takes more than two classes, where its estimator does.
-    _multiclass = False
     #: Whether it fits its estimator to the labels as given, be they soft ones.
     _hands_down_soft_target = False
 
     estimator: Any
-    hide_columns: Any
+    hide_columns: Sequence[ColumnKey]
 
     def _hidden_columns(self) -> list[ColumnKey]:
         """Return the columns that the inner estimator must not see."""
         return as_column_list(self.hide_columns, "hide_columns")
 
-    def _known_classes(self, seen: np.ndarray) -> np.ndarray:
-        inner = unfreeze(self.estimator)
-        if isinstance(inner, ExternalScore):
-            return inner._known_classes(seen)
-        if isinstance(self.estimator, FrozenEstimator):
-            self.estimator.fit(None, None)  # Raises if what it holds is not fitted.
-            return np.sort(getattr(inner, "classes_", seen))
-        return seen
-
-    def _start_fit(
-        self, X: Any, y: Any, sample_weight: Any, *, min_classes: int = 2
-    ) -> tuple[MatrixLike, np.ndarray, np.ndarray]:
-        check_scorer(self.estimator)
-        if was_trained(self.estimator):
-            warnings.warn(
-                f"{type(self).__name__} got a fitted {type(self.estimator).__name__}, "
-                "and will fit a clone of it from scratch. To use it as it is, wrap it "
-                "in sklearn.frozen.FrozenEstimator. To refit it, pass its clone().",
-                stacklevel=4,
-            )
-        X, target, weight = super()._start_fit(
-            X, y, sample_weight, min_classes=min_classes
-        )
+    def _start_wrapping(
+        self, X: MatrixLike, target: np.ndarray, weight: np.ndarray
+    ) -> MatrixLike:
+        """Record which columns the estimator gets, and return ``X`` for its fit."""
         hidden = {resolve_column(X, key) for key in self._hidden_columns()}
         self._inner_columns_ = None
         if hidden or is_frame(X):
             visible = [name for name in column_names(X) if name not in hidden]
             self._inner_columns_ = self._choose_inner_columns(visible)
-        if not is_fixed(self.estimator):
-            X = blank_leaking_weights(X, weight, target, hidden)
-        return X, target, weight
+        if is_fixed(self.estimator):
+            return X
+        return blank_leaking_weights(X, weight, target, hidden)
 
     def _choose_inner_columns(self, visible: list[Any]) -> list[Any]:
         """Give a frozen model the columns that it was fitted on, in its own order."""
@@ -171,14 +157,56 @@ class BaseWrapper(MetaEstimatorMixin, BaseClassifier):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = self._multiclass
-        if hasattr(self.estimator, "__sklearn_tags__") and not isclass(self.estimator):
-            inner = get_tags(self.estimator)
+        if inner := self._inner_tags():
             tags.input_tags.sparse = inner.input_tags.sparse
             tags.input_tags.allow_nan = inner.input_tags.allow_nan
-            binary = inner.classifier_tags and not inner.classifier_tags.multi_class
-            if binary and not isinstance(unfreeze(self.estimator), ScoreFunction):
-                tags.classifier_tags.multi_class = False
+        return tags
+
+    def _inner_tags(self) -> Tags | None:
+        if hasattr(self.estimator, "__sklearn_tags__") and not isclass(self.estimator):
+            return get_tags(self.estimator)
+        return None
+
+
+class ClassifierWrapperMixin(WrapperMixin, _Classifier):
+    """Make a :class:`BaseClassifier` the wrapper of another classifier."""
+
+    #: Whether it takes more than two classes, where its estimator does.
+    _multiclass = False
+
+    def _known_classes(self, seen: np.ndarray) -> np.ndarray:
+        inner = unfreeze(self.estimator)
+        if isinstance(inner, ExternalScore):
+            return inner._known_classes(seen)
+        if isinstance(self.estimator, FrozenEstimator):
+            self.estimator.fit(None, None)  # Raises if what it holds is not fitted.
+            return np.sort(getattr(inner, "classes_", seen))
+        return seen
+
+    def _start_fit(
+        self, X: Any, y: Any, sample_weight: Any, *, min_classes: int = 2
+    ) -> tuple[MatrixLike, np.ndarray, np.ndarray]:
+        check_scorer(self.estimator)
+        if was_trained(self.estimator):
+            warnings.warn(
+                f"{type(self).__name__} got a fitted {type(self.estimator).__name__}, "
+                "and will fit a clone of it from scratch. To use it as it is, wrap it "
+                "in sklearn.frozen.FrozenEstimator. To refit it, pass its clone().",
+                stacklevel=4,
+            )
+        X, target, weight = super()._start_fit(
+            X, y, sample_weight, min_classes=min_classes
+        )
+        return self._start_wrapping(X, target, weight), target, weight
+
+    def __sklearn_tags__(self) -> Tags:
+        tags, inner = super().__sklearn_tags__(), self._inner_tags()
+        tags.classifier_tags.multi_class = self._multiclass
+        binary = (
+            inner and inner.classifier_tags and not inner.classifier_tags.multi_class
+        )
+        if binary and not isinstance(unfreeze(self.estimator), ScoreFunction):
+            tags.classifier_tags.multi_class = False
         return tags
 
 

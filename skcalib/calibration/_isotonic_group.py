@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from skcalib._base.mapped import MappedCalibrator
+from skcalib._base.calibrator import BaseCalibrator
+from skcalib._base.mapped import MapMixin
 from skcalib._base.parameters import check_choice, check_number
 from skcalib._data.fields import Field
 from skcalib._data.frames import ColumnKey, MatrixLike, as_column_list
@@ -19,7 +20,7 @@ from skcalib._fit.hierarchy import (
 )
 
 
-class IsotonicGroupCalibrator(MappedCalibrator):
+class IsotonicGroupCalibrator(MapMixin, BaseCalibrator):
     """Calibrate each group with an increasing curve, falling back to its parent's.
 
     All rows share one smooth curve on the logit. Each group, from the coarsest down,

@@ -7,7 +7,8 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted, check_random_state
 from tqdm import tqdm
 
-from skcalib._base.mapped import MappedCalibrator
+from skcalib._base.calibrator import BaseCalibrator
+from skcalib._base.mapped import MapMixin
 from skcalib._base.parameters import check_choice, check_number
 from skcalib._data.columns import Column, read_column
 from skcalib._data.fields import Field
@@ -25,7 +26,7 @@ from skcalib.calibration._tree_text import describe_trees
 PLAIN_LEAF_SIZE = 1000
 
 
-class MBCTCalibrator(MappedCalibrator):
+class MBCTCalibrator(MapMixin, BaseCalibrator):
     """Find and correct the segments in which a score is wrong, with boosted trees.
 
     Multiple Boosting Calibration Trees (Huang et al., 2022) split multi-way, one child

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from skcalib._base.calibrator import BaseCalibrator
 from skcalib._base.parameters import check_number
-from skcalib._base.streaming import StreamingCalibrator
 from skcalib._data.columns import as_column, get_column
 from skcalib._data.fields import Field
 from skcalib._data.frames import (
@@ -31,11 +31,12 @@ from skcalib._fit.online.learn import learn
 from skcalib._fit.online.memories import HALF_LIVES
 from skcalib._fit.online.state import StreamState, is_sweep_due, live_codes, sweep
 from skcalib._fit.online.timeline import ticks_in_order
+from skcalib.calibration._streaming import StreamingMixin
 
 SECOND = np.timedelta64(1, "s")
 
 
-class RefineCalibrator(StreamingCalibrator):
+class RefineCalibrator(StreamingMixin, BaseCalibrator):
     r"""Track a model's drift with an online logistic correction that forgets.
 
     .. math:: \operatorname{logit} q = a \operatorname{logit} p + c + \sum_f w_f(x_f)

@@ -9,7 +9,8 @@ from typing import Any, Literal
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
 
-from skcalib._base.mapped import MappedCalibrator
+from skcalib._base.calibrator import BaseCalibrator
+from skcalib._base.mapped import MapMixin
 from skcalib._base.parameters import check_choice
 from skcalib._data.frames import ColumnKey
 from skcalib._engine.rows import RowSource
@@ -21,7 +22,7 @@ from skcalib._model.curves import Curves, straight_line
 from skcalib._model.maps import CalibrationMap
 
 
-class TemperatureScaler(MappedCalibrator):
+class TemperatureScaler(MapMixin, BaseCalibrator):
     """Divide a classifier's logits by one positive temperature.
 
     The probability is ``sigmoid(logit / T + b)``, or the softmax of that for three or

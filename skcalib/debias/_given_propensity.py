@@ -27,7 +27,7 @@ from skcalib._data.frames import (
     take_rows,
 )
 from skcalib._data.vectors import check_length
-from skcalib.debias._propensity import AuctionPropensity, BasePropensity
+from skcalib.debias._propensity import AuctionMixin, BasePropensity
 
 
 def check_propensity(propensity: Any) -> Any:
@@ -65,7 +65,7 @@ def shown_rows(propensity: Any, X: MatrixLike, y: Any = None) -> np.ndarray:
     missing too. Any other may be an impression whose price was dropped by mistake.
     """
     model, everything = unfreeze(propensity), np.ones(X.shape[0], dtype=bool)
-    if not isinstance(model, AuctionPropensity):
+    if not isinstance(model, AuctionMixin):
         return everything
     if model.price_column is None or not has_column(X, model.price_column):
         if not is_fitted(model):
@@ -99,7 +99,7 @@ def fit_propensity(
     if is_fixed(propensity):
         return propensity
     shown = shown_rows(propensity, X)
-    if isinstance(propensity, AuctionPropensity) and shown.all():
+    if isinstance(propensity, AuctionMixin) and shown.all():
         raise _not_fitted(propensity)
     model = clone(propensity).set_params(pos_label=None)
     return FrozenEstimator(model.fit(X, shown, weight))

@@ -12,10 +12,10 @@ from skcalib._data.fields import N_BINS
 from skcalib._data.frames import ColumnKey, MatrixLike
 from skcalib.debias._auction.steps import fit_step_curves
 from skcalib.debias._auction.win_curves import monotone_rate, product_limit
-from skcalib.debias._propensity import GroupedPropensity
+from skcalib.debias._propensity import BasePropensity, StepCurvesMixin
 
 
-class KaplanMeierWinRate(GroupedPropensity):
+class KaplanMeierWinRate(StepCurvesMixin, BasePropensity):
     r"""Estimate P(market price < bid) with the Kaplan-Meier product limit.
 
     A won auction shows its price, and a lost one only that the price was at least the

@@ -13,10 +13,10 @@ from skcalib._data.frames import ColumnKey, MatrixLike, has_column
 from skcalib.debias._auction.price_effect import MarketPosition
 from skcalib.debias._auction.steps import fit_step_curves
 from skcalib.debias._auction.win_curves import product_limit, share_above
-from skcalib.debias._propensity import GroupedPropensity
+from skcalib.debias._propensity import BasePropensity, StepCurvesMixin
 
 
-class OutbidRate(GroupedPropensity):
+class OutbidRate(StepCurvesMixin, BasePropensity):
     r"""Estimate P(our bid > this row's price) from the bids of all auctions.
 
     For an impression bought at price :math:`z`, in a group of :math:`n` auctions,

@@ -1,7 +1,7 @@
 """What the propensity models share."""
 
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from sklearn.utils import Tags
@@ -81,8 +81,15 @@ class BasePropensity(BaseClassifier):
         return tags
 
 
-class AuctionPropensity(BasePropensity):
-    """A propensity that is learned from the bids and prices of all auctions."""
+# A type checker needs to know the class that a mixin will be mixed into.
+if TYPE_CHECKING:
+    _Propensity = BasePropensity
+else:
+    _Propensity = object
+
+
+class AuctionMixin(_Propensity):
+    """For a propensity that is learned from the bids and prices of all auctions."""
 
     bid_column: ColumnKey
     price_column: Any
@@ -165,8 +172,8 @@ class AuctionPropensity(BasePropensity):
             )
 
 
-class GroupedPropensity(AuctionPropensity):
-    """An auction propensity that is one step function for each group of rows."""
+class StepCurvesMixin(AuctionMixin):
+    """For an auction propensity that is one step function for each group of rows."""
 
     group_by: Sequence[ColumnKey]
     min_group_size: float

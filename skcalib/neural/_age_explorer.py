@@ -9,10 +9,10 @@ import torch
 from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
-from skcalib._base.classifier import atomic
+from skcalib._base.classifier import BaseClassifier, atomic
 from skcalib._base.inner import fit_clone, unfreeze
 from skcalib._base.parameters import check_choice, check_flag, check_number
-from skcalib._base.wrapper import BaseWrapper
+from skcalib._base.wrapper import ClassifierWrapperMixin
 from skcalib._data.frames import ColumnKey, MatrixLike, as_column_list, column_names
 from skcalib._data.vectors import positive_index
 from skcalib._data.weights import Weights
@@ -26,7 +26,7 @@ from skcalib.neural._training import Trainer, draw_seed, evaluate
 N_STEPS = {"pgd": 3, "fgm": 1}
 
 
-class AGEExplorer(BaseWrapper):
+class AGEExplorer(ClassifierWrapperMixin, BaseClassifier):
     r"""Rank with a bonus that explores uncertain items, by adversarial gradients.
 
     .. math:: \mathrm{score} = f(h + G \, \lambda \, \delta \, g)

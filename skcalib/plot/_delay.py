@@ -7,7 +7,7 @@ from matplotlib.ticker import PercentFormatter
 
 from skcalib._base.inner import last_step
 from skcalib._base.parameters import check_number
-from skcalib._base.wrapper import BaseWrapper
+from skcalib._base.wrapper import WrapperMixin
 from skcalib._data.fields import encode_values
 from skcalib._data.frames import MatrixLike, take_rows
 from skcalib._data.vectors import check_length
@@ -148,7 +148,7 @@ def _find_delay_model(
     model, X = last_step(estimator, X)
     if isinstance(model, DelayedFeedbackWrapper):
         return model, model._start_predict(X)
-    if isinstance(model, BaseWrapper):
+    if isinstance(model, WrapperMixin):
         inner = model._inner_input(model._start_predict(X))
         return _find_delay_model(model.estimator_, inner)
     raise TypeError(

@@ -6,7 +6,7 @@ import numpy as np
 from matplotlib.ticker import MaxNLocator
 
 from skcalib._base.inner import last_step
-from skcalib._base.wrapper import BaseWrapper
+from skcalib._base.wrapper import WrapperMixin
 from skcalib._data.columns import as_vector
 from skcalib._data.frames import MatrixLike, resolve_column
 from skcalib._data.slots import Slots
@@ -215,7 +215,7 @@ def _find_position_model(estimator: Any, X: MatrixLike) -> tuple[Any, MatrixLike
     model, X = last_step(estimator, X)
     if isinstance(model, PositionDebiasWrapper):
         return model, model._start_predict(X)
-    if isinstance(model, BaseWrapper):
+    if isinstance(model, WrapperMixin):
         inner = model._inner_input(model._start_predict(X))
         return _find_position_model(model.estimator_, inner)
     raise TypeError(

@@ -15,7 +15,7 @@ from sklearn.pipeline import Pipeline
 
 from skcalib._base.classifier import class_positions
 from skcalib._base.inner import unfreeze
-from skcalib._base.mapped import MappedCalibrator
+from skcalib._base.mapped import MapMixin
 from skcalib._data.columns import read_column, read_numbers
 from skcalib._data.fields import Field
 from skcalib._data.frames import resolve_column
@@ -127,7 +127,7 @@ def _check_model(model: Any) -> None:
             "rows of its own, passed through skcalib.spark.transform of those before."
         )
     calibrators_in(model)
-    if not isinstance(model, MappedCalibrator) or hasattr(model, "partial_fit"):
+    if not isinstance(model, MapMixin) or hasattr(model, "partial_fit"):
         raise TypeError(
             f"{name} cannot be fitted on Spark. Fit it in memory, batch by batch with "
             "partial_fit if it has one. Or use IsotonicGroupCalibrator, MBCTCalibrator "
@@ -238,7 +238,7 @@ def _check_name(frame: DataFrame, name: Any, parameter: str) -> None:
 
 
 def _survey(
-    layout: _Layout, model: MappedCalibrator | None, blocks: Iterator[pa.Table]
+    layout: _Layout, model: MapMixin | None, blocks: Iterator[pa.Table]
 ) -> list[Tally]:
     """Tally the labels, and the fields of rows with weight. A model undoes sampling."""
 
@@ -258,7 +258,7 @@ def _survey(
     return TallyAlgebra().merge(map(tallies, blocks))
 
 
-def _start_fit(model: MappedCalibrator, layout: _Layout, labels: Tally) -> None:
+def _start_fit(model: MapMixin, layout: _Layout, labels: Tally) -> None:
     """Check and set what ``fit`` does before the map, on one row for each class."""
     weight = check_weights(labels.weight, len(labels.weight), layout.weight or "weight")
     X = stand_in(layout.features, len(weight))
@@ -267,7 +267,7 @@ def _start_fit(model: MappedCalibrator, layout: _Layout, labels: Tally) -> None:
     model.estimator_ = model._fixed_estimator()
 
 
-def _labels(model: MappedCalibrator, labels: Any) -> np.ndarray:
+def _labels(model: MapMixin, labels: Any) -> np.ndarray:
     """Return 1.0 for a click, or with more than two classes each one's position."""
     y = class_positions(model.classes_, *encode_labels(labels))
     if len(model.classes_) > 2:
@@ -279,7 +279,7 @@ def _labels(model: MappedCalibrator, labels: Any) -> np.ndarray:
 class _RowReader:
     """Turns blocks into rows. ``keys`` are the fields that tell rows apart."""
 
-    model: MappedCalibrator
+    model: MapMixin
     layout: _Layout
     keys: list[Field]
     reading: Reading | None = None

@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from skcalib._base.mapped import MappedCalibrator
+from skcalib._base.mapped import MapMixin
 from skcalib._data.frames import EXACT_FLOAT_LIMIT
 from skcalib.serving._file.places import Place, at, check_depth, spell
 from skcalib.serving._file.rules import (
@@ -119,7 +119,7 @@ def _estimator(name: str, model: Any) -> dict[str, Any]:
 
 
 def _check_parameters(model: Any) -> None:
-    if isinstance(model, MappedCalibrator):
+    if isinstance(model, MapMixin):
         model._check_parameters()
         model._field_columns()
         model._hidden_columns()
@@ -171,7 +171,7 @@ def _build_estimator(name: str, parts: dict[str, Any]) -> Any:
     model = layout.cls(**parts["params"])
     _check_parameters(model)
     if parts["output"] is not None:
-        if not isinstance(model, MappedCalibrator):
+        if not isinstance(model, MapMixin):
             raise ValueError(f"'output' of {name} must be null.")
         model.set_output(transform=parts["output"])
     if (fitted := parts["fitted"]) is None:

@@ -21,7 +21,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import OneHotEncoder, StandardScaler
 
 import skcalib
-from skcalib._base.wrapper import BaseWrapper
+from skcalib._base.wrapper import WrapperMixin
 
 N_ROWS, SITES = 5000, list("abcdef")
 SITE_EFFECT = np.array([1.0, -1.0, 0.6, -0.6, 0.2, -0.2])
@@ -215,6 +215,6 @@ def test_every_wrapper_is_in_the_matrix():
     wrappers = {
         name
         for name, value in public.items()
-        if isinstance(value, type) and issubclass(value, BaseWrapper)
+        if isinstance(value, type) and issubclass(value, WrapperMixin)
     }
     assert wrappers == set(WRAPPERS)

@@ -1,4 +1,4 @@
-"""The base of a calibrator that starts as the identity and learns batch by batch."""
+"""Let a calibrator start as the identity, and learn batch by batch."""
 
 from copy import copy
 from typing import Any, Self
@@ -9,7 +9,7 @@ from sklearn.utils.validation import column_or_1d, validate_data
 
 from skcalib._base.classifier import atomic, class_positions
 from skcalib._base.inner import is_fixed, unfreeze
-from skcalib._base.mapped import MappedCalibrator
+from skcalib._base.mapped import MapMixin
 from skcalib._base.score_column import ScoreColumn
 from skcalib._data.frames import (
     MatrixLike,
@@ -30,8 +30,8 @@ from skcalib._model.curves import Curves
 from skcalib._model.maps import CalibrationMap
 
 
-class StreamingCalibrator(MappedCalibrator):
-    """A mapped calibrator with ``partial_fit``.
+class StreamingMixin(MapMixin):
+    """Gives a calibrator ``partial_fit``.
 
     Subclasses implement ``_start_stream``, which sets ``fields_`` and ``state_``, and
     ``_learn``, which takes what ``_fit_scores`` does and rebinds them and ``map_``.
@@ -165,7 +165,7 @@ class StreamingCalibrator(MappedCalibrator):
             return super()._with_proba(X, proba)
         named = copy(self)
         validate_data(named, X, skip_check_array=True)
-        return super(StreamingCalibrator, named)._with_proba(X, proba)
+        return super(StreamingMixin, named)._with_proba(X, proba)
 
     def __getattr__(self, name: str) -> Any:
         """Stand in for the fitted attributes, before any data, as the identity."""
