@@ -13,7 +13,8 @@ from skcalib._math.blocks import block_slices
 from skcalib._math.link import to_probability, to_probability_one
 from skcalib._model.branches import Branches, find_one, grow_branches
 from skcalib._model.curves import Curves
-from skcalib._model.tables import ROOT, LookupTable, gather
+from skcalib._model.second_stage import SecondStage
+from skcalib._model.tables import LookupTable, gather, locate_nested, path_of
 
 #: How close to 0 and 1 a probability may come on the log and identity scales.
 MARGIN = 2.0**-52
@@ -31,13 +32,15 @@ class CalibrationMap:
     3. ``base`` is the score through the curve that the row's last cell with a curve
        names, or through curve 0.
     4. Each of the row's cells adds ``shift + slope * base`` to ``base``.
-    5. The sum moves back from the scale to a probability strictly inside (0, 1).
+    5. A ``second_stage`` adds its trees' output, given ``base`` and that sum.
+    6. The sum moves back from the scale to a probability strictly inside (0, 1).
     """
 
     curves: Curves
     tables: Sequence[LookupTable] = ()
     score_edges: np.ndarray = field(default_factory=lambda: np.empty(0))
     scale: Literal["logit", "log", "identity"] = "logit"
+    second_stage: SecondStage | None = None
 
     def locate(
         self, score: np.ndarray, codes: Sequence[np.ndarray]
@@ -45,16 +48,12 @@ class CalibrationMap:
         """Return the rows' cells in each table: its length where they have none."""
         if any(table.cells.field == len(codes) for table in self.tables):
             codes = [*codes, np.searchsorted(self.score_edges, score, side="right")]
-        found: list[np.ndarray] = []
-        for cells in (table.cells for table in self.tables):
-            parent = None if cells.parent == ROOT else found[cells.parent]
-            found.append(cells.find(parent, codes[cells.field]))
-        return found
+        return locate_nested([table.cells for table in self.tables], codes)
 
     def evaluate(
         self, score: np.ndarray, found: Sequence[np.ndarray]
     ) -> tuple[np.ndarray, np.ndarray]:
-        """Return ``base`` and the corrected sum, on the map's scale."""
+        """Return ``base`` and the sum after the tables, on the map's scale."""
         curve = None
         for table, cell in zip(self.tables, found, strict=True):
             if table.curve is not None and table.curve.any():
@@ -71,8 +70,11 @@ class CalibrationMap:
         """Return the probability of each row."""
         proba = np.empty(len(score))
         for part in block_slices(score):
-            found = self.locate(score[part], [column[part] for column in codes])
-            proba[part] = self.from_scale(self.evaluate(score[part], found)[1])
+            own = [column[part] for column in codes]
+            base, total = self.evaluate(score[part], self.locate(score[part], own))
+            if self.second_stage is not None:
+                total += self.second_stage.apply(base, total, own)
+            proba[part] = self.from_scale(total)
         return proba
 
     def apply_one(self, score: float, codes: Sequence[int] = ()) -> float:
@@ -85,6 +87,8 @@ class CalibrationMap:
         total = base = self.curves.apply_one(at, curve)
         for _, shift, slope, _, _ in found:
             total += shift + slope * base
+        if self.second_stage is not None:
+            total += self.second_stage.apply_one(base, total, codes)
         if self.scale == "logit":
             return to_probability_one(total)
         proba = float(np.exp(min(total, 0.0))) if self.scale == "log" else total
@@ -99,21 +103,26 @@ class CalibrationMap:
 
     def path(self, table: int) -> list[tuple[int, np.ndarray]]:
         """Spell out a table's cells as (field, codes) pairs, from the root down."""
-        cells = self.tables[table].cells
-        above = [] if cells.parent == ROOT else self.path(cells.parent)
-        return [(f, c[cells.parents]) for f, c in above] + [(cells.field, cells.codes)]
+        return path_of([each.cells for each in self.tables], table)
+
+    @property
+    def fields_read(self) -> set[int]:
+        """The fields that the tables and the second stage look up."""
+        groupings = self.second_stage.groupings if self.second_stage else ()
+        return {cells.field for cells in (*(t.cells for t in self.tables), *groupings)}
 
     def without_unused_fields(
         self, n_fields: int, keep: Sequence[int] = ()
     ) -> tuple[Self, list[int]]:
         """Return a map of only the fields in use or in ``keep``, and their numbers."""
-        kept = sorted({*keep, *(t.cells.field for t in self.tables)} - {n_fields})
+        kept = sorted({*keep, *self.fields_read} - {n_fields})
         number = {field: i for i, field in enumerate([*kept, n_fields])}
         tables = [
             replace(table, cells=replace(table.cells, field=number[table.cells.field]))
             for table in self.tables
         ]
-        return replace(self, tables=tables), kept
+        stage = self.second_stage and self.second_stage.with_field_numbers(number)
+        return replace(self, tables=tables, second_stage=stage), kept
 
     def _to_scale(self, score: np.ndarray) -> np.ndarray:
         if self.scale == "logit":

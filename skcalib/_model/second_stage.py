@@ -21,7 +21,7 @@ from typing import Literal, Self, TypeAlias
 import numpy as np
 
 from skcalib._model.binary_trees import BinaryTrees
-from skcalib._model.tables import ROOT, Cells
+from skcalib._model.tables import ROOT, Cells, locate_nested, path_of
 
 #: What :func:`score_features` returns, in the words that users see.
 SCORE_FEATURES = ("score", "corrected score", "correction")
@@ -69,7 +69,7 @@ class SecondStage:
         self, base: np.ndarray, total: np.ndarray, codes: Sequence[np.ndarray]
     ) -> np.ndarray:
         """Return the features, in shape (n_features, n_rows)."""
-        found = locate(self.groupings, codes)
+        found = locate_nested(self.groupings, codes)
         looked_up = [each.values[found[each.grouping]] for each in self.lookups]
         return np.vstack([score_features(base, total), *looked_up])
 
@@ -79,7 +79,7 @@ class SecondStage:
         """Return what the stage adds to ``total``."""
         scores = enumerate(score_features(base, total))
         mask_rows = [self.trees.mask_rows(i, values) for i, values in scores]
-        found = locate(self.groupings, codes)
+        found = locate_nested(self.groupings, codes)
         for of_cells, cell in zip(self._mask_rows, found, strict=True):
             mask_rows.extend(of_cells.take(cell, axis=0).T)
         return self.trees.predict(np.array(mask_rows)).clip(-self.limit, self.limit)
@@ -98,7 +98,7 @@ class SecondStage:
 
     def fields_of(self, grouping: int) -> list[int]:
         """Return the fields that a grouping reads, from the root down."""
-        return fields_on_path(self.groupings, grouping)
+        return [field for field, _ in path_of(self.groupings, grouping)]
 
     def with_field_numbers(self, number: Mapping[int, int]) -> Self:
         """Return the stage for fields that have been renumbered."""
@@ -128,19 +128,3 @@ class SecondStage:
             cell_of = {key: cell for cell, key in enumerate(keys)}
             result.append((cells.parent, cells.field, cell_of, of_cells.tolist()))
         return result
-
-
-def locate(nested: Sequence[Cells], codes: Sequence[np.ndarray]) -> list[np.ndarray]:
-    """Return the rows' cells in each grouping: its length where they have none."""
-    found: list[np.ndarray] = []
-    for cells in nested:
-        parent = None if cells.parent == ROOT else found[cells.parent]
-        found.append(cells.find(parent, codes[cells.field]))
-    return found
-
-
-def fields_on_path(nested: Sequence[Cells], grouping: int) -> list[int]:
-    """Return the fields that one of some nested groupings reads, from the root down."""
-    cells = nested[grouping]
-    above = [] if cells.parent == ROOT else fields_on_path(nested, cells.parent)
-    return [*above, cells.field]

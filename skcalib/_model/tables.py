@@ -1,5 +1,6 @@
 """Lookup tables that nest: a cell is a parent table's cell and one field's code."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -114,6 +115,24 @@ class LookupTable:
     def neutral(cls, cells: Cells, curve: np.ndarray | None = None) -> Self:
         """Return a table that corrects nothing."""
         return cls(cells, np.zeros(len(cells)), np.zeros(len(cells)), curve)
+
+
+def locate_nested(
+    nested: Sequence[Cells], codes: Sequence[np.ndarray]
+) -> list[np.ndarray]:
+    """Return the rows' cells in each table: its length where they have none."""
+    found: list[np.ndarray] = []
+    for cells in nested:
+        parent = None if cells.parent == ROOT else found[cells.parent]
+        found.append(cells.find(parent, codes[cells.field]))
+    return found
+
+
+def path_of(nested: Sequence[Cells], table: int) -> list[tuple[int, np.ndarray]]:
+    """Spell out a table's cells as (field, codes) pairs, from the root down."""
+    cells = nested[table]
+    above = [] if cells.parent == ROOT else path_of(nested, cells.parent)
+    return [(f, c[cells.parents]) for f, c in above] + [(cells.field, cells.codes)]
 
 
 def gather(values: np.ndarray, cell: np.ndarray) -> np.ndarray:

@@ -29,9 +29,8 @@ from skcalib._model.second_stage import (
     Lookup,
     SecondStage,
     Statistic,
-    locate,
 )
-from skcalib._model.tables import ROOT, Cells
+from skcalib._model.tables import ROOT, Cells, locate_nested
 
 #: A grouping with no more cells than this is described by its mean label alone. That
 #: orders its cells, and trees can then tell them all apart.
@@ -57,7 +56,7 @@ def describe_cells(
     sample: Sample,
 ) -> list[Feature]:
     """Return the features of the groupings that hold ids, and of the ordered bins."""
-    found = locate(groupings, list(sample.codes))
+    found = locate_nested(groupings, list(sample.codes))
     features = []
     for grouping in bins:
         served = np.append(groupings[grouping].codes, 0).astype(np.float64)

@@ -13,8 +13,8 @@ from skcalib._fit.second_stage.folds import Folds, Totals
 from skcalib._fit.second_stage.held_out import round_off, sample_held_out
 from skcalib._fit.smooth import SmoothPrior
 from skcalib._fit.trees import Forest, Growth
-from skcalib._model.second_stage import SecondStage, fields_on_path, score_features
-from skcalib._model.tables import ROOT, Cells, Grid
+from skcalib._model.second_stage import SecondStage, score_features
+from skcalib._model.tables import ROOT, Cells, Grid, path_of
 
 #: With fewer observations of the rarer label, trees cannot prove a gain.
 MIN_EVENTS = 500
@@ -100,7 +100,7 @@ def _choose_groupings(
         table
         for table in np.argsort(-strength, kind="stable")
         if groupings[table].parent != ROOT
-        and len(sizes) not in fields_on_path(groupings, table)
+        and len(sizes) not in dict(path_of(groupings, table))
     ]
     ids = [root[field] for field in id_fields if field in root]
     ids += map(int, crosses[:MAX_CROSSES])

@@ -1,5 +1,6 @@
 """Check that stored parts, each of the right type, fit together."""
 
+from collections.abc import Sequence
 from numbers import Integral
 from typing import Any
 
@@ -11,8 +12,10 @@ from skcalib._data.columns import TEMPORAL
 from skcalib._data.fields import Field
 from skcalib._data.views import column_names_of
 from skcalib._fit.online.state import FIRST_FIELD, StreamState
+from skcalib._model.binary_trees import LEAF, MAX_LEAVES, BinaryTrees
 from skcalib._model.curves import Curves
 from skcalib._model.maps import CalibrationMap, SoftmaxMap
+from skcalib._model.second_stage import SCORE_FEATURES, SecondStage
 from skcalib._model.steps import Groups, StepCurves
 from skcalib._model.tables import ROOT, Cells, LookupTable
 
@@ -84,14 +87,50 @@ def table(part: LookupTable) -> None:
     _require(_moderate(part.shift, part.slope), "a shift or slope is out of range")
 
 
+def _check_nesting(nested: Sequence[Cells], name: str) -> None:
+    for i, each in enumerate(nested):
+        _require(ROOT <= each.parent < i, f"{name} {i} does not come after its parent")
+        n_parents = 1 if each.parent == ROOT else len(nested[each.parent])
+        known = _within(each.parents, n_parents)
+        _require(known, f"{name} {i} names a parent cell that does not exist")
+
+
+def _check_codes(nested: Sequence[Cells], sizes: Sequence[int], name: str) -> None:
+    for i, each in enumerate(nested):
+        _require(0 <= each.field < len(sizes), f"{name} {i} names an unknown field")
+        known = _within(each.codes, sizes[each.field])
+        _require(known, f"{name} {i} holds a code that its field does not have")
+
+
+def binary_trees(part: BinaryTrees) -> None:
+    same = len(part.feature) == len(part.threshold) == len(part.value) > 0
+    _require(same, "feature, threshold and value differ in length")
+    # Every whole tree has one more leaf than it has splits.
+    surplus = np.cumsum(np.where(part.feature == LEAF, 1, -1))[-1]
+    _require(part.feature.min() >= LEAF, "a feature's number is negative")
+    _require(surplus == len(part), "the last tree is not whole")
+    n_nodes = np.diff(part.links.roots, append=len(part.feature))
+    _require(n_nodes.max() < 2 * MAX_LEAVES, f"a tree has over {MAX_LEAVES} leaves")
+    _require(_moderate(part.value), "a node's value is out of range")
+
+
+def second_stage(part: SecondStage) -> None:
+    _check_nesting(part.groupings, "grouping")
+    for i, each in enumerate(part.lookups):
+        known = 0 <= each.grouping < len(part.groupings)
+        _require(known, f"lookup {i} names a grouping that does not exist")
+        fits = len(each.values) == len(part.groupings[each.grouping]) + 1
+        _require(fits, f"lookup {i} does not have one more value than cells")
+    n_features = len(SCORE_FEATURES) + len(part.lookups)
+    _require(part.trees.feature.max() < n_features, "a tree reads an unknown feature")
+    _require(len(part.gains) == n_features, "gains and features differ in number")
+    _require(part.limit >= 0, "the limit is negative")
+
+
 def calibration_map(part: CalibrationMap) -> None:
     _require(_ascends(part.score_edges), "score_edges do not ascend")
+    _check_nesting([each.cells for each in part.tables], "table")
     for i, each in enumerate(part.tables):
-        parent = each.cells.parent
-        _require(ROOT <= parent < i, f"table {i} does not come after its parent")
-        n_parents = 1 if parent == ROOT else len(part.tables[parent].cells)
-        known = _within(each.cells.parents, n_parents)
-        _require(known, f"table {i} names a parent cell that does not exist")
         known = each.curve is None or _within(each.curve, len(part.curves))
         _require(known, f"table {i} names a curve that does not exist")
 
@@ -182,11 +221,9 @@ def calibrator(model: Any) -> None:
     if softmax:
         return
     sizes = [*(f.size for f in model.fields_), len(model.map_.score_edges) + 1]
-    for i, each in enumerate(model.map_.tables):
-        number = each.cells.field
-        _require(0 <= number < len(sizes), f"table {i} names an unknown field")
-        known = _within(each.cells.codes, sizes[number])
-        _require(known, f"table {i} holds a code that its field does not have")
+    _check_codes([each.cells for each in model.map_.tables], sizes, "table")
+    if (stage := model.map_.second_stage) is not None:
+        _check_codes(stage.groupings, sizes[:-1], "grouping")
 
 
 def _describes_cells(model: Any, name: str, n_rows: int) -> None:

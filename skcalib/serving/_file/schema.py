@@ -19,8 +19,10 @@ from skcalib._base.score_column import ScoreColumn
 from skcalib._data.columns import Kind
 from skcalib._data.fields import Field
 from skcalib._fit.online.state import StreamState
+from skcalib._model.binary_trees import BinaryTrees
 from skcalib._model.curves import Curves
 from skcalib._model.maps import CalibrationMap, SoftmaxMap
+from skcalib._model.second_stage import Lookup, SecondStage, Statistic
 from skcalib._model.steps import Groups, StepCurves
 from skcalib._model.tables import Cells, LookupTable
 from skcalib.calibration import (
@@ -124,6 +126,34 @@ RECORDS: dict[str, Layout] = {
         },
         check.table,
     ),
+    "BinaryTrees": Layout(
+        BinaryTrees,
+        {
+            "feature": Part("feature", INTEGERS),
+            "threshold": Part("threshold", floats()),
+            "value": Part("value", floats()),
+        },
+        check.binary_trees,
+    ),
+    "Lookup": Layout(
+        Lookup,
+        {
+            "grouping": Part("grouping", INTEGER),
+            "statistic": Part("statistic", one_of(*get_args(Statistic))),
+            "values": Part("values", INTEGERS),
+        },
+    ),
+    "SecondStage": Layout(
+        SecondStage,
+        {
+            "groupings": Part("groupings", list_of(instance(Cells))),
+            "lookups": Part("lookups", list_of(instance(Lookup))),
+            "trees": Part("trees", instance(BinaryTrees)),
+            "gains": Part("gains", floats()),
+            "limit": Part("limit", NUMBER),
+        },
+        check.second_stage,
+    ),
     "CalibrationMap": Layout(
         CalibrationMap,
         {
@@ -131,6 +161,7 @@ RECORDS: dict[str, Layout] = {
             "score_edges": Part("score_edges", floats()),
             "curves": Part("curves", instance(Curves)),
             "tables": Part("tables", list_of(instance(LookupTable))),
+            "second_stage": Part("second_stage", optional(instance(SecondStage))),
         },
         check.calibration_map,
     ),

@@ -11,6 +11,7 @@ from skcalib._model.maps import MARGIN, CalibrationMap, SoftmaxMap
 from skcalib._model.steps import StepCurves
 from skcalib.serving._sql import lookups
 from skcalib.serving._sql.query import Query
+from skcalib.serving._sql.second_stage import add_second_stage
 from skcalib.serving._sql.syntax import Sql, call, case, clip, is_null, literal, total
 
 
@@ -51,7 +52,12 @@ def apply_map(
     score, curve, shift, slope = query.let(
         score, curve, add("shift", 0), add("slope", 1)
     )
-    (z,) = query.let(shift + slope * _apply_curves(query, fitted.curves, score, curve))
+    base = _apply_curves(query, fitted.curves, score, curve)
+    if fitted.second_stage is None:
+        (z,) = query.let(shift + slope * base)
+    else:
+        base, z = query.let(base, shift + slope * base)
+        z = add_second_stage(query, fitted.second_stage, base, z, codes)
     if fitted.scale == "logit":
         limit = link.OUTPUT_BEND + math.expm1(link.OUTPUT_LIMIT - link.OUTPUT_BEND)
         proba = _expit(_compress(z, link.OUTPUT_BEND, limit))
