@@ -23,8 +23,10 @@ from skcalib.debias import (
 )
 from skcalib.metrics import (
     CalibrationReport,
+    CalibratorComparison,
     cal_n,
     calibration_report,
+    compare_calibrators,
     ecpm_group_auc,
     expected_calibration_error,
     field_ece,
@@ -47,6 +49,7 @@ from skcalib.serving import load, save, sql_lookup_tables, to_sql
 __all__ = [
     "BoostedWinRate",
     "CalibrationReport",
+    "CalibratorComparison",
     "DelayedFeedbackWrapper",
     "ECPMPairwiseClassifier",
     "ESMMClassifier",
@@ -66,6 +69,7 @@ __all__ = [
     "allocate_slots",
     "cal_n",
     "calibration_report",
+    "compare_calibrators",
     "datasets",
     "ecpm_group_auc",
     "expected_calibration_error",

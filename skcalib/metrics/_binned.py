@@ -1,26 +1,24 @@
 """Calibration errors over bins of the score."""
 
-from typing import Any
-
 import numpy as np
 
-from skcalib._base.classifier import class_positions
 from skcalib._base.parameters import check_choice, check_number
-from skcalib._data.frames import as_array
-from skcalib._data.vectors import check_length, check_probabilities, encode_labels
+from skcalib._data.frames import VectorLike, as_array
 from skcalib._math.ranks import quantile_bins, score_bins
-from skcalib.metrics._inputs import Sample, check_sample, is_predict_proba
+from skcalib.metrics._inputs import Sample, check_sample
+from skcalib.metrics._outcomes import check_classes
+from skcalib.metrics._types import Columns, Label
 
 
 def expected_calibration_error(
-    y_true: Any,
-    y_prob: Any,
+    y_true: VectorLike,
+    y_prob: VectorLike,
     *,
     n_bins: int = 10,
     strategy: str = "quantile",
-    labels: Any = None,
-    sample_weight: Any = None,
-    pos_label: Any = None,
+    labels: VectorLike | None = None,
+    sample_weight: VectorLike | None = None,
+    pos_label: Label | None = None,
 ) -> float:
     r"""Return the mean gap between predicted and observed rates over score bins.
 
@@ -68,43 +66,22 @@ def expected_calibration_error(
     check_choice(strategy, "strategy", ["quantile", "uniform"])
     y_prob = as_array(y_prob)
     if y_prob.ndim == 2 and y_prob.shape[1] > 2:
-        (y_true, y_prob), pos_label = _top_label(y_true, y_prob, labels), None
-    sample = check_sample(y_true, sample_weight, pos_label)
-    p = sample.probabilities(y_prob)
+        sample = check_classes(y_true, sample_weight, y_prob.shape[1], labels)
+        sample, p = sample.top_label(sample.predictions(y_prob))
+    else:
+        sample = check_sample(y_true, sample_weight, pos_label)
+        p = sample.probabilities(y_prob)
     bins = score_bins(p, sample.weight, n_bins, strategy)
     return sample.mean_absolute_gap(p, bins)
 
 
-def _top_label(
-    y_true: Any, proba: np.ndarray, labels: Any
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return whether the likeliest class is right, and its probability."""
-    seen, index = encode_labels(y_true, "y_true")
-    check_length(proba, len(index), "y_prob")
-    n_classes = proba.shape[1]
-    for column in proba.T:
-        check_probabilities(column, "y_prob")
-    if not is_predict_proba(proba := proba.astype(np.float64, copy=False)):
-        raise ValueError("The rows of y_prob must sum to 1. Pass predict_proba(X).")
-    if labels is None:
-        numbered = set(seen.tolist()) <= set(range(n_classes))
-        labels = np.arange(n_classes) if numbered else seen
-    if len(labels) != n_classes:
-        raise ValueError(
-            f"y_prob has {n_classes} columns for {len(labels)} classes. Pass the "
-            "class of each column as labels."
-        )
-    target = class_positions(as_array(labels), seen, index)
-    return proba.argmax(axis=1) == target, proba.max(axis=1)
-
-
 def cal_n(
-    y_true: Any,
-    y_prob: Any,
+    y_true: VectorLike,
+    y_prob: VectorLike,
     *,
     n_bins: int = 10,
-    sample_weight: Any = None,
-    pos_label: Any = None,
+    sample_weight: VectorLike | None = None,
+    pos_label: Label | None = None,
 ) -> float:
     r"""Return Cal-N, the root mean square relative error over N bins of the score.
 
@@ -151,13 +128,13 @@ def cal_n(
 
 
 def gc_n(
-    y_true: Any,
-    y_prob: Any,
+    y_true: VectorLike,
+    y_prob: VectorLike,
     *,
-    groups: Any,
+    groups: Columns,
     n_bins: int = 10,
-    sample_weight: Any = None,
-    pos_label: Any = None,
+    sample_weight: VectorLike | None = None,
+    pos_label: Label | None = None,
 ) -> float:
     """Return GC-N, the mean of each group's :func:`cal_n`, weighted by its rows.
 

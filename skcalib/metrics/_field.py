@@ -1,20 +1,21 @@
 """Calibration errors over the values of a field."""
 
-from typing import Any
-
 import numpy as np
 
 from skcalib._base.parameters import check_number
-from skcalib.metrics._inputs import check_sample
+from skcalib._data.frames import VectorLike
+from skcalib.metrics._outcomes import read_model
+from skcalib.metrics._types import Columns, Label
 
 
 def field_ece(
-    y_true: Any,
-    y_prob: Any,
+    y_true: VectorLike,
+    y_prob: VectorLike,
     *,
-    groups: Any,
-    sample_weight: Any = None,
-    pos_label: Any = None,
+    groups: Columns,
+    sample_weight: VectorLike | None = None,
+    pos_label: Label | None = None,
+    kind: str = "auto",
 ) -> float:
     r"""Return the mean gap between predicted and observed rates over a field's values.
 
@@ -25,9 +26,10 @@ def field_ece(
     Parameters
     ----------
     y_true : array-like of shape (n_samples,)
-        The clicks.
+        The clicks, or non-negative values.
     y_prob : array-like of shape (n_samples,) or (n_samples, 2)
-        The predicted probability of a click, or the output of ``predict_proba``.
+        The predicted probability of a click or the output of ``predict_proba``, or
+        the predicted values.
     groups : array-like of shape (n_samples,), dataframe or dict of columns
         Each row's group. Several columns give a group for each combination.
         Fractions are cut at their deciles, and so are numbers and dates that hardly
@@ -36,6 +38,9 @@ def field_ece(
         How many times each row counts.
     pos_label : label, default=None
         The label of a click. String labels need it.
+    kind : {"auto", "probability", "value"}, default="auto"
+        Whether ``y_true`` holds clicks, or values such as revenue. ``"auto"`` takes it
+        for values if it has a fraction or more than two distinct numbers.
 
     Returns
     -------
@@ -53,18 +58,19 @@ def field_ece(
     >>> round(field_ece([1, 0, 0, 0], [0.3, 0.3, 0.1, 0.1], groups=site), 4)
     0.15
     """
-    sample = check_sample(y_true, sample_weight, pos_label)
-    return sample.mean_absolute_gap(sample.probabilities(y_prob), sample.groups(groups))
+    sample, p = read_model(y_true, y_prob, sample_weight, pos_label, kind)
+    return sample.mean_absolute_gap(p, sample.groups(groups))
 
 
 def field_rce(
-    y_true: Any,
-    y_prob: Any,
+    y_true: VectorLike,
+    y_prob: VectorLike,
     *,
-    groups: Any,
+    groups: Columns,
     epsilon: float = 0.01,
-    sample_weight: Any = None,
-    pos_label: Any = None,
+    sample_weight: VectorLike | None = None,
+    pos_label: Label | None = None,
+    kind: str = "auto",
 ) -> float:
     r"""Return the mean relative calibration error over a field's values.
 
@@ -77,9 +83,10 @@ def field_rce(
     Parameters
     ----------
     y_true : array-like of shape (n_samples,)
-        The clicks.
+        The clicks, or non-negative values.
     y_prob : array-like of shape (n_samples,) or (n_samples, 2)
-        The predicted probability of a click, or the output of ``predict_proba``.
+        The predicted probability of a click or the output of ``predict_proba``, or
+        the predicted values.
     groups : array-like of shape (n_samples,), dataframe or dict of columns
         Each row's group. Several columns give a group for each combination.
         Fractions are cut at their deciles, and so are numbers and dates that hardly
@@ -90,6 +97,9 @@ def field_rce(
         How many times each row counts.
     pos_label : label, default=None
         The label of a click. String labels need it.
+    kind : {"auto", "probability", "value"}, default="auto"
+        Whether ``y_true`` holds clicks, or values such as revenue. ``"auto"`` takes it
+        for values if it has a fraction or more than two distinct numbers.
 
     Returns
     -------
@@ -108,8 +118,7 @@ def field_rce(
     5.1961
     """
     check_number(epsilon, "epsilon", 0, above=True)
-    sample = check_sample(y_true, sample_weight, pos_label)
-    p = sample.probabilities(y_prob)
-    rows, clicks, expected = sample.totals(p, sample.groups(groups)).values
-    error = np.abs(clicks - expected) / (clicks + epsilon * rows)
+    sample, p = read_model(y_true, y_prob, sample_weight, pos_label, kind)
+    rows, observed, expected = sample.totals(p, sample.groups(groups)).values
+    error = np.abs(observed - expected) / (observed + epsilon * rows)
     return float(np.average(error, weights=rows))

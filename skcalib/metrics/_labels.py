@@ -1,9 +1,11 @@
 """Names, limits and ticks that the report and the plots have in common."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
+
+from skcalib.metrics._types import Outcome
 
 #: Ever coarser choices of round values within a power of ten.
 STEPS = (
@@ -15,7 +17,30 @@ STEPS = (
 MAX_TICKS = 9
 
 
-def name_values(values: Sequence[Any]) -> str:
+class Words(NamedTuple):
+    """What the figures of one kind of outcome are called."""
+
+    #: The column of a table that holds the observed total, and that of the loss.
+    observed: str
+    loss: str
+    #: What the total is of, and the mean of one row, in a sentence.
+    total: str
+    mean: str
+
+
+WORDS: dict[Outcome, Words] = {
+    "click": Words("clicks", "log_loss", "clicks", "click rate"),
+    "value": Words("observed", "deviance", "value", "mean value"),
+    "class": Words("observed", "log_loss", "cases", "accuracy of the top label"),
+}
+
+
+def tick_label(value: float, outcome: Outcome) -> str:
+    """Write a rate in percent, and a value as it is."""
+    return f"{value:,.10g}" if outcome == "value" else f"{100 * value:.3g}%"
+
+
+def name_values(values: Sequence[object]) -> str:
     """Join the values that make a segment into its name."""
     return " & ".join("(missing)" if value is None else str(value) for value in values)
 

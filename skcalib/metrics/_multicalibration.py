@@ -3,18 +3,19 @@
 from collections.abc import Iterator
 from itertools import combinations
 from math import comb
-from typing import Any
 
 import numpy as np
 
 from skcalib._base.parameters import check_choice, check_number
 from skcalib._data.columns import TEMPORAL
 from skcalib._data.fields import MISSING, Field
+from skcalib._data.frames import VectorLike
 from skcalib._data.views import Views
 from skcalib._math.clusters import clustered_importance, variance_of_clusters
 from skcalib._math.sampling import class_importance
 from skcalib.metrics._inputs import Sample, check_sample, cross
 from skcalib.metrics._kuiper import kuiper_ranges
+from skcalib.metrics._types import Columns, Label
 
 #: A segment needs this many expected rows of each class for its noise to be normal.
 MIN_EXPECTED = 5
@@ -25,18 +26,18 @@ MANY_VALUES = 1000
 
 
 def multicalibration_error(
-    y_true: Any,
-    y_prob: Any,
+    y_true: VectorLike,
+    y_prob: VectorLike,
     *,
-    groups: Any = None,
+    groups: Columns | None = None,
     max_depth: int | None = None,
     max_values: int = 3,
     scale: str = "absolute",
-    sample_weight: Any = None,
-    importance: Any = None,
-    clusters: Any = None,
+    sample_weight: VectorLike | None = None,
+    importance: VectorLike | None = None,
+    clusters: VectorLike | None = None,
     negative_rate: float = 1.0,
-    pos_label: Any = None,
+    pos_label: Label | None = None,
 ) -> float:
     r"""Return the Kuiper calibration statistic of the worst segment.
 

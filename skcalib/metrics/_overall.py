@@ -1,22 +1,30 @@
 """Measures of a whole log, with no bins or groups."""
 
 import math
-from typing import Any
 
 import numpy as np
 from scipy.special import entr
 from sklearn.utils import check_random_state
 
 from skcalib._base.parameters import check_number
+from skcalib._data.frames import VectorLike
 from skcalib._math.view_error import expected_view_error, sampled_view_error
 from skcalib.metrics._inputs import check_sample
+from skcalib.metrics._loss import row_log_loss
+from skcalib.metrics._outcomes import read_model
+from skcalib.metrics._types import Label
 
 #: The most rows into which sampled views unpack an aggregated log.
 MAX_UNPACKED_ROWS = 50_000_000
 
 
 def pcoc(
-    y_true: Any, y_prob: Any, *, sample_weight: Any = None, pos_label: Any = None
+    y_true: VectorLike,
+    y_prob: VectorLike,
+    *,
+    sample_weight: VectorLike | None = None,
+    pos_label: Label | None = None,
+    kind: str = "auto",
 ) -> float:
     r"""Return predicted clicks over observed clicks, :math:`\sum p / \sum y`.
 
@@ -25,13 +33,17 @@ def pcoc(
     Parameters
     ----------
     y_true : array-like of shape (n_samples,)
-        The clicks.
+        The clicks, or non-negative values.
     y_prob : array-like of shape (n_samples,) or (n_samples, 2)
-        The predicted probability of a click, or the output of ``predict_proba``.
+        The predicted probability of a click or the output of ``predict_proba``, or
+        the predicted values.
     sample_weight : array-like of shape (n_samples,), default=None
         How many times each row counts.
     pos_label : label, default=None
         The label of a click. String labels need it.
+    kind : {"auto", "probability", "value"}, default="auto"
+        Whether ``y_true`` holds clicks, or values such as revenue. ``"auto"`` takes it
+        for values if it has a fraction or more than two distinct numbers.
 
     Returns
     -------
@@ -44,20 +56,20 @@ def pcoc(
     >>> from skcalib.metrics import pcoc
     >>> pcoc([0, 0, 0, 1], [0.25, 0.25, 0.5, 0.5])
     1.5
+    >>> pcoc([0, 0, 12.5, 37.5], [5, 5, 10, 20])
+    0.8
     """
-    sample = check_sample(y_true, sample_weight, pos_label)
-    expected = float(sample.weight @ sample.probabilities(y_prob))
-    clicks = float(sample.weight @ sample.y)
-    return expected / clicks if clicks else math.inf if expected else 1.0
-
-
-def row_log_loss(y: np.ndarray, p: np.ndarray) -> np.ndarray:
-    """Return each row's log loss, capped as scikit-learn caps it in float64."""
-    return -np.log(np.where(y > 0, p, 1 - p).clip(np.finfo(float).eps))
+    sample, p = read_model(y_true, y_prob, sample_weight, pos_label, kind)
+    expected, observed = float(sample.weight @ p), float(sample.weight @ sample.y)
+    return expected / observed if observed else math.inf if expected else 1.0
 
 
 def normalized_entropy(
-    y_true: Any, y_prob: Any, *, sample_weight: Any = None, pos_label: Any = None
+    y_true: VectorLike,
+    y_prob: VectorLike,
+    *,
+    sample_weight: VectorLike | None = None,
+    pos_label: Label | None = None,
 ) -> float:
     """Return the log loss, divided by that of always predicting the click rate.
 
@@ -98,14 +110,14 @@ def normalized_entropy(
 
 
 def mdce(
-    y_true: Any,
-    y_prob: Any,
+    y_true: VectorLike,
+    y_prob: VectorLike,
     *,
     bin_size: float = 1000,
     n_views: int | None = None,
-    random_state: Any = None,
-    sample_weight: Any = None,
-    pos_label: Any = None,
+    random_state: int | np.random.RandomState | None = None,
+    sample_weight: VectorLike | None = None,
+    pos_label: Label | None = None,
 ) -> float:
     r"""Return the multi-view calibration error of MBCT, also called MVCE.
 

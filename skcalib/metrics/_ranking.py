@@ -2,24 +2,25 @@
 
 import math
 import warnings
-from typing import Any
 
 import numpy as np
 from sklearn.exceptions import UndefinedMetricWarning
 
 from skcalib._base.parameters import check_choice
+from skcalib._data.frames import VectorLike
 from skcalib._math.ranks import centred_ranks
 from skcalib.metrics._inputs import Sample, check_sample
+from skcalib.metrics._types import Columns, Label
 
 
 def group_auc(
-    y_true: Any,
-    y_prob: Any,
+    y_true: VectorLike,
+    y_prob: VectorLike,
     *,
-    groups: Any,
+    groups: Columns,
     group_weight: str = "impressions",
-    sample_weight: Any = None,
-    pos_label: Any = None,
+    sample_weight: VectorLike | None = None,
+    pos_label: Label | None = None,
 ) -> float:
     """Return GAUC, the weighted mean of each group's ROC AUC.
 
@@ -67,15 +68,15 @@ def group_auc(
 
 
 def ecpm_group_auc(
-    y_true: Any,
-    y_prob: Any,
+    y_true: VectorLike,
+    y_prob: VectorLike,
     *,
-    groups: Any,
-    bids: Any,
+    groups: Columns,
+    bids: VectorLike,
     revenue_weighted: bool = True,
     group_weight: str = "impressions",
-    sample_weight: Any = None,
-    pos_label: Any = None,
+    sample_weight: VectorLike | None = None,
+    pos_label: Label | None = None,
 ) -> float:
     r"""Return how well eCPM, the bid times the probability, ranks within groups.
 

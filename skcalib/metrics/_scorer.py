@@ -6,28 +6,49 @@ from dataclasses import dataclass
 from inspect import signature
 from typing import Any
 
+from sklearn.base import BaseEstimator
 from sklearn.utils.metadata_routing import MetadataRequest
 
-from skcalib._data.frames import MatrixLike, as_column_list
-from skcalib.metrics._estimator import predict_clicks, read_named
-from skcalib.metrics._overall import pcoc
+from skcalib._data.frames import MatrixLike, VectorLike, as_column_list
+from skcalib.metrics._binned import cal_n, expected_calibration_error, gc_n
+from skcalib.metrics._estimator import predict_clicks, predicts_values, read_named
+from skcalib.metrics._field import field_ece, field_rce
+from skcalib.metrics._multicalibration import multicalibration_error
+from skcalib.metrics._overall import mdce, normalized_entropy, pcoc
 from skcalib.metrics._ranking import ecpm_group_auc, group_auc
+from skcalib.metrics._types import Label
 
 #: The parameters of a metric that a scorer takes as names of columns.
 COLUMN_PARAMETERS = ("groups", "bids", "importance", "clusters")
+#: The direction of each metric, where None is a ratio that is best at 1. A metric that
+#: is not listed is refused until its direction is given.
+GREATER_IS_BETTER: dict[Callable[..., float], bool | None] = {
+    cal_n: False,
+    ecpm_group_auc: True,
+    expected_calibration_error: False,
+    field_ece: False,
+    field_rce: False,
+    gc_n: False,
+    group_auc: True,
+    mdce: False,
+    multicalibration_error: False,
+    normalized_entropy: False,
+    pcoc: None,
+}
 
 
 def make_column_scorer(
     metric: Callable[..., float],
     *,
     greater_is_better: bool | None = None,
-    pos_label: Any = None,
+    pos_label: Label | None = None,
     **params: Any,
 ) -> Callable[..., float]:
     """Make a scorer of a metric whose groups or bids are columns of ``X``.
 
     The scorer can be pickled, and works in ``GridSearchCV`` and ``cross_validate``
-    with metadata routing on or off. It asks for ``sample_weight``.
+    with metadata routing on or off. It asks for ``sample_weight``. A regressor is
+    scored by its ``predict``.
 
     Parameters
     ----------
@@ -63,13 +84,13 @@ def make_column_scorer(
         signature(metric).bind(None, None, **params)
     except TypeError as error:
         raise TypeError(f"Cannot call {_name(metric)}: {error}.") from None
-    if greater_is_better is None and metric is not pcoc:
-        if not getattr(metric, "__module__", "").startswith("skcalib.metrics."):
+    if greater_is_better is None:
+        if metric not in GREATER_IS_BETTER:
             raise ValueError(
                 f"It is unclear which way {_name(metric)} is better. Pass "
                 "greater_is_better=True or False."
             )
-        greater_is_better = metric in (group_auc, ecpm_group_auc)
+        greater_is_better = GREATER_IS_BETTER[metric]
     for name in COLUMN_PARAMETERS:
         if len(as_column_list(params.get(name), name)) > 1 and name != "groups":
             raise ValueError(f"{name} must name one column, got {params[name]!r}.")
@@ -85,11 +106,15 @@ class _ColumnScorer:
     metric: Callable[..., float]
     #: None stands for a ratio that is best at 1.
     greater_is_better: bool | None
-    pos_label: Any
+    pos_label: Label | None
     params: dict[str, Any]
 
     def __call__(
-        self, estimator: Any, X: MatrixLike, y: Any, sample_weight: Any = None
+        self,
+        estimator: BaseEstimator,
+        X: MatrixLike,
+        y: VectorLike,
+        sample_weight: VectorLike | None = None,
     ) -> float:
         params = dict(self.params)
         for name in COLUMN_PARAMETERS:
@@ -97,8 +122,13 @@ class _ColumnScorer:
                 params[name] = columns if len(columns) > 1 else columns.popitem()[1]
         if sample_weight is not None:
             params["sample_weight"] = sample_weight
-        if len(estimator.classes_) > 2:
-            if "labels" in signature(self.metric).parameters:
+        taken = signature(self.metric).parameters
+        if predicts_values(estimator):
+            if "kind" in taken:
+                params.setdefault("kind", "value")
+            value = self.metric(y, estimator.predict(X), **params)
+        elif len(estimator.classes_) > 2:
+            if "labels" in taken:
                 params.setdefault("labels", estimator.classes_)
             value = self.metric(y, estimator.predict_proba(X), **params)
         else:

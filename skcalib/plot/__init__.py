@@ -8,6 +8,7 @@ except ImportError as error:
         'pip install ".[plot]"'
     ) from error
 
+from skcalib.plot._comparison import ComparisonDisplay
 from skcalib.plot._delay import DelayCurveDisplay
 from skcalib.plot._over_time import PCOCOverTimeDisplay
 from skcalib.plot._position import PositionEffectDisplay
@@ -16,6 +17,7 @@ from skcalib.plot._segments import SegmentPCOCDisplay
 from skcalib.plot._win_rate import WinRateDisplay
 
 __all__ = [
+    "ComparisonDisplay",
     "DelayCurveDisplay",
     "PCOCOverTimeDisplay",
     "PositionEffectDisplay",

@@ -4,17 +4,22 @@ import datetime as dt
 from typing import Any, Self
 
 import numpy as np
+from matplotlib.axes import Axes
 from matplotlib.dates import ConciseDateFormatter
+from matplotlib.lines import Line2D
+from sklearn.base import BaseEstimator
 
 from skcalib._base.parameters import check_number
 from skcalib._data.columns import get_column
-from skcalib._data.frames import ColumnKey, MatrixLike, as_matrix_like
+from skcalib._data.frames import ColumnKey, MatrixLike, VectorLike, as_matrix_like
 from skcalib._data.instants import as_instants
-from skcalib.metrics._inputs import check_sample
+from skcalib.metrics._outcomes import read_models
+from skcalib.metrics._types import Columns, Label, Outcome
 from skcalib.plot._curves import model_curves, predict_before_and_after
 from skcalib.plot._display import (
     IDEAL,
     Display,
+    Style,
     draw_band,
     draw_line,
     hollow_out,
@@ -38,6 +43,8 @@ class PCOCOverTimeDisplay(Display):
         For each model, the PCOCs and their lower and upper bounds.
     xlabel : str, default="Time"
         The label of the time axis.
+    outcome : {"click", "value", "class"}, default="click"
+        What was predicted, for the labels of the axes.
 
     Attributes
     ----------
@@ -59,34 +66,40 @@ class PCOCOverTimeDisplay(Display):
     """
 
     def __init__(
-        self, times: np.ndarray, pcoc: dict[str, np.ndarray], *, xlabel: str = "Time"
+        self,
+        times: np.ndarray,
+        pcoc: dict[str, np.ndarray],
+        *,
+        xlabel: str = "Time",
+        outcome: Outcome = "click",
     ) -> None:
         self.times = times
         self.pcoc = pcoc
         self.xlabel = xlabel
+        self.outcome = outcome
 
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
+        estimator: BaseEstimator,
         X: MatrixLike,
-        y: Any,
+        y: VectorLike,
         *,
         time_column: ColumnKey | None = None,
-        pos_label: Any = None,
+        pos_label: Label | None = None,
         name: str | None = None,
         **kwargs: Any,
     ) -> Self:
-        """Draw a fitted classifier over time. It is not updated along the way.
+        """Draw a fitted model over time. It is not updated along the way.
 
         Parameters
         ----------
-        estimator : classifier
-            A fitted binary classifier. A calibrator is drawn before and after.
+        estimator : classifier or regressor
+            A fitted model. A calibrator is drawn before and after.
         X : dataframe, array or sparse matrix of shape (n_samples, n_features)
             Rows that it was not fitted on.
         y : array-like of shape (n_samples,)
-            Their clicks.
+            Their clicks, values or labels.
         time_column : str or int, default=None
             The column of ``X`` that holds the times. None takes the rows in order.
         pos_label : label, default=None
@@ -102,25 +115,27 @@ class PCOCOverTimeDisplay(Display):
         """
         if time_column is not None:
             kwargs["times"] = get_column(as_matrix_like(X), time_column)
-        clicked, scores = predict_before_and_after(estimator, X, y, pos_label, name)
-        return cls.from_predictions(clicked, scores, **kwargs)
+        given = predict_before_and_after(estimator, X, y, pos_label, name)
+        return cls.from_predictions(**given, **kwargs)
 
     @classmethod
     def from_predictions(
         cls,
-        y_true: Any,
-        y_prob: Any,
+        y_true: VectorLike,
+        y_prob: Columns,
         *,
-        times: Any = None,
+        times: VectorLike | None = None,
         period: float | dt.timedelta | np.timedelta64 | None = None,
         alpha: float = 0.05,
-        sample_weight: Any = None,
-        importance: Any = None,
-        clusters: Any = None,
+        sample_weight: VectorLike | None = None,
+        importance: VectorLike | None = None,
+        clusters: VectorLike | None = None,
         negative_rate: float = 1.0,
-        pos_label: Any = None,
+        pos_label: Label | None = None,
+        labels: VectorLike | None = None,
+        kind: str = "auto",
         name: str | None = None,
-        ax: Any = None,
+        ax: Axes | None = None,
         **kwargs: Any,
     ) -> Self:
         """Draw predicted probabilities over time.
@@ -128,9 +143,10 @@ class PCOCOverTimeDisplay(Display):
         Parameters
         ----------
         y_true : array-like of shape (n_samples,)
-            The clicks.
+            The clicks, non-negative values, or labels of many classes.
         y_prob : array-like of shape (n_samples,), dataframe or dict of columns
-            The predicted probability of a click, with a column for each model.
+            The predicted probability of a click or the predicted value, with a column
+            for each model. For many classes, ``predict_proba`` or a dict of those.
         times : array-like of shape (n_samples,), default=None
             Numbers or dates, in any order. Zoned dates are shown in UTC. None takes
             the rows in order.
@@ -141,10 +157,11 @@ class PCOCOverTimeDisplay(Display):
             The chance that an interval misses the truth, for each one on its own.
         sample_weight : array-like of shape (n_samples,), default=None
             How much each row matters.
-        importance, clusters, negative_rate
+        importance, clusters, negative_rate, labels, kind
             As in :func:`~skcalib.metrics.calibration_report`.
         pos_label : label, default=None
-            The label of a click. String labels need it.
+            The label of a click. String labels need it. Among many classes, the one
+            to draw in place of the top label.
         name : str, default=None
             The name of the model in the legend.
         ax : matplotlib Axes, default=None
@@ -156,27 +173,31 @@ class PCOCOverTimeDisplay(Display):
         -------
         PCOCOverTimeDisplay
         """
-        sample = check_sample(y_true, sample_weight, pos_label, negative_rate)
+        sample, models = read_models(
+            y_true, y_prob, sample_weight, pos_label, negative_rate, kind, labels
+        )
         rows = np.arange(len(sample.given_weight))
         instants = as_instants(rows if times is None else times, "times")
         bins, middles = _periods(sample.keep(instants, "times"), period)
         curves = model_curves(
-            sample, y_prob, lambda _: bins, importance, clusters, alpha, name
+            sample, models, lambda _: bins, importance, clusters, alpha, name
         )
         pcoc = {label: np.full((3, len(middles)), np.nan) for label in curves}
         for label, curve in curves.items():
             pcoc[label][:, curve.bins] = curve.pcoc()
         xlabel = "Row" if times is None else "Time"
-        return cls(middles, pcoc, xlabel=xlabel).plot(ax, **kwargs)
+        return cls(middles, pcoc, xlabel=xlabel, outcome=sample.outcome).plot(
+            ax, **kwargs
+        )
 
-    def _draw(self, ax: Any, style: dict[str, Any]) -> list[Any]:
-        limits = set_ratio_axis(ax, "y", list(self.pcoc.values()))
+    def _draw(self, ax: Axes, style: Style) -> list[Line2D]:
+        limits = set_ratio_axis(ax, "y", list(self.pcoc.values()), self.outcome)
         ax.axhline(1, **IDEAL)
         lines = []
         for name, ratios in self.pcoc.items():
             pcoc, low, high = ratios.clip(*limits)
             lines.append(draw_line(ax, self.times, pcoc, name, style, marker="."))
-            hollow_out(lines[-1], pcoc != ratios[0])
+            hollow_out(ax, lines[-1], pcoc != ratios[0])
             draw_band(ax, lines[-1], low, high)
         if self.times.dtype.kind == "M":
             ax.xaxis.set_major_formatter(

@@ -3,19 +3,23 @@
 from typing import Any, Self
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
+from sklearn.base import BaseEstimator
 
 from skcalib._base.inner import last_step
 from skcalib._base.wrapper import WrapperMixin
 from skcalib._data.columns import as_vector
-from skcalib._data.frames import MatrixLike, resolve_column
+from skcalib._data.frames import MatrixLike, VectorLike, resolve_column
 from skcalib._data.slots import Slots
 from skcalib._data.vectors import check_length
 from skcalib.debias import PositionDebiasWrapper
 from skcalib.metrics._curve import rate_curve
 from skcalib.metrics._estimator import click_index, read_clicks
 from skcalib.metrics._inputs import Sample, check_sample
-from skcalib.plot._display import Display, draw_band, draw_line, literal
+from skcalib.metrics._types import Label
+from skcalib.plot._display import Display, Style, draw_band, draw_line, literal
 
 ALPHA = 0.05
 
@@ -84,13 +88,13 @@ class PositionEffectDisplay(Display):
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
+        estimator: BaseEstimator,
         X: MatrixLike,
-        y: Any,
+        y: VectorLike,
         *,
-        sample_weight: Any = None,
+        sample_weight: VectorLike | None = None,
         name: str = "position effect",
-        ax: Any = None,
+        ax: Axes | None = None,
         **kwargs: Any,
     ) -> Self:
         """Draw the ``position_effect_`` of a fitted model, with its interval.
@@ -139,15 +143,15 @@ class PositionEffectDisplay(Display):
     @classmethod
     def from_predictions(
         cls,
-        y_true: Any,
-        y_prob: Any,
+        y_true: VectorLike,
+        y_prob: VectorLike,
         *,
-        positions: Any,
-        reference_position: Any = None,
-        sample_weight: Any = None,
-        pos_label: Any = None,
+        positions: VectorLike,
+        reference_position: Label | None = None,
+        sample_weight: VectorLike | None = None,
+        pos_label: Label | None = None,
         name: str = "position effect",
-        ax: Any = None,
+        ax: Axes | None = None,
         **kwargs: Any,
     ) -> Self:
         """Draw each slot's clicks over those that its items' relevance predicts.
@@ -189,7 +193,7 @@ class PositionEffectDisplay(Display):
         )
         return display.plot(ax, **kwargs)
 
-    def _draw(self, ax: Any, style: dict[str, Any]) -> list[Any]:
+    def _draw(self, ax: Axes, style: Style) -> list[Line2D]:
         x, names = self.positions, [literal(str(at)) for at in self.positions]
         if x.dtype.kind in "iuf":
             ax.xaxis.set_major_locator(MaxNLocator(integer=x.dtype.kind != "f"))
@@ -211,7 +215,9 @@ class PositionEffectDisplay(Display):
         return [effect, raw]
 
 
-def _find_position_model(estimator: Any, X: MatrixLike) -> tuple[Any, MatrixLike]:
+def _find_position_model(
+    estimator: BaseEstimator, X: MatrixLike
+) -> tuple[Any, MatrixLike]:
     model, X = last_step(estimator, X)
     if isinstance(model, PositionDebiasWrapper):
         return model, model._start_predict(X)

@@ -1,22 +1,27 @@
 """The win-rate curve."""
 
+from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
+from sklearn.base import BaseEstimator
 
 from skcalib._base.inner import last_step
 from skcalib._base.parameters import check_number
 from skcalib._data.auctions import check_money, read_bids
 from skcalib._data.columns import as_numbers
-from skcalib._data.frames import ColumnKey, MatrixLike, as_matrix_like
+from skcalib._data.frames import ColumnKey, MatrixLike, VectorLike, as_matrix_like
 from skcalib._math.ranks import quantile_bins
 from skcalib.debias import OutbidRate
 from skcalib.metrics._curve import rate_curve
 from skcalib.metrics._estimator import click_index, read_clicks, read_named
 from skcalib.metrics._inputs import Sample, check_sample
+from skcalib.metrics._types import Label
 from skcalib.plot._curves import largest_groups, mean_if_set
-from skcalib.plot._display import Display, draw_line
+from skcalib.plot._display import Display, Style, draw_line
 
 N_BIDS, N_DOTS, ALPHA = 101, 10, 0.05
 
@@ -72,18 +77,18 @@ class WinRateDisplay(Display):
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
+        estimator: BaseEstimator,
         X: MatrixLike,
-        y: Any = None,
+        y: VectorLike | None = None,
         *,
         bid_column: ColumnKey | None = None,
-        grid: Any = None,
-        group_by: Any = (),
+        grid: VectorLike | None = None,
+        group_by: ColumnKey | Sequence[ColumnKey] = (),
         max_segments: int = 10,
-        sample_weight: Any = None,
-        pos_label: Any = None,
+        sample_weight: VectorLike | None = None,
+        pos_label: Label | None = None,
         name: str | None = None,
-        ax: Any = None,
+        ax: Axes | None = None,
         **kwargs: Any,
     ) -> Self:
         """Draw the share of these auctions that each bid would win, if made in all.
@@ -154,14 +159,14 @@ class WinRateDisplay(Display):
     @classmethod
     def from_predictions(
         cls,
-        y_true: Any,
-        y_prob: Any,
+        y_true: VectorLike,
+        y_prob: VectorLike,
         *,
-        bids: Any,
-        sample_weight: Any = None,
-        pos_label: Any = None,
+        bids: VectorLike,
+        sample_weight: VectorLike | None = None,
+        pos_label: Label | None = None,
         name: str = "predicted",
-        ax: Any = None,
+        ax: Axes | None = None,
         **kwargs: Any,
     ) -> Self:
         """Draw the mean predicted win rate of the bids that were really made.
@@ -197,7 +202,7 @@ class WinRateDisplay(Display):
         display = cls({name: table[[0, 4]]}, observed={name: table[:4]})
         return display.plot(ax, **kwargs)
 
-    def _draw(self, ax: Any, style: dict[str, Any]) -> list[Any]:
+    def _draw(self, ax: Axes, style: Style) -> list[Line2D]:
         lines = []
         for name, (bid, rate) in self.curves.items():
             marker = "x" if len(bid) == 1 else ""
@@ -211,7 +216,9 @@ class WinRateDisplay(Display):
         return lines
 
 
-def _check_grid(grid: Any, bid: np.ndarray, weight: np.ndarray) -> np.ndarray:
+def _check_grid(
+    grid: VectorLike | None, bid: np.ndarray, weight: np.ndarray
+) -> np.ndarray:
     if grid is None:
         return np.linspace(0, bid[quantile_bins(bid, weight, 20) < 19].max(), N_BIDS)
     if not len(grid := as_numbers(grid, "grid")):

@@ -68,7 +68,7 @@ def test_series_are_read_by_position_and_groups_by_value(measure, log, make_fram
         ({"y_prob": np.full(600, np.nan)}, "'y_prob' holds NaN"),
         ({"y_prob": np.full(599, 0.1)}, "599 values for 600 rows"),
         ({"y_prob": np.full((600, 2), 0.1)}, "two columns"),
-        ({"y_true": np.arange(600) % 3}, "3 classes"),
+        ({"y_true": np.array(list("abc") * 200)}, "3 classes"),
         ({"y_true": []}, "empty"),
         ({"sample_weight": -np.ones(600)}, "not negative"),
     ],

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy import stats
+from scipy.special import expit, logit
 from sklearn.metrics import log_loss, roc_auc_score
 
 from skcalib.metrics import calibration_report
@@ -162,7 +163,7 @@ class Page(HTMLParser):
 def test_the_page_is_self_contained_and_keeps_values_as_text(log, tmp_path):
     odd = np.array(["<script>&amp;", '"><img src=x>', "{0} 東京", "a\nb", "", None])
     scores = {"<b>": log.p / 5, "</svg><i>": log.p}
-    report = calibration_report(log.y, scores, groups={"<u>": odd[log.group]})
+    report = calibration_report(log.group % 2, scores, groups={"<u>": odd[log.group]})
     report.save(tmp_path / "report.html")
     saved = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert report._repr_html_() in saved
@@ -239,3 +240,59 @@ def test_importance_without_weights_is_refused():
 def test_a_list_of_series_is_refused_with_the_remedy():
     with pytest.raises(TypeError, match="as a dataframe or a dict"):
         calibration_report([0, 1], [0.1, 0.2], groups=[pd.Series([1, 2])] * 2)
+
+
+@pytest.mark.parametrize("error", [0.8, 0.93, 1.07, 1.2])
+def test_the_gate_passes_small_errors_and_stops_large_ones(error):
+    rows, wrong = 4_000_000, np.array([error, 1, 1])
+    clicks = np.random.default_rng(0).binomial(rows, 0.05 / wrong)
+    log = {"groups": list("abc") * 2, "sample_weight": np.append(clicks, rows - clicks)}
+    y, p = [1, 1, 1, 0, 0, 0], [0.05] * 6
+    assert not calibration_report(y, p, **log).passed
+    report = calibration_report(y, p, tolerance=0.1, **log)
+    assert report.passed is (abs(error - 1) < 0.1)
+    assert report.summary["passed"].tolist() == [report.passed]
+    outside = (report.segments["pcoc_low"] > 1.1) | (report.segments["pcoc_high"] < 0.9)
+    assert (outside == (report.segments["p_value"] < 0.05)).all()
+    assert "by more than 10%" in str(report)
+
+
+def test_a_tolerance_in_percent_is_refused():
+    with pytest.raises(ValueError, match="tolerance"):
+        calibration_report([0, 1], [0.1, 0.2], tolerance=10)
+
+
+@pytest.mark.parametrize(
+    ("distort", "first"),
+    [
+        (lambda z: z + np.log(10), "(all)"),
+        (lambda z: z - 1, "(all)"),
+        (lambda z: 1.6 * z + 1.53, "y_prob"),
+    ],
+    ids=["down-sampled", "too low", "too steep"],
+)
+@pytest.mark.parametrize("error", [1, 3])
+def test_an_error_of_the_whole_score_is_said_once(distort, first, error):
+    rng, p, groups = simulate(0, n=60_000)
+    y = rng.random(len(p)) < np.where(groups["item"] == 30, error * p, p)
+    score = expit(distort(logit(p)))
+    report = calibration_report(y, score, groups=groups, tolerance=0.02)
+    table = pd.DataFrame(report.segments).query("p_value <= 0.05")
+    assert not report.passed
+    assert table.field.tolist() == [first] + ["item"] * (error > 1)
+    assert report.summary["n_flagged"][0] == len(table)
+    assert str(report).count("whole score is off") == 1
+    if error > 1:
+        item, rows = table.iloc[1], groups["item"] == 30
+        assert item.value == "30"
+        assert item.pcoc == pytest.approx(score[rows].sum() / y[rows].sum())
+        assert item.relative_pcoc == pytest.approx(1 / 3, rel=0.25)
+
+
+def test_one_large_wrong_segment_is_not_blamed_on_the_whole_score():
+    rng, p, groups = simulate(0, n=60_000)
+    y = rng.random(len(p)) < np.where(groups["item"] == 0, 3 * p, p)
+    report = calibration_report(y, p, groups={"item": groups["item"]})
+    assert worst(report) == ("item", "0")
+    table = pd.DataFrame(report.segments).query("p_value <= 0.05 and field == 'item'")
+    assert len(table) == 1

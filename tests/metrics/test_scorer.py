@@ -1,15 +1,17 @@
 import pickle
+from inspect import signature
 
 import numpy as np
 import pytest
 from sklearn.datasets import load_iris
-from sklearn.dummy import DummyClassifier
+from sklearn.dummy import DummyClassifier, DummyRegressor
 from sklearn.metrics import brier_score_loss
 from sklearn.model_selection import GridSearchCV
 from sklearn.naive_bayes import GaussianNB
 
 from skcalib import ScoreColumn, metrics
 from skcalib.metrics import ecpm_group_auc, field_ece, make_column_scorer, pcoc
+from skcalib.metrics._scorer import GREATER_IS_BETTER
 
 BY_GROUP = {"groups": "group"}
 
@@ -96,3 +98,23 @@ def test_a_metric_from_elsewhere_needs_a_direction(log):
 def test_a_mistake_shows_before_any_search_runs(metric, params, message):
     with pytest.raises(TypeError, match=message):
         make_column_scorer(metric, **params)
+
+
+def test_every_metric_has_a_direction_and_a_new_one_is_not_guessed():
+    for name in metrics.__all__:
+        metric = getattr(metrics, name)
+        if signature(metric).return_annotation is float:
+            assert metric in GREATER_IS_BETTER
+
+    def lift(y_true, y_prob):
+        return 1.0
+
+    lift.__module__ = "skcalib.metrics._ranking"
+    with pytest.raises(ValueError, match="greater_is_better"):
+        make_column_scorer(lift)
+
+
+def test_a_regressor_is_scored_by_its_values():
+    X, y = np.zeros((4, 1)), [0, 0, 0, 2]
+    model = DummyRegressor(strategy="constant", constant=0.25).fit(X, y)
+    assert make_column_scorer(pcoc)(model, X, y) == pytest.approx(-np.log(2))

@@ -11,6 +11,7 @@ from matplotlib import pyplot, rc_context
 from matplotlib.collections import PathCollection
 from scipy.stats import binomtest
 from sklearn.calibration import calibration_curve
+from sklearn.linear_model import PoissonRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
@@ -71,7 +72,10 @@ def test_a_bin_with_no_clicks_is_hollow(draw):
     p = (1 + GROUP) / 100
     display = draw((np.arange(600) < 40) & (GROUP != 2), p)
     (hollow,) = (c for c in display.ax_.collections if isinstance(c, PathCollection))
-    assert hollow.get_offsets().tolist() == [display.lines_[0].get_xydata()[2].tolist()]
+    at = display.segments.index("2") if hasattr(display, "segments") else 2
+    assert hollow.get_offsets().tolist() == [
+        display.lines_[0].get_xydata()[at].tolist()
+    ]
 
 
 def test_users_text_stays_text():
@@ -117,7 +121,8 @@ def test_a_calibrator_is_drawn_before_and_after(make_frame, wrap):
     display = SegmentPCOCDisplay.from_estimator(model, X, words, group_by="g")
     for name, p in {"before": P, "after": model.predict_proba(X)[:, 0]}.items():
         expected = np.bincount(GROUP, p) / np.bincount(GROUP, Y)
-        assert display.pcoc[name][0] == pytest.approx(expected)
+        order = list(map(int, display.segments))
+        assert display.pcoc[name][0] == pytest.approx(expected[order])
     assert list(ReliabilityDisplay.from_estimator(model, X, words).curves) == list(
         display.pcoc
     )
@@ -174,3 +179,46 @@ def test_without_matplotlib_the_import_names_the_extra():
     code = "import sys; sys.modules['matplotlib'] = None; import skcalib.plot"
     done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True)
     assert 'pip install ".[plot]"' in done.stderr
+
+
+def test_segments_come_by_volume_and_the_thin_ones_are_pooled():
+    item = np.concatenate([["b"] * 200, ["z"] * 370, np.arange(30).astype(str)])
+    display = SegmentPCOCDisplay.from_predictions(Y, P, groups=item)
+    assert display.segments == ["z", "b", "(30 others)"]
+    assert display.share == pytest.approx(np.array([370, 200, 30]) / 600)
+    assert display.pcoc["y_prob"][0, 2] == pytest.approx(P[570:].sum() / Y[570:].sum())
+    (strip,) = display.ax_.child_axes
+    assert [bar.get_width() for bar in strip.patches] == pytest.approx(display.share)
+
+
+def test_values_are_drawn_as_means(draw):
+    display = draw(Y * 40.5 * (1 + COUNT), 70 * P)
+    display.figure_.canvas.draw()
+    assert "click" not in display.ax_.get_xlabel() + display.ax_.get_ylabel()
+    assert np.isfinite(display.lines_[0].get_xydata()).all()
+
+
+@pytest.mark.parametrize("strategy", ["quantile", "uniform"])
+def test_a_regressors_bins_hold_its_totals(strategy):
+    X, y = P[:, None], Y * 40.5 * (1 + COUNT)
+    model = PoissonRegressor().fit(X, y)
+    display = ReliabilityDisplay.from_estimator(model, X, y, strategy=strategy)
+    curve = display.curves["PoissonRegressor"]
+    assert len(curve.rows) > 2
+    assert curve.rows @ curve.observed == pytest.approx(y.sum())
+    assert curve.rows @ curve.predicted == pytest.approx(model.predict(X).sum())
+    assert display.ax_.get_ylim()[1] > curve.observed.max()
+
+
+def test_many_classes_are_drawn_by_the_top_label_or_by_one_class():
+    X = np.random.default_rng(0).dirichlet(np.ones(4), 600)
+    words = np.array(list("abcd"))[GROUP]
+    model = TemperatureScaler(ScoreColumn([0, 1, 2, 3])).fit(X, words)
+    for label, y, p in [
+        (None, X.argmax(axis=1) == GROUP, X.max(axis=1)),
+        ("c", GROUP == 2, X[:, 2]),
+    ]:
+        display = ReliabilityDisplay.from_estimator(model, X, words, pos_label=label)
+        observed, predicted = calibration_curve(y, p, n_bins=10, strategy="quantile")
+        assert display.curves["before"].observed == pytest.approx(observed)
+        assert display.curves["before"].predicted == pytest.approx(predicted)

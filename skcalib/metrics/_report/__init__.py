@@ -1,1 +1,1 @@
-"""The calibration report: ``audit`` finds, and ``text``, ``page`` and ``svg`` show."""
+"""The calibration report: ``scan`` tests, ``audit`` gathers, and the rest show."""

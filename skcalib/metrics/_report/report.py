@@ -1,20 +1,20 @@
 """Find where a model is miscalibrated."""
 
-from os import PathLike
-from pathlib import Path
-from typing import Any
-
 from skcalib._base.parameters import check_number
 from skcalib._data.fields import Field
+from skcalib._data.frames import VectorLike
 from skcalib._data.views import Views
-from skcalib.metrics._inputs import check_sample
 from skcalib.metrics._named import build_table, library_of
+from skcalib.metrics._outcomes import read_models
+from skcalib.metrics._page import HTMLReport
 from skcalib.metrics._report.audit import Audit, audit_models
-from skcalib.metrics._report.page import to_fragment, to_page
+from skcalib.metrics._report.page import to_parts
+from skcalib.metrics._report.scan import Settings
 from skcalib.metrics._report.text import to_text
+from skcalib.metrics._types import Columns, Label
 
 
-class CalibrationReport:
+class CalibrationReport(HTMLReport):
     """What :func:`calibration_report` found. Print it, show it or save it.
 
     Its tables are frames of the library that the input came in, or dicts of arrays
@@ -22,20 +22,29 @@ class CalibrationReport:
 
     Attributes
     ----------
+    passed : bool
+        Whether ``p_value`` is above ``alpha``: no segment is shown to be off by more
+        than ``tolerance``.
     p_value : float
-        For the hypothesis that the scores are right in every segment. With several
-        models, that all of theirs are.
+        For the hypothesis that the scores are within ``tolerance`` in every segment.
+        With several models, that all of theirs are.
     segments : table
         The worst segments of each ``model``, by strength of evidence: ``field`` and
         ``value`` as text, the weighted ``rows``, ``clicks`` and ``expected`` clicks,
         ``pcoc`` between ``pcoc_low`` and ``pcoc_high``, and ``p_value``. The
-        interval and the p-value allow for the number of segments tested.
+        interval and the p-value allow for the number of segments tested. Where the
+        whole score is off, the first row says so. The later ones are then tested with
+        that error removed, as ``relative_expected`` and ``relative_pcoc``. Values and
+        many classes have ``observed`` for ``clicks``, and the latter a ``class``.
     summary : table
-        A row for each ``model``: its own ``p_value``, ``n_tested`` and ``n_flagged``
-        segments, ``pcoc`` with its bounds, ``log_loss``, ``normalized_entropy`` and
-        ``auc``. Several models also get ``log_loss_change`` from the first, with
-        paired bounds.
+        A row for each ``model``: its own ``passed`` and ``p_value``, ``n_tested`` and
+        ``n_flagged`` segments, ``pcoc`` with its bounds, ``log_loss``,
+        ``normalized_entropy`` and ``auc``. Several models also get ``log_loss_change``
+        from the first, with paired bounds. Values have the Tweedie ``deviance`` at
+        power 1.5 as their only loss. With many classes, ``pcoc`` is the top label's.
     """
+
+    _title = "Calibration report"
 
     def __init__(self, audit: Audit, library: str | None) -> None:
         self._audit = audit
@@ -43,31 +52,12 @@ class CalibrationReport:
         segments = [row for model in audit.models for row in model.segments]
         least = min(row["p_value"] for row in summaries)
         self.p_value: float = min(1.0, least * len(summaries))
+        self.passed: bool = self.p_value > audit.settings.alpha
         self.segments = build_table(segments, library)
         self.summary = build_table(summaries, library)
 
-    def to_html(self) -> str:
-        """Return the report as a self-contained HTML page, plots included.
-
-        Returns
-        -------
-        str
-            A page that runs no script and loads nothing.
-        """
-        return to_page(self._audit)
-
-    def save(self, path: str | PathLike[str]) -> None:
-        """Write the page of :meth:`to_html` to a file.
-
-        Parameters
-        ----------
-        path : str or path-like
-            The file to write.
-        """
-        Path(path).write_text(self.to_html(), encoding="utf-8")
-
-    def _repr_html_(self) -> str:
-        return to_fragment(self._audit)
+    def _html_parts(self) -> list[str]:
+        return to_parts(self._audit)
 
     def __repr__(self) -> str:
         return to_text(self._audit)
@@ -78,25 +68,31 @@ def _ids_and_deciles(views: Views) -> list[Field]:
 
 
 def calibration_report(
-    y_true: Any,
-    y_prob: Any,
+    y_true: VectorLike,
+    y_prob: Columns,
     *,
-    groups: Any = None,
+    groups: Columns | None = None,
     pairs: bool = True,
     n_segments: int = 20,
     alpha: float = 0.05,
-    sample_weight: Any = None,
-    importance: Any = None,
-    clusters: Any = None,
+    tolerance: float = 0.0,
+    sample_weight: VectorLike | None = None,
+    importance: VectorLike | None = None,
+    clusters: VectorLike | None = None,
     negative_rate: float = 1.0,
-    pos_label: Any = None,
+    pos_label: Label | None = None,
+    labels: VectorLike | None = None,
+    kind: str = "auto",
 ) -> CalibrationReport:
     """Test whether a model is miscalibrated, and find where.
 
     It compares observed with expected clicks in the whole log, in each decile of
     the score, in every value of every field, and in every pair of those. Binomial
     tails and a weighted Bonferroni correction keep the chance of any false alarm
-    below ``alpha``, however rare the clicks and however many the segments.
+    within ``alpha``, however rare the clicks and however many the segments.
+
+    Values such as revenue are tested with tails that allow for whales. Many classes
+    are tested one against the rest, and by the top label, at one joint level.
 
     Name ``clusters`` if one user's clicks move together. The model must not have
     been fitted on these rows.
@@ -104,10 +100,11 @@ def calibration_report(
     Parameters
     ----------
     y_true : array-like of shape (n_samples,)
-        The clicks.
+        The clicks, non-negative values, or labels of many classes.
     y_prob : array-like of shape (n_samples,), dataframe or dict of columns
-        The predicted probability of a click. Several columns are several models,
-        each compared with the first.
+        The predicted probability of a click, or the predicted values. Several columns
+        are several models, each compared with the first. For many classes, the output
+        of ``predict_proba``, or a dict of those.
     groups : dataframe, dict of columns or array-like, default=None
         The fields to scan. Numbers and dates are scanned both by value and by decile,
         so a trend along a price or a timestamp is found too.
@@ -118,6 +115,9 @@ def calibration_report(
         How many of each model's worst segments to keep.
     alpha : float, default=0.05
         The level at which segments are flagged and intervals are drawn.
+    tolerance : float, default=0.0
+        The relative error that is accepted. With 0.1, a segment is flagged only if its
+        PCOC is shown to be below 0.9 or above 1.1.
     sample_weight : array-like of shape (n_samples,), default=None
         How much each row matters, in any unit. See :ref:`guide-weights`.
     importance : float or array-like of shape (n_samples,), default=None
@@ -128,12 +128,19 @@ def calibration_report(
     negative_rate : float, default=1.0
         The share of the non-clicks that the log kept.
     pos_label : label, default=None
-        The label of a click. String labels need it.
+        The label of a click. String labels need it. Among many classes, the only one
+        to test.
+    labels : array-like of shape (n_classes,), default=None
+        The class of each column of ``predict_proba``, if there are many. By default
+        they are the sorted labels of ``y_true``, or 0, 1, ... if it lacks some.
+    kind : {"auto", "probability", "value"}, default="auto"
+        Whether ``y_true`` holds clicks, or values such as revenue. ``"auto"`` takes it
+        for values if it has a fraction or more than two distinct numbers.
 
     Returns
     -------
     CalibrationReport
-        With ``p_value``, the tables ``segments`` and ``summary``, and ``save``.
+        With ``passed``, ``p_value``, ``segments``, ``summary`` and ``save``.
 
     Examples
     --------
@@ -145,23 +152,23 @@ def calibration_report(
     >>> item, pctr = rng.randint(200, size=50_000), rng.beta(2, 30, size=50_000)
     >>> clicked = rng.rand(50_000) < np.where(item == 7, 3 * pctr, pctr)
     >>> report = calibration_report(clicked, pctr, groups={"item": item})
-    >>> report.p_value < 0.001
-    True
+    >>> report.passed
+    False
     >>> print(*(report.segments[name][0] for name in ("field", "value")))
     item 7
     """
     check_number(n_segments, "n_segments", 1, integer=True)
     check_number(alpha, "alpha", 0, 0.5, above=True)
-    sample = check_sample(y_true, sample_weight, pos_label, negative_rate)
-    scores = sample.models(y_prob)
+    check_number(tolerance, "tolerance", 0, 0.99)
+    sample, scores = read_models(
+        y_true, y_prob, sample_weight, pos_label, negative_rate, kind, labels
+    )
     fields = [] if groups is None else sample.fields(groups, select=_ids_and_deciles)
     columns = [*scores.values(), *(codes for _, codes in fields)]
     audit = audit_models(
         sample.with_evidence(columns, importance, clusters),
         scores,
         fields,
-        pairs=pairs,
-        n_segments=n_segments,
-        alpha=alpha,
+        Settings(alpha, tolerance, pairs, n_segments),
     )
     return CalibrationReport(audit, library_of(groups, y_prob, y_true))

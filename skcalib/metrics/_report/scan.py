@@ -1,115 +1,272 @@
 """Test every value of every field, and of every pair of fields, at one joint level.
 
-This is a weighted Bonferroni test. Each segment gets a share of the level by its
-size, and the shares sum to 1, so overlap between segments can only
-make it cautious.
+This is a weighted Bonferroni test (Genovese, Roeder and Wasserman, Biometrika 2006).
+Each segment has two one-sided tests, each test has a share of the level, and
+
+    adjusted p-value = p-value / share.
+
+The shares sum to 1, so overlap between segments can only make the test cautious. They
+go to the tests that have a chance of finding something. Nothing here reads a row: all
+comes from the sums of a :class:`SegmentSums`.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Sequence
 from itertools import combinations
-from typing import NamedTuple
+from typing import NamedTuple, Protocol, Self, TypeAlias
 
 import numpy as np
 
-from skcalib.metrics._segments import Evidence, Totals, log_p_values
+from skcalib._data.fields import Field
+from skcalib.metrics._evidence import Totals
+
+#: The positions of the fields that cut the rows: none, one or two.
+Grouping: TypeAlias = tuple[int, ...]
+#: The groupings that keep all the rows together, and that cut them by the score.
+WHOLE_LOG: Grouping = ()
+BY_SCORE: Grouping = (0,)
 
 #: How the level is split among the kinds of segment that are present.
-BUDGET = {"whole": 0.075, "score": 0.075, "field": 0.65, "pair": 0.2}
-#: A segment's share grows with its expected clicks, and levels off beyond this many.
-AMPLE_CLICKS = 20
+BUDGET = {"whole": 0.05, "score": 0.05, "field": 0.77, "pair": 0.13}
+#: The deciles of a column that also has ids get this part of a field's budget, since
+#: they are few and large. More finds fainter trends, and less finds smaller ids.
+DECILES_OF_IDS = 0.2
+#: A test's share levels off beyond these many expected events. They are about where a
+#: threefold error becomes visible, which takes more events if it makes them too few.
+AMPLE_FOR_TOO_MANY, AMPLE_FOR_TOO_FEW = 5.0, 12.0
+#: The weight of a slower decay, which keeps gross errors in tiny segments visible.
+LONG_TAIL_WEIGHT = 0.02
+#: An exact test of a few clicks uses only a part of its level, because counts are
+#: whole. Among many tests, shortening each tail by this part of a click takes most of
+#: that back. A half would use more than the level.
+CONTINUITY = 1 / 3
+
+
+class Segments(NamedTuple):
+    """The segments of one grouping that have rows."""
+
+    #: For each field of the grouping, each segment's code.
+    codes: tuple[np.ndarray, ...]
+    totals: Totals
+    #: What the score predicted as it was given, before any shared error was removed.
+    given_expected: np.ndarray
+
+
+class SegmentSums(Protocol):
+    """A log that can be summed by segment, wherever its rows are."""
+
+    @property
+    def fields(self) -> Sequence[Field]:
+        """The score's deciles, then the fields. A column's bins follow its ids."""
+
+    def by(self, grouping: Grouping) -> Segments:
+        """Sum the rows by the codes of some fields."""
+
+    def without_shared_error(self) -> Self:
+        """Return the same log, with the score's overall level and slope put right."""
+
+
+class Settings(NamedTuple):
+    """The parameters of an audit."""
+
+    alpha: float
+    tolerance: float
+    pairs: bool
+    n_segments: int
 
 
 class Finding(NamedTuple):
-    """One segment: the positions of its fields, their codes, and its test."""
+    """One segment and its test. The p-value is adjusted, but not capped at 1."""
 
     log_p_value: float
-    fields: tuple[int, ...]
+    grouping: Grouping
     codes: tuple[int, ...]
-    share: float
-    totals: tuple[float, ...]
+    rows: float
+    observed: float
+    given_expected: float
+    tested_expected: float
+    #: Bounds on the true total, at the segment's own share of the level.
+    low: float
+    high: float
+
+
+class ScanResult(NamedTuple):
+    """What an audit found for one score."""
+
+    log_p_value: float
+    n_tested: int
+    n_flagged: int
+    findings: list[Finding]
+    #: Whether the first finding stands for an error of the whole score, and the others
+    #: for what is wrong beyond it.
+    has_shared_error: bool
 
 
 def scan_segments(
-    evidence: Evidence,
-    codes: Sequence[np.ndarray],
-    *,
-    ids_of: Mapping[int, int],
-    pairs: bool,
-    n_kept: int,
-    alpha: float,
-) -> tuple[list[Finding], int, int]:
-    """Return the worst segments, and how many were tested and how many failed.
+    sums: SegmentSums, settings: Settings, budget: float = 1
+) -> ScanResult:
+    """Find the worst segments, using the share ``budget`` of the level.
 
-    ``codes`` has the score's bands first, then each field. The p-values are adjusted
-    but not capped at 1. A pair counts only if it beats both of the values in it.
-
-    ``ids_of`` maps a field of bins to an earlier one that holds the same column's ids.
-    A bin counts only if it beats every id in it, so one wrong id is reported once.
+    An error of the whole score shows in every large segment. So where the whole log
+    or a decile is flagged, the segments are scanned again with that error removed, and
+    that account is given if it needs fewer findings and no one segment is the cause.
+    The p-value is always that of the score as it was given.
     """
-    sizes = [int(column.max()) + 1 for column in codes]
-    of_values = [np.zeros(size) for size in sizes]
-    findings: list[Finding] = []
-    n_tested = n_failed = 0
-    for fields, budget in _groupings(codes, ids_of, pairs):
-        keys = np.zeros(len(codes[0]), dtype=np.int64)
-        for i in fields:
-            keys = keys * sizes[i] + codes[i]
-        cells, totals = evidence.by(keys)
-        share = budget * _shares(totals)
-        log_p = log_p_values(totals) - np.log(share)
-        values = np.unravel_index(cells, [sizes[i] for i in fields]) if fields else ()
-        if len(fields) == 1:
-            (field,) = fields
-            best = of_values[field]
-            if field in ids_of:
-                ids = ids_of[field]
-                best[:] = np.inf
-                np.minimum.at(best, codes[field], of_values[ids].take(codes[ids]))
-                log_p[log_p >= best[cells]] = np.inf
-                best[cells] = np.minimum(best[cells], log_p)
-            else:
-                best[cells] = log_p
-        if len(fields) == 2:
-            for i, value in zip(fields, values, strict=True):
-                log_p[log_p >= of_values[i][value]] = np.inf
-        n_tested += len(cells)
-        n_failed += int((log_p <= np.log(alpha)).sum())
-        worst = np.argpartition(log_p, min(n_kept, len(cells)) - 1)[:n_kept]
-        findings += [
-            Finding(
-                log_p[at],
-                fields,
-                tuple(np.take(value, at) for value in values),
-                share[at],
-                tuple(total[at] for total in totals),
+    given = _Scan(sums, settings, budget)
+    if shared := given.flagged(WHOLE_LOG) + given.flagged(BY_SCORE):
+        beyond = _Scan(sums.without_shared_error(), settings, budget)
+        suspects = [f for i in range(1, len(sums.fields)) for f in beyond.flagged((i,))]
+        shared = [f for f in shared if not any(_explains(sums, s, f) for s in suspects)]
+        if shared and beyond.n_flagged + 1 < given.n_flagged:
+            beyond.add_pairs()
+            others = [f for f in sorted(beyond.findings) if f.grouping != WHOLE_LOG]
+            return ScanResult(
+                log_p_value=min(given.findings).log_p_value,
+                n_tested=beyond.n_tested,
+                n_flagged=beyond.n_flagged + 1,
+                findings=[shared[0], *others][: settings.n_segments],
+                has_shared_error=True,
             )
-            for at in worst[log_p[worst] < np.inf]
+    given.add_pairs()
+    findings = sorted(given.findings)[: settings.n_segments]
+    return ScanResult(
+        findings[0].log_p_value, given.n_tested, given.n_flagged, findings, False
+    )
+
+
+def _explains(sums: SegmentSums, segment: Finding, wider: Finding) -> bool:
+    """Tell whether most of a wider error goes with the rows of one segment."""
+    parts = sums.by(wider.grouping + segment.grouping)
+    codes = np.column_stack(parts.codes)
+    rest = (codes[:, :-1] == wider.codes).all(axis=1) & (
+        codes[:, -1] != segment.codes[0]
+    )
+    observed, expected = parts.totals.observed[rest], parts.totals.expected[rest]
+    gap, gap_of_rest = (
+        wider.observed - wider.given_expected,
+        (observed - expected).sum(),
+    )
+    # The relative error of the other rows is less than half of that of them all.
+    return bool(
+        np.sign(gap) * gap_of_rest * wider.given_expected
+        < abs(gap) * expected.sum() / 2
+    )
+
+
+class _Scan:
+    """Tests the whole log and each single field at once, and the pairs on request.
+
+    So that one fault is reported once, a pair counts only if its evidence beats that
+    of both its values, and a bin of a column only if it beats every id in it.
+    """
+
+    def __init__(self, sums: SegmentSums, settings: Settings, budget: float) -> None:
+        self.sums, self.settings = sums, settings
+        self.findings: list[Finding] = []
+        self.n_tested = self.n_flagged = 0
+        names = [field.name for field in sums.fields]
+        ids_of = {i: i - 1 for i in range(2, len(names)) if names[i] == names[i - 1]}
+        singles = {i: sums.by((i,)) for i in range(len(names))}
+        varied = [i for i, segments in singles.items() if len(segments.codes[0]) > 1]
+        pairs = combinations(varied if settings.pairs else [], 2)
+        self.pairs = [(i, j) for i, j in pairs if ids_of.get(j) != i]
+        self.budgets = _budgets(varied, ids_of, self.pairs, budget)
+        #: For each field, the least log p-value that each code accounts for.
+        self.best = [np.full(field.size, np.inf) for field in sums.fields]
+
+        self._test(WHOLE_LOG, sums.by(WHOLE_LOG), np.inf)
+        for i in varied:
+            if i in ids_of:
+                ids, bins = sums.by((ids_of[i], i)).codes
+                np.minimum.at(self.best[i], bins, self.best[ids_of[i]][ids])
+                # A bin with one id in it is that id under a worse name.
+                self.best[i][np.flatnonzero(np.bincount(bins) == 1)] = -np.inf
+            (codes,) = singles[i].codes
+            log_p = self._test((i,), singles[i], self.best[i][codes])
+            self.best[i][codes] = np.minimum(self.best[i][codes], log_p)
+
+    def add_pairs(self) -> None:
+        for i, j in self.pairs:
+            segments = self.sums.by((i, j))
+            first, second = segments.codes
+            to_beat = np.minimum(self.best[i][first], self.best[j][second])
+            self._test((i, j), segments, to_beat)
+
+    def flagged(self, grouping: Grouping) -> list[Finding]:
+        """Return a grouping's worst segment in a list, if it is flagged."""
+        worst = sorted(f for f in self.findings if f.grouping == grouping)[:1]
+        return [f for f in worst if f.log_p_value <= np.log(self.settings.alpha)]
+
+    def _test(
+        self, grouping: Grouping, segments: Segments, to_beat: float | np.ndarray
+    ) -> np.ndarray:
+        """Record a grouping's worst segments, and return all its log p-values."""
+        totals, (alpha, tolerance, _, n_kept) = segments.totals, self.settings
+        for_excess, for_deficit = self.budgets[grouping] * _shares(totals)
+        excess = totals.has_excess
+        # A test that has all of the level has no others to even out its steps.
+        continuity = CONTINUITY * (1 - for_excess - for_deficit).clip(0)
+        nearest_pcoc = np.where(excess, 1 - tolerance, 1 + tolerance)
+        log_p = totals.log_tail(nearest_pcoc, continuity)
+        log_p -= np.log(np.where(excess, for_excess, for_deficit))
+        log_p[log_p >= to_beat] = np.inf
+        self.n_tested += len(log_p)
+        self.n_flagged += int((log_p <= np.log(alpha)).sum())
+
+        worst = np.argpartition(log_p, min(n_kept, len(log_p)) - 1)[:n_kept]
+        worst = worst[log_p[worst] < np.inf]
+        kept = totals.take(worst)
+        low = kept.lower_bound(alpha * for_excess[worst], continuity[worst])
+        high = kept.upper_bound(alpha * for_deficit[worst], continuity[worst])
+        self.findings += [
+            Finding(
+                log_p_value=log_p[at],
+                grouping=grouping,
+                codes=tuple(int(codes[at]) for codes in segments.codes),
+                rows=totals.rows[at],
+                observed=totals.observed[at],
+                given_expected=segments.given_expected[at],
+                tested_expected=totals.expected[at],
+                low=least * totals.rows[at],
+                high=most * totals.rows[at],
+            )
+            for at, least, most in zip(worst, low, high, strict=True)
         ]
-    return sorted(findings)[:n_kept], n_tested, n_failed
+        return log_p
 
 
-def _groupings(
-    codes: Sequence[np.ndarray], ids_of: Mapping[int, int], pairs: bool
-) -> Iterator[tuple[tuple[int, ...], float]]:
-    """Yield each way to cut the rows, single fields before pairs, with its budget."""
-    varied = [i for i, column in enumerate(codes) if np.ptp(column)]
-    kinds: dict[str, Sequence[tuple[int, ...]]] = {
-        "whole": [()],
-        "score": [(i,) for i in varied if i == 0],
-        "field": [(i,) for i in varied if i > 0],
-        "pair": [
-            (i, j) for i, j in combinations(varied, 2) if pairs and ids_of.get(j) != i
-        ],
+def _budgets(
+    varied: Sequence[int],
+    deciles_of_ids: Container[int],
+    pairs: Sequence[Grouping],
+    budget: float,
+) -> dict[Grouping, float]:
+    """Split the budget among the kinds of grouping, and by weight within each kind."""
+    kinds: dict[str, dict[Grouping, float]] = {
+        "whole": {WHOLE_LOG: 1},
+        "score": {BY_SCORE: 1} if 0 in varied else {},
+        "field": {
+            (i,): DECILES_OF_IDS if i in deciles_of_ids else 1 for i in varied if i
+        },
+        "pair": dict.fromkeys(pairs, 1),
     }
-    total = sum(BUDGET[kind] for kind, groupings in kinds.items() if groupings)
-    for kind, groupings in kinds.items():
-        for fields in groupings:
-            yield fields, BUDGET[kind] / total / len(groupings)
+    unit = budget / sum(BUDGET[kind] for kind, weights in kinds.items() if weights)
+    sizes = {kind: sum(weights.values()) for kind, weights in kinds.items()}
+    return {
+        grouping: unit * BUDGET[kind] * weight / sizes[kind]
+        for kind, weights in kinds.items()
+        for grouping, weight in weights.items()
+    }
 
 
 def _shares(totals: Totals) -> np.ndarray:
-    """Spend little on the long tail, where only a gross error could be seen anyway."""
-    rarer = np.minimum(totals.null_rate, 1 - totals.null_rate)
-    size = (totals.hits + totals.misses) * rarer + 1e-3
-    share = size / (size + AMPLE_CLICKS)
-    return share / share.sum()
+    """Return two rows that each sum to a half: for an excess, and for a deficit."""
+    events = totals.expected_events.clip(1e-3, 1e9)
+    cubed = events * events * events
+    too_many, too_few = (
+        cubed / (cubed + ample**3) + LONG_TAIL_WEIGHT * events / (events + ample)
+        for ample in (AMPLE_FOR_TOO_MANY, AMPLE_FOR_TOO_FEW)
+    )
+    shares = np.where(
+        totals.counts_non_clicks, [too_few, too_many], [too_many, too_few]
+    )
+    return np.asarray(shares / (2 * shares.sum(axis=1, keepdims=True)))

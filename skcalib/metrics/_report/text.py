@@ -1,32 +1,26 @@
-"""Put a report's figures into words and cells, and lay them out as plain text."""
+"""Put an audit's figures into words and cells."""
 
-import textwrap
-from typing import NamedTuple
-
-from skcalib.metrics._labels import one_line
-from skcalib.metrics._report.audit import Audit, ModelAudit, Row
+from skcalib.metrics._cells import (
+    Cells,
+    Row,
+    bounded,
+    count,
+    interval_of,
+    judge_change,
+    to_paragraphs,
+)
+from skcalib.metrics._labels import WORDS, one_line
+from skcalib.metrics._report.audit import Audit, ModelAudit, tested_pcoc
 
 #: How many of a model's segments the text form prints.
 N_PRINTED = 10
-
-
-class Cells(NamedTuple):
-    """A table as text. Its first ``n_labels`` columns are names, not numbers."""
-
-    header: list[str]
-    body: list[list[str]]
-    n_labels: int
-
-
-def _count(value: float) -> str:
-    return f"{value:,.0f}" if value >= 100 or value.is_integer() else f"{value:.3g}"
-
-
-def _bounded(row: Row, name: str, style: str = "#.3g") -> list[str]:
-    value, low, high = (
-        f"{row[name + end]:{style}}".removesuffix(".") for end in ("", "_low", "_high")
-    )
-    return [value, f"[{low}, {high}]"]
+#: The overall figures that a summary may have: their headings and formats.
+FIGURES = {
+    "log_loss": ("log loss", "#.5g"),
+    "deviance": ("deviance", "#.5g"),
+    "normalized_entropy": ("norm. entropy", ".4f"),
+    "auc": ("AUC", ".4f"),
+}
 
 
 def _p_value(value: float) -> str:
@@ -35,101 +29,134 @@ def _p_value(value: float) -> str:
 
 def headline(audit: Audit) -> str:
     """Say what the log holds."""
-    rate = 100 * audit.clicks / audit.rows
-    said = f"{_count(audit.rows)} rows, {_count(audit.clicks)} clicks ({rate:.3g}%)."
+    observed, mean = count(audit.observed), audit.observed / audit.rows
+    holds = {
+        "click": f"{observed} clicks ({100 * mean:.3g}%)",
+        "value": f"a total value of {observed} ({mean:.4g} a row)",
+        "class": f"{observed} classes",
+    }
+    said = f"{count(audit.rows)} rows, {holds[audit.outcome]}."
     if audit.reweighted:
         said += " Weights and copies of rows are not taken for evidence."
     return said
 
 
-def verdict(model: ModelAudit, alpha: float) -> str:
+def verdict(model: ModelAudit, audit: Audit) -> str:
     """Say whether a model is miscalibrated."""
-    row = model.summary
+    row, tolerance = model.summary, audit.settings.tolerance
     name, tested = one_line(row["model"]), f"{row['n_tested']:,}"
     p_value = f"p = {_p_value(row['p_value'])}".replace("= <", "< ")
-    if row["p_value"] > alpha:
-        return f"{name} shows no miscalibration ({p_value}). Segments tested: {tested}."
-    said = (
-        f"{name} is miscalibrated ({p_value}). Segments flagged: "
-        f"{row['n_flagged']:,} of {tested}."
+    by = f" by more than {100 * tolerance:.10g}%" if tolerance else ""
+    if row["passed"]:
+        state = f"passes: no segment is shown to be off{by}"
+        state = state if tolerance else "shows no miscalibration"
+        return f"{name} {state} ({p_value}). Segments tested: {tested}."
+    said = f"{name} is miscalibrated{by} ({p_value})."
+    if not model.shared_errors:
+        return f"{said} Segments flagged: {row['n_flagged']:,} of {tested}."
+    beyond = row["n_flagged"] - len(model.shared_errors)
+    return (
+        f"{said} {_shared_error(model, audit)} Segments flagged beyond that: "
+        f"{beyond:,} of {tested}."
     )
-    if row["pcoc_low"] > 1.05 or row["pcoc_high"] < 0.95:
+
+
+def _shared_error(model: ModelAudit, audit: Audit) -> str:
+    """Describe the error of the whole score, with its slope where that is clear."""
+    if audit.outcome == "class":
+        names = ", ".join(one_line(row["class"]) for row in model.shared_errors)
+        return f"The whole score is off for these classes: {names}."
+    said = (
+        f"The whole score is off: it predicts {model.summary['pcoc']:.3g} times the "
+        f"{WORDS[audit.outcome].total} overall"
+    )
+    pcoc, low, high = model.reliability.pcoc()
+    if low[0] > high[-1] or high[0] < low[-1]:
         said += (
-            f" It predicts {row['pcoc']:.3g} times the clicks overall, and every "
-            "segment inherits that: calibrate it, then look again."
+            f", from {pcoc[0]:.3g} in its lowest decile to {pcoc[-1]:.3g} in its top"
         )
-    return said
+    return said + "."
 
 
 def summary_cells(audit: Audit) -> Cells:
     """Tabulate each model's overall figures."""
-    header = ["model", "PCOC", "interval", "log loss", "norm. entropy", "AUC"]
+    rows = [model.summary for model in audit.models]
+    figures = {name: how for name, how in FIGURES.items() if name in rows[0]}
+    pcoc = "top label's PCOC" if audit.outcome == "class" else "PCOC"
+    header = ["model", pcoc, "interval", *(title for title, _ in figures.values())]
     body = [
         [
             one_line(row["model"]),
-            *_bounded(row, "pcoc", ".3f"),
-            f"{row['log_loss']:#.5g}",
-            f"{row['normalized_entropy']:.4f}",
-            f"{row['auc']:.4f}",
+            *bounded(interval_of(row, "pcoc"), ".3f"),
+            *(f"{row[name]:{style}}" for name, (_, style) in figures.items()),
         ]
-        for row in (model.summary for model in audit.models)
+        for row in rows
     ]
     return Cells(header, body, 1)
 
 
 def comparison_cells(audit: Audit) -> Cells:
-    """Tabulate each later model's change in log loss from the first."""
+    """Tabulate each later model's change in loss from the first."""
     first, *later = (model.summary for model in audit.models)
-    body = []
-    for row in later:
-        better, worse = row["log_loss_change_high"] < 0, row["log_loss_change_low"] > 0
-        word = "better" if better else "worse" if worse else "not distinguishable"
-        change = _bounded(row, "log_loss_change", "+.3g")
-        body.append([one_line(row["model"]), word, *change])
-    against = f"against {one_line(first['model'])}"
-    return Cells(["model", against, "log loss change", "paired interval"], body, 2)
-
-
-def segment_cells(segments: list[Row]) -> Cells:
-    """Tabulate segments."""
-    header = ["field", "value", "rows", "clicks", "expected", "PCOC", "interval", "p"]
+    loss = WORDS[audit.outcome].loss
     body = [
         [
-            *(one_line(row[name]) for name in ("field", "value")),
-            *(_count(row[name]) for name in ("rows", "clicks", "expected")),
-            *_bounded(row, "pcoc"),
+            one_line(row["model"]),
+            judge_change(row, loss),
+            *bounded(interval_of(row, f"{loss}_change"), "+.3g"),
+        ]
+        for row in later
+    ]
+    against, change = (
+        f"against {one_line(first['model'])}",
+        f"{FIGURES[loss][0]} change",
+    )
+    return Cells(["model", against, change, "paired interval"], body, 2)
+
+
+def segment_cells(model: ModelAudit, segments: list[Row], audit: Audit) -> Cells:
+    """Tabulate some of a model's segments."""
+    names = [name for name in ("class", "field", "value") if name in segments[0]]
+    totals = ["rows", WORDS[audit.outcome].observed, "expected"]
+    ratios = ["PCOC", "relative"] if model.shared_errors else ["PCOC"]
+    body = [
+        [
+            *(one_line(row[name]) for name in names),
+            *(count(row[name]) for name in totals),
+            *bounded(interval_of(row, "pcoc"))[: len(ratios) - 1],
+            *bounded(tested_pcoc(row)),
             _p_value(row["p_value"]),
         ]
         for row in segments
     ]
-    return Cells(header, body, 2)
+    return Cells([*names, *totals, *ratios, "interval", "p"], body, len(names))
 
 
 def footnote(audit: Audit) -> str:
     """Say how to read the tables."""
-    return (
-        "PCOC is predicted over observed clicks. Intervals are at "
-        f"{100 * (1 - audit.alpha):.10g}%. Those of segments, like their p-values, "
-        "allow for the number of segments tested."
+    said = (
+        f"PCOC is predicted over observed {WORDS[audit.outcome].total}. Intervals are "
+        f"at {100 * (1 - audit.settings.alpha):.10g}%. Those of segments, like their "
+        "p-values, allow for the number of segments tested."
     )
-
-
-def _align(cells: Cells) -> str:
-    rows = [cells.header, *cells.body]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    sides = "<" * cells.n_labels + ">" * (len(widths) - cells.n_labels)
-    line = "  ".join(f"{{:{s}{w}}}" for s, w in zip(sides, widths, strict=True))
-    return "\n".join(line.format(*row) for row in rows)
+    if any(model.shared_errors for model in audit.models):
+        said += (
+            " The relative PCOC is what would remain if the whole score's level and "
+            "slope were put right."
+        )
+    return said
 
 
 def to_text(audit: Audit) -> str:
     """Lay out the whole report."""
-    parts = [textwrap.fill(f"Calibration report: {headline(audit)}", 80)]
-    parts.append(_align(summary_cells(audit)))
+    parts: list[str | Cells] = [
+        f"Calibration report: {headline(audit)}",
+        summary_cells(audit),
+    ]
     if len(audit.models) > 1:
-        parts.append(_align(comparison_cells(audit)))
+        parts.append(comparison_cells(audit))
     for model in audit.models:
-        parts.append(textwrap.fill(verdict(model, audit.alpha), 80))
+        parts.append(verdict(model, audit))
         if n_shown := min(model.summary["n_flagged"], N_PRINTED):
-            parts.append(_align(segment_cells(model.segments[:n_shown])))
-    return "\n\n".join([*parts, textwrap.fill(footnote(audit), 80)])
+            parts.append(segment_cells(model, model.segments[:n_shown], audit))
+    return to_paragraphs([*parts, footnote(audit)])

@@ -1,0 +1,1 @@
+"""The comparison of calibrators: ``compare`` runs it, and ``result`` shows it."""

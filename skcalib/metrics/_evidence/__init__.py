@@ -1,0 +1,12 @@
+"""Test what was observed in a segment against what was predicted for it.
+
+An ``Evidence`` holds a few terms for each row. Summed by segment they give ``Totals``,
+from which every p-value and interval follows with no further look at the rows.
+``clicks`` does this with binomial tails, and ``values`` with gamma tails.
+"""
+
+from skcalib.metrics._evidence.clicks import ClickEvidence
+from skcalib.metrics._evidence.totals import Evidence, Totals
+from skcalib.metrics._evidence.values import ValueEvidence
+
+__all__ = ["ClickEvidence", "Evidence", "Totals", "ValueEvidence"]

@@ -1,0 +1,144 @@
+"""Tell whether a log holds clicks, values or many classes, and read it as such."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from numbers import Number
+
+import numpy as np
+
+from skcalib._base.classifier import class_positions
+from skcalib._base.parameters import check_choice
+from skcalib._data.columns import as_numbers, as_vector
+from skcalib._data.frames import VectorLike, as_array, is_frame, unbatch
+from skcalib._data.vectors import encode_labels, positive_index, refuse_rows
+from skcalib.metrics._inputs import (
+    Sample,
+    check_sample,
+    is_predict_proba,
+    non_empty,
+    weigh,
+)
+from skcalib.metrics._named import named_columns
+from skcalib.metrics._types import Columns, Label
+
+
+def read_model(
+    y_true: VectorLike,
+    y_prob: VectorLike,
+    sample_weight: VectorLike | None,
+    pos_label: Label | None,
+    kind: str,
+) -> tuple[Sample, np.ndarray]:
+    """Read clicks or values, and one model's predictions of them."""
+    sample = _clicks_or_values(y_true, [y_prob], sample_weight, pos_label, 1.0, kind)
+    return sample, sample.predictions(y_prob)
+
+
+def read_models(
+    y_true: VectorLike,
+    y_prob: Columns,
+    sample_weight: VectorLike | None,
+    pos_label: Label | None,
+    negative_rate: float,
+    kind: str = "auto",
+    labels: VectorLike | None = None,
+) -> tuple[Sample, dict[str, np.ndarray]]:
+    """Read any outcome, and the predictions of one model or several, by name.
+
+    Among many classes, a ``pos_label`` makes one the click and the rest non-clicks.
+    """
+    given = _by_model(y_true, y_prob, labels)
+    shape = as_array(next(iter(given.values()))).shape
+    if len(shape) == 2 and shape[1] > 2 and kind != "value":
+        sample = check_classes(y_true, sample_weight, shape[1], labels, negative_rate)
+    else:
+        sample = _clicks_or_values(
+            y_true, given.values(), sample_weight, pos_label, negative_rate, kind
+        )
+    models = {name: sample.predictions(p, name) for name, p in given.items()}
+    if sample.outcome != "class" or pos_label is None:
+        return sample, models
+    column = positive_index(np.array(sample.classes), pos_label)
+    clicks = sample.one_class(next(iter(models.values())), column)[0]
+    return clicks, {name: proba[:, column] for name, proba in models.items()}
+
+
+def check_values(
+    y_true: VectorLike, sample_weight: VectorLike | None, negative_rate: float
+) -> Sample:
+    """Check non-negative values and their weights."""
+    y = as_numbers(non_empty(y_true), "y_true")
+    remedy = "Values must be finite and not negative. Drop or net those rows."
+    refuse_rows(~np.isfinite(y) | (y < 0), y, "y_true", remedy)
+    return weigh(y, sample_weight, negative_rate, "value")
+
+
+def check_classes(
+    y_true: VectorLike,
+    sample_weight: VectorLike | None,
+    n_classes: int,
+    labels: VectorLike | None = None,
+    negative_rate: float = 1.0,
+) -> Sample:
+    """Check the labels of many classes and their weights."""
+    seen, index = encode_labels(non_empty(y_true), "y_true")
+    if labels is None:
+        numbered = set(seen.tolist()) <= set(range(n_classes))
+        labels = np.arange(n_classes) if numbered else seen
+    if len(classes := as_array(labels)) != n_classes:
+        raise ValueError(
+            f"y_prob has {n_classes} columns for {len(classes)} classes. Pass the "
+            "class of each column as labels."
+        )
+    y = class_positions(classes, seen, index)
+    sample = weigh(y, sample_weight, negative_rate, "class")
+    return replace(sample, classes=tuple(classes.tolist()))
+
+
+def _by_model(
+    y_true: VectorLike, y_prob: Columns, labels: VectorLike | None
+) -> dict[str, VectorLike]:
+    """Split predictions by model. The columns of a ``predict_proba`` stay together."""
+    if is_frame(unbatch(y_prob)):
+        # A frame lists models, unless it has the shape of many classes' chances.
+        array = as_array(unbatch(y_prob))
+        many = array.shape[1] > 2 and is_predict_proba(array)
+        if many and (labels is not None or len(encode_labels(y_true)[0]) > 2):
+            return {"y_prob": array}
+    elif not isinstance(y_prob, Mapping) and is_predict_proba(as_array(y_prob)):
+        return {"y_prob": as_array(y_prob)}
+    return named_columns(y_prob, "y_prob")
+
+
+def _clicks_or_values(
+    y_true: VectorLike,
+    predictions: Iterable[VectorLike],
+    sample_weight: VectorLike | None,
+    pos_label: Label | None,
+    negative_rate: float,
+    kind: str,
+) -> Sample:
+    check_choice(kind, "kind", ["auto", "probability", "value"])
+    if kind == "value" and pos_label is not None:
+        raise ValueError(f"pos_label={pos_label!r} has no meaning for values. Drop it.")
+    guess = kind == "auto" and pos_label is None
+    if kind == "value" or (guess and _holds_values(y_true, predictions)):
+        return check_values(y_true, sample_weight, negative_rate)
+    return check_sample(y_true, sample_weight, pos_label, negative_rate)
+
+
+def _holds_values(y_true: VectorLike, predictions: Iterable[VectorLike]) -> bool:
+    """Tell values from the labels of two classes."""
+    y = as_vector(non_empty(y_true), "y_true")
+    if y.dtype == object and isinstance(y[0], Number):
+        y = as_numbers(y, "y_true")
+    if y.dtype.kind not in "iuf":
+        return False
+    low, high = y.min(), y.max()
+    if not np.isfinite([low, high]).all():
+        return False
+    if low % 1 or high % 1 or ((y != low) & (y != high)).any():
+        return True
+    # Beside labels of 0 and 1, a prediction above 1 is a percentage, and is refused.
+    arrays = map(as_array, predictions)
+    return high != 1 and any(p.dtype.kind in "iuf" and (p > 1).any() for p in arrays)

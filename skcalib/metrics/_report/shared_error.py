@@ -1,0 +1,74 @@
+"""The error that all of a score's rows share: a wrong level, and a wrong slope.
+
+It is the generalised linear model
+
+    link(true mean) = intercept + slope * link(score),
+
+with the logit for clicks, which is Platt scaling, and the logarithm for values. It is
+fitted to sums over a fixed grid of the linked score, by maximum quasi-likelihood.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, Self
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit, logit
+
+from skcalib.metrics._types import Outcome
+
+#: The grid has this many steps to one unit of the linked score.
+GRID_STEPS = 64
+#: A slight penalty keeps the fit finite where the score separates the labels.
+RIDGE = 1e-6
+
+
+class Link(NamedTuple):
+    """A canonical link. The derivative of its ``cumulant`` is its ``inverse``."""
+
+    apply: Callable[[np.ndarray], np.ndarray]
+    inverse: Callable[[np.ndarray], np.ndarray]
+    cumulant: Callable[[np.ndarray], np.ndarray]
+
+
+def _softplus(z: np.ndarray) -> np.ndarray:
+    return np.asarray(np.logaddexp(0, z))
+
+
+LINKS: dict[Outcome, Link] = {
+    "click": Link(logit, expit, _softplus),
+    "value": Link(np.log, np.exp, np.exp),
+}
+
+
+class SharedError(NamedTuple):
+    """The line that takes a linked score to the linked truth."""
+
+    intercept: float = 0.0
+    slope: float = 1.0
+
+    @classmethod
+    def fit(
+        cls, link: Link, linked: np.ndarray, rows: np.ndarray, observed: np.ndarray
+    ) -> Self:
+        """Take each grid step's mean linked score, and its sums."""
+        if not observed.any():
+            return cls()
+        centre, total = np.average(linked, weights=rows), observed.sum()
+        design = np.column_stack([np.ones(len(linked)), linked - centre])
+        # Starting at the right level keeps the first steps from overflowing.
+        start = np.array([link.apply(total / rows.sum() * (1 - 1e-9)), 0.0])
+
+        def objective(line: np.ndarray) -> tuple[float, np.ndarray]:
+            z, moved = design @ line, line - start
+            loss = (rows @ link.cumulant(z) - observed @ z) / total
+            gradient = (rows * link.inverse(z) - observed) @ design / total
+            return loss + RIDGE * moved @ moved / 2, gradient + RIDGE * moved
+
+        with np.errstate(over="ignore", invalid="ignore"):
+            level, slope = minimize(objective, start, jac=True, tol=1e-9).x
+        return cls(level - slope * centre, slope)
+
+    def remove(self, link: Link, linked: np.ndarray) -> np.ndarray:
+        """Return the corrected score, given the linked one."""
+        return link.inverse(self.intercept + self.slope * linked)
