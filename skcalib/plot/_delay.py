@@ -117,7 +117,7 @@ class DelayCurveDisplay(Display):
             labels = field.labels()
         present, size = np.unique(codes, return_counts=True)
         drawn = np.sort(present[np.argsort(-size, kind="stable")[:n_groups]])
-        ages = np.linspace(0, model.longest_delay_, N_AGES)
+        ages = np.linspace(0, model.longest_delay_ + model._curve_.pooled.unit, N_AGES)
         shares = [_mean_curve(model, X, codes == code, ages) for code in drawn]
         names = ["(missing)" if at is None else str(at) for at in labels[drawn]]
         xlabel = "Age in days" if model._reads_durations_ else "Age"

@@ -16,8 +16,7 @@ from skcalib._data.columns import Column
 from skcalib._data.fields import Field
 from skcalib._data.views import Views
 from skcalib.debias._delay.density_ratio import Term, fit_log_ratios
-from skcalib.debias._delay.product_limit import product_limit
-from skcalib.debias._delay.times import with_slack
+from skcalib.debias._delay.product_limit import PooledDelays
 
 #: Bands end at these shares of the pooled delays. They narrow towards the long delays,
 #: where the slowest groups have most of their mass. More bands cost time.
@@ -33,9 +32,7 @@ MIN_MISSED = 5.0
 class DelayCurve:
     """A pooled step function, and tables that reshape it for each row."""
 
-    #: The pooled share is ``shares[i]`` from ``delays[i]`` on, and 0 before the first.
-    delays: np.ndarray
-    shares: np.ndarray
+    pooled: PooledDelays
     #: The pooled shares between which the bands lie, from 0 to 1.
     band_edges: np.ndarray
     #: Shape (1, n_bands) for all rows, then (field.size, n_bands) for each field.
@@ -51,10 +48,10 @@ class DelayCurve:
         columns: Sequence[Column],
     ) -> Self:
         """Learn from the conversions, each of which is ``count`` observations."""
-        delays, shares = product_limit(delay, with_slack(age), count)
-        ends = shares[np.searchsorted(shares, BAND_ENDS + 1e-9)]
+        pooled = PooledDelays.fit(delay, age, count)
+        ends = pooled.shares[np.searchsorted(pooled.shares, BAND_ENDS + 1e-9)]
         edges = np.unique([0, *ends, 1])
-        pooled = cls(delays, shares, edges, [np.zeros((1, len(edges) - 1))], [])
+        plain = cls(pooled, edges, [np.zeros((1, len(edges) - 1))], [])
         fields, terms = [], []
         for column in columns:
             views = Views.fit(column, count)
@@ -66,10 +63,10 @@ class DelayCurve:
                 fields.append(ids.seen_in(0))
                 terms.append(Term.of_ids(ids.encode(column), ids.size))
         if not terms:
-            return pooled
-        band = np.searchsorted(edges, pooled._pooled_share(delay)) - 1
-        tables = fit_log_ratios(band, pooled._visible(age), count, terms)
-        return cls(delays, shares, edges, tables, fields)
+            return plain
+        band = np.searchsorted(edges, pooled.share(delay)) - 1
+        tables = fit_log_ratios(band, plain._visible(age), count, terms)
+        return cls(pooled, edges, tables, fields)
 
     def share(self, age: np.ndarray, codes: Sequence[np.ndarray]) -> np.ndarray:
         """Return the share that has arrived, given each row's codes in ``fields``."""
@@ -85,18 +82,14 @@ class DelayCurve:
     ) -> bool:
         """Tell whether conversions were still coming in for the oldest rows."""
         longest = delay.max()
-        late_share = 1 - self._pooled_share(0.75 * longest)
+        late_share = 1 - self.pooled.share(0.75 * longest)
         if late_share <= MAX_LATE_SHARE:
             return False
         # Had they gone on at their last rate, the older rows would show this many more.
         quarters_beyond = (age / longest - 1).clip(0, 0.25) * 4
         return bool(late_share * (count @ quarters_beyond) < MIN_MISSED)
 
-    def _pooled_share(self, age: np.ndarray) -> np.ndarray:
-        step = np.searchsorted(self.delays, with_slack(age), side="right")
-        return np.append(0, self.shares)[step]
-
     def _visible(self, age: np.ndarray) -> np.ndarray:
         """Return the pooled mass of each band that has arrived by each age."""
         start, mass = self.band_edges[:-1], np.diff(self.band_edges)
-        return np.asarray((self._pooled_share(age)[:, None] - start).clip(0, mass))
+        return np.asarray((self.pooled.share(age)[:, None] - start).clip(0, mass))

@@ -5,7 +5,12 @@ from sklearn.dummy import DummyClassifier
 
 from skcalib import DelayedFeedbackWrapper
 from skcalib.datasets import make_delayed_log
-from skcalib.debias._delay.product_limit import product_limit
+from skcalib.debias._delay.product_limit import PooledDelays
+
+
+def product_limit(delay, age, count):
+    pooled = PooledDelays.fit(delay, age, count)
+    return pooled.delays, pooled.shares
 
 
 def fit(X, y, group_by=(), **params):
@@ -114,3 +119,17 @@ def test_a_window_that_ends_inside_the_log_gives_no_warning():
     model = fit(X, y)
     assert model.longest_delay_ == 28
     assert model.arrived_share(X) == pytest.approx(age.clip(max=28) / 28, abs=0.06)
+
+
+@pytest.mark.parametrize("rounding", [np.floor, np.round, np.ceil, "ends at midnight"])
+def test_times_in_whole_days_give_the_final_rate(rounding):
+    options = {"days": 9, "window": 7, "median_delay": 3, "cvr": 0.5}
+    log = make_delayed_log(100_000, as_frame=True, random_state=0, **options)
+    X = log.data[["x0", "age", "delay"]]
+    if callable(rounding):
+        X = rounding(X)
+    else:
+        day = np.floor(-X["age"])
+        X = X.assign(age=-1 - day, delay=np.floor(X["delay"] - X["age"]) - day)
+    model = fit(X, log.target)
+    assert model.predict_proba(X[:1])[0, 1] == pytest.approx(0.5, rel=0.025)
