@@ -1,6 +1,7 @@
 """Compare ways to learn from a log whose conversions have not all arrived."""
 
 import json
+import warnings
 from collections import defaultdict
 
 import numpy as np
@@ -16,12 +17,16 @@ from skcalib.datasets import make_delayed_log
 
 TIMES = {"age_column": "age", "delay_column": "delay"}
 N_ROWS, N_SEEDS, WINDOW = 50_000, 8, 21
+EXPONENTIAL = {"distribution": "exponential"}
+#: Without a window, Chapelle's model of the delays is exactly right.
+NO_WINDOW = {**EXPONENTIAL, "window": 1e6, "median_delay": 2}
 SETTINGS = {
     "log-normal": {},
     "log-normal, drift": {"drift": 0.5},
-    "exponential": {"distribution": "exponential"},
-    "exponential, drift": {"distribution": "exponential", "drift": 0.5},
-    "exponential, 7-day log": {"distribution": "exponential", "days": 7},
+    "exponential": EXPONENTIAL,
+    "exponential, drift": {**EXPONENTIAL, "drift": 0.5},
+    "exponential, no window": NO_WINDOW,
+    "the same, 7-day log": {**NO_WINDOW, "days": 7},
 }
 
 
@@ -131,4 +136,5 @@ def tafeng(folder):
 if __name__ == "__main__":
     if folder := make_parser(__doc__).parse_args().data:
         tafeng(folder)
+    warnings.filterwarnings("ignore", "The log is shorter than the delays")
     simulated()

@@ -12,6 +12,7 @@ from sklearn.base import clone
 from skcalib._base.classifier import atomic, class_positions
 from skcalib._base.inner import is_fixed, predict_logits, take_params, unfreeze, walk
 from skcalib._base.inner.nesting import end_step
+from skcalib._base.served import ServedByInnerMixin
 from skcalib._base.slot_predictions import SlotPredictionsMixin
 from skcalib._base.soft_fit import fit_soft
 from skcalib._base.transformer import TransformingWrapper
@@ -41,7 +42,9 @@ from skcalib.debias._delay.times import Times, read_age
 TOLERANCE, MAX_FITS = 0.005, 5
 
 
-class DelayedFeedbackWrapper(SlotPredictionsMixin, TransformingWrapper):
+class DelayedFeedbackWrapper(
+    ServedByInnerMixin, SlotPredictionsMixin, TransformingWrapper
+):
     r"""Predict the chance of ever converting, from a log whose labels are not final.
 
     A row of age :math:`a` has converted so far with probability :math:`F(a) \, p`,
