@@ -6,12 +6,14 @@ from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import numpy as np
+from scipy.special import expit
 
 from skcalib._base.boosted_logit import level_shift
 from skcalib._base.crossfit import out_of_fold_logits
 from skcalib._base.inner import fit_clone, predict_logits, take_params
 from skcalib._data.frames import MatrixLike, take_rows
 from skcalib._data.weights import Weights
+from skcalib._math.link import to_logit
 from skcalib.debias._auction.folds import HashedFolds, hash_values
 from skcalib.debias._auction.level import Labels, find_correction, is_clearly_better
 from skcalib.debias._auction.price_effect import MarketPosition
@@ -70,6 +72,10 @@ class Training:
         weight, count = self.weights.weight, self.weights.count
         rows, share, splits = folds.row, folds.share, folds.splits()
         X, y = take_rows(self.X, rows), self.y[rows]
+        arrived = None
+        if hasattr(self.estimator, "arrived_share"):
+            with warnings.catch_warnings(action="ignore"):
+                arrived = self.fit().arrived_share(X)
 
         def cross_fit(factor: np.ndarray | None) -> np.ndarray:
             params = take_params(self._fit_params(factor), rows, len(weight))
@@ -78,9 +84,11 @@ class Training:
                 params.setdefault("importance", np.ones(len(share)))
             # The final fit warns about the whole log, so the folds need not.
             with warnings.catch_warnings(action="ignore"):
-                return out_of_fold_logits(
+                logit, _ = out_of_fold_logits(
                     self.estimator, X, y, splits, params, positive=self.positive
-                )[0]
+                )
+            # Labels that are not final are compared with the chance of one so far.
+            return logit if arrived is None else to_logit(expit(logit) * arrived)
 
         labels = Labels(self.clicked[rows], weight[rows] * share, count[rows] * share)
         if market is not None:

@@ -34,6 +34,7 @@ from skcalib._data.weights import Weights
 from skcalib._math.link import to_probability
 from skcalib.debias._auction.overlap import effective_size, warn_of_poor_overlap
 from skcalib.debias._correction import Choice, Training
+from skcalib.debias._delay import DelayedFeedbackWrapper
 from skcalib.debias._given_propensity import (
     check_propensity,
     fit_propensity,
@@ -407,7 +408,12 @@ def _is_all_fixed(estimator: Any) -> bool:
 
 
 def _has_calibrator(estimator: Any) -> bool:
-    return any(isinstance(part, BaseCalibrator) for part in all_parts(estimator))
+    """Tell whether there is a calibrator inside, or will be after a fit."""
+    return any(
+        isinstance(part, BaseCalibrator)
+        or (isinstance(part, DelayedFeedbackWrapper) and is_fixed(part.estimator))
+        for part in all_parts(estimator)
+    )
 
 
 def _named_columns(estimator: Any) -> set[str]:

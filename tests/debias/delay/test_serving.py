@@ -50,7 +50,7 @@ def test_files_sql_and_one_row_calls_hold_the_correction(model, tmp_path):
 
 
 def test_a_live_classifiers_map_can_be_detached():
-    model = wrap(MBCTCalibrator(LogisticRegression(), cv=2))
+    model = wrap(MBCTCalibrator(LogisticRegression(), cv=2)).set_params(group_by=())
     model.fit(X[["x0", "age", "delay"]], y)
     score = model.estimator_.estimator_.predict_proba(NEW[["x0"]])[:, 1]
     detached = model.detach().predict_proba(NEW.assign(score=score))

@@ -172,6 +172,13 @@ def test_the_whole_nest_makes_every_correction():
     )
 
 
+@pytest.mark.parametrize("inner", [SCORE, LogisticRegression()])
+def test_a_weighter_does_not_take_young_rows_for_poor_ones(inner):
+    rows = X[["pcvr", "age", "delay"]].assign(chance=np.where(X["age"] < 7, 0.1, 0.9))
+    model = IPSWeighter(wrap(inner), propensity="chance", correction="level")
+    assert_right_level(proba(model.fit(rows, y)))
+
+
 @pytest.mark.parametrize("weight", [None, np.ones(len(y))])
 def test_a_calibrator_around_it_is_refused(weight):
     with pytest.raises(ValueError, match=r"DelayedFeedbackWrapper\(MBCTCalibrator"):
