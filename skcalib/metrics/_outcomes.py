@@ -63,6 +63,22 @@ def read_models(
     return clicks, {name: proba[:, column] for name, proba in models.items()}
 
 
+def expected_so_far(
+    sample: Sample, models: dict[str, np.ndarray], arrived_share: VectorLike
+) -> dict[str, np.ndarray]:
+    """Scale predictions of final outcomes down to what should have arrived by now."""
+    if sample.outcome == "class":
+        raise ValueError(
+            "arrived_share is for conversions or values, but y_prob has many classes. "
+            "Name the conversion with pos_label."
+        )
+    share = as_numbers(arrived_share, "arrived_share")
+    valid = (share >= 0) & (share <= 1)
+    refuse_rows(~valid, share, "arrived_share", "A share must lie in [0, 1].")
+    share = sample.keep(share, "arrived_share")
+    return {name: p * share for name, p in models.items()}
+
+
 def check_values(
     y_true: VectorLike, sample_weight: VectorLike | None, negative_rate: float
 ) -> Sample:

@@ -75,7 +75,7 @@ class DelayCurve:
             log_ratio = log_ratio + table[code]
         ratio, visible = np.exp(log_ratio), self._visible(age)
         whole = (ratio * np.diff(self.band_edges)).sum(axis=1)
-        return np.asarray((ratio * visible).sum(axis=1) / whole)
+        return np.asarray((ratio * visible).sum(axis=1) / whole).clip(max=1)
 
     def is_cut_short(
         self, delay: np.ndarray, age: np.ndarray, count: np.ndarray

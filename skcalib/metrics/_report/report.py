@@ -5,7 +5,7 @@ from skcalib._data.fields import Field
 from skcalib._data.frames import VectorLike
 from skcalib._data.views import Views
 from skcalib.metrics._named import build_table, library_of
-from skcalib.metrics._outcomes import read_models
+from skcalib.metrics._outcomes import expected_so_far, read_models
 from skcalib.metrics._page import HTMLReport
 from skcalib.metrics._report.audit import Audit, audit_models
 from skcalib.metrics._report.page import to_parts
@@ -80,6 +80,7 @@ def calibration_report(
     importance: VectorLike | None = None,
     clusters: VectorLike | None = None,
     negative_rate: float = 1.0,
+    arrived_share: VectorLike | None = None,
     pos_label: Label | None = None,
     labels: VectorLike | None = None,
     kind: str = "auto",
@@ -127,6 +128,9 @@ def calibration_report(
         The user or session of each row. Rows of one cluster may move together.
     negative_rate : float, default=1.0
         The share of the non-clicks that the log kept.
+    arrived_share : array-like of shape (n_samples,), default=None
+        For labels that are not final, the share of each row's conversions that should
+        be in by now. It multiplies the predictions. See :ref:`guide-delay`.
     pos_label : label, default=None
         The label of a click. String labels need it. Among many classes, the only one
         to test.
@@ -163,6 +167,8 @@ def calibration_report(
     sample, scores = read_models(
         y_true, y_prob, sample_weight, pos_label, negative_rate, kind, labels
     )
+    if arrived_share is not None:
+        scores = expected_so_far(sample, scores, arrived_share)
     fields = [] if groups is None else sample.fields(groups, select=_ids_and_deciles)
     columns = [*scores.values(), *(codes for _, codes in fields)]
     audit = audit_models(
