@@ -13,12 +13,14 @@ from skcalib._base.external_score import ExternalScore
 from skcalib._base.folds import Splits
 from skcalib._base.inner import is_fixed, predict_logits, unfreeze, walk
 from skcalib._base.parameters import check_number
+from skcalib._base.protocols import Label
 from skcalib._base.score_source import ScoreSourceMixin
 from skcalib._base.slot_predictions import SlotPredictionsMixin
 from skcalib._base.transformer import TransformMixin
 from skcalib._data.columns import read_column
 from skcalib._data.frames import (
     MatrixLike,
+    VectorLike,
     is_frame,
 )
 from skcalib._data.identity import same_partition
@@ -45,16 +47,16 @@ class BaseCalibrator(
     _hands_down_soft_target = True
 
     negative_rate: float = 1.0
-    pos_label: Any
+    pos_label: Label
 
     @atomic
     def fit(
         self,
         X: MatrixLike,
-        y: Any,
-        sample_weight: Any = None,
+        y: VectorLike,
+        sample_weight: VectorLike | None = None,
         *,
-        importance: Any = None,
+        importance: VectorLike | None = None,
         **params: Any,
     ) -> Self:
         """Learn the calibration, from out-of-fold scores unless the score is fixed.
@@ -96,7 +98,9 @@ class BaseCalibrator(
         self._fit_scores(X, logit, target, weights)
         return self
 
-    def score(self, X: MatrixLike, y: Any, sample_weight: Any = None) -> float:
+    def score(
+        self, X: MatrixLike, y: VectorLike, sample_weight: VectorLike | None = None
+    ) -> float:
         """Return the negative log loss, since accuracy says nothing of rare clicks.
 
         Parameters

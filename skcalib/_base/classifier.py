@@ -11,6 +11,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 
 from skcalib._data.frames import (
     MatrixLike,
+    VectorLike,
     as_array,
     as_matrix_like,
     column_names,
@@ -70,7 +71,7 @@ class InputMixin:
         validate_data(self, X, skip_check_array=True)
         return X
 
-    def _start_predict(self, X: Any) -> MatrixLike:
+    def _start_predict(self, X: MatrixLike) -> MatrixLike:
         """Check that the model is fitted, and that it can find its columns in ``X``."""
         check_is_fitted(self)
         X = as_matrix_like(X)
@@ -133,7 +134,9 @@ class BaseClassifier(InputMixin, ClassifierMixin, BaseEstimator):
         best = self.predict_proba(X).argmax(axis=1)
         return self.classes_[best]
 
-    def score(self, X: MatrixLike, y: Any, sample_weight: Any = None) -> float:
+    def score(
+        self, X: MatrixLike, y: VectorLike, sample_weight: VectorLike | None = None
+    ) -> float:
         """Return the negative log loss, since accuracy says nothing of rare clicks.
 
         Parameters
@@ -162,7 +165,12 @@ class BaseClassifier(InputMixin, ClassifierMixin, BaseEstimator):
         return seen
 
     def _start_fit(
-        self, X: Any, y: Any, sample_weight: Any, *, min_classes: int = 2
+        self,
+        X: MatrixLike,
+        y: VectorLike,
+        sample_weight: VectorLike | None,
+        *,
+        min_classes: int = 2,
     ) -> tuple[MatrixLike, np.ndarray, np.ndarray]:
         """Check the inputs and set ``classes_`` and the input's width and names.
 

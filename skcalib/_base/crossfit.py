@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.utils.parallel import Parallel, delayed
 
 from skcalib._base.folds import Splits, takes_groups
@@ -22,7 +23,7 @@ def cover(splits: Splits, n_rows: int) -> Splits:
     return [*splits, (np.flatnonzero(tested), np.flatnonzero(~tested))]
 
 
-def splits_by_group(estimator: Any) -> bool:
+def splits_by_group(estimator: object) -> bool:
     """Tell whether an estimator's own ``cv`` needs ``groups``."""
     return not is_fixed(estimator) and takes_groups(getattr(estimator, "cv", None))
 
@@ -71,7 +72,7 @@ def out_of_fold(
 
 
 def out_of_fold_logits(
-    estimator: Any,
+    estimator: BaseEstimator,
     X: MatrixLike,
     y: np.ndarray,
     splits: Splits,

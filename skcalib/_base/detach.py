@@ -4,7 +4,7 @@ from copy import copy
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
@@ -15,7 +15,7 @@ from skcalib._base.score_column import ScoreColumn
 from skcalib._data.frames import ColumnKey, as_column_list
 
 
-def detach(model: Any, column: Any) -> Any:
+def detach(model: BaseEstimator, column: Any) -> Any:
     """Return a shallow copy, which is safe since fitting only rebinds attributes."""
     check_is_fitted(model)
     inner, result = unfreeze(model.estimator_), copy(model)
@@ -49,18 +49,18 @@ def detach(model: Any, column: Any) -> Any:
     return result
 
 
-def _has_classifier(model: Any) -> bool:
+def _has_classifier(model: BaseEstimator) -> bool:
     inner = unfreeze(model.estimator_)
     if hasattr(inner, "map_"):
         return _has_classifier(inner)
     return not isinstance(inner, ScoreColumn)
 
 
-def _extend(names: list[Any], keys: list[ColumnKey]) -> list[Any]:
+def _extend(names: list[ColumnKey], keys: list[ColumnKey]) -> list[ColumnKey]:
     return list(dict.fromkeys([*names, *keys]))
 
 
-def _score_keys(model: Any, column: Any) -> list[ColumnKey]:
+def _score_keys(model: BaseEstimator, column: Any) -> list[ColumnKey]:
     """Return the columns that will hold the score."""
     n_scores = 1 if len(model.classes_) == 2 else len(model.classes_)
     if not hasattr(model, "feature_names_in_"):
@@ -84,7 +84,7 @@ def _score_keys(model: Any, column: Any) -> list[ColumnKey]:
     return keys
 
 
-def _score_column(model: Any, keys: list[ColumnKey]) -> ScoreColumn:
+def _score_column(model: BaseEstimator, keys: list[ColumnKey]) -> ScoreColumn:
     inner = unfreeze(model.estimator_)
     kind = "logit" if reads_margins(inner, any_scale=True) else "probability"
     if isinstance(inner, ExternalScore):

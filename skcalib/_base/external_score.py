@@ -1,6 +1,6 @@
 """The base of the classifiers that stand for a model which lives elsewhere."""
 
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -8,6 +8,7 @@ from sklearn.base import clone
 from sklearn.utils import Tags
 
 from skcalib._base.classifier import BaseClassifier
+from skcalib._base.protocols import Label
 from skcalib._data.frames import MatrixLike
 from skcalib._math.link import to_log, to_logit
 
@@ -16,7 +17,7 @@ class ExternalScore(BaseClassifier):
     """A score that needs no training. Subclasses implement ``_read``."""
 
     kind: str
-    pos_label: Any
+    pos_label: Label
 
     def predict_proba(self, X: MatrixLike) -> np.ndarray:
         """Return the score as probabilities.
@@ -54,7 +55,7 @@ class ExternalScore(BaseClassifier):
         score: Self = clone(self).set_params(pos_label=None)
         return score
 
-    def _for_labels(self, classes: np.ndarray, pos_label: Any) -> Self:
+    def _for_labels(self, classes: np.ndarray, pos_label: Label) -> Self:
         """Return a copy that has a wrapper's classes and, by default, its click."""
         score: Self = clone(self)
         score.classes_ = classes

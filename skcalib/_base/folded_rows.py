@@ -6,12 +6,13 @@ from typing import Any, Self
 
 import numpy as np
 from scipy.special import expit
+from sklearn.base import BaseEstimator
 
 from skcalib._base.crossfit import cover, out_of_fold, take_params
 from skcalib._base.folds import Splits, make_folds
 from skcalib._base.inner import predict_logits
 from skcalib._base.soft_fit import fit_soft
-from skcalib._data.frames import MatrixLike, take_rows
+from skcalib._data.frames import MatrixLike, VectorLike, take_rows
 from skcalib._data.weights import Weights
 from skcalib._engine.memory import MemorySource
 from skcalib._engine.rows import Rows
@@ -42,7 +43,7 @@ class FoldedRows:
         X: MatrixLike,
         strata: np.ndarray,
         params: Mapping[str, Any],
-        groups: Any,
+        groups: VectorLike | None,
         n_jobs: int | None,
     ) -> Self:
         """Make the folds. ``params`` hold the checked weights, if there are any."""
@@ -81,7 +82,7 @@ class FoldedRows:
 
     def fit(
         self,
-        estimator: Any,
+        estimator: BaseEstimator,
         X: MatrixLike,
         y: np.ndarray,
         label_weight: np.ndarray,
@@ -101,7 +102,11 @@ class FoldedRows:
         return fit_soft(estimator, X, y.astype(np.int64), label_weight, **params)
 
     def out_of_fold(
-        self, estimator: Any, X: MatrixLike, y: np.ndarray, label_weight: np.ndarray
+        self,
+        estimator: BaseEstimator,
+        X: MatrixLike,
+        y: np.ndarray,
+        label_weight: np.ndarray,
     ) -> np.ndarray:
         """Return each row's logit from a clone that was not fitted on it."""
 

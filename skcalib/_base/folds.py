@@ -5,16 +5,20 @@ copies of a row on both sides. And in a log of counts, which has a clicked and a
 unclicked row for each cell, they predict each of the two from its opposite.
 """
 
+from contextlib import suppress
 from numbers import Integral
 from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from scipy import sparse
 from sklearn import model_selection
 from sklearn.utils.metadata_routing import get_routing_for_object
 
 from skcalib._base.parameters import check_number
-from skcalib._data.frames import MatrixLike
-from skcalib._data.identity import row_keys
+from skcalib._data.features import Features
+from skcalib._data.frames import MatrixLike, VectorLike, column_names
+from skcalib._data.identity import row_hashes, row_keys
+from skcalib._data.observations import hash_rows
 from skcalib._data.weights import Weights
 
 #: Pairs of row positions: those to fit on, and those to predict.
@@ -39,13 +43,17 @@ class Folds(NamedTuple):
     share: np.ndarray
     splits: Splits
 
+    def train_on_every_class(self, target: np.ndarray) -> bool:
+        """Tell whether each fold's fit would see every class of the rows."""
+        return _has_every_class(self.splits, target[self.rows], self.share)
+
 
 def make_folds(
     cv: Any,
     X: MatrixLike,
     target: np.ndarray,
     weights: Weights,
-    groups: Any = None,
+    groups: VectorLike | None = None,
     *,
     whole_rows: bool = False,
 ) -> Folds:
@@ -75,7 +83,7 @@ def make_folds(
         keys = row_keys(X, weight)
         counted = _is_counted(keys, target, weights.count)
         if counted and not whole_rows:
-            return _deal_impressions(weights.count, n_folds)
+            return _deal_impressions(np.arange(n_rows), weights.count, n_folds)
         if counted or _has_copies(weights.count):
             together = keys
     if together is not None:
@@ -85,6 +93,18 @@ def make_folds(
     if automatic:
         return Folds(*whole, _shuffled_splits(n_folds, target, weight))
     return Folds(*whole, _split(cv, X, target, weight, None))
+
+
+def make_hashed_folds(
+    X: MatrixLike, clicked: np.ndarray, weights: Weights, n_folds: int
+) -> Folds:
+    """Return folds that depend on neither the order nor the grouping of the rows.
+
+    A row of weight 3 lands where three copies of it would. This costs a hash of every
+    column, and is for fits that must give one model for any layout of a log.
+    """
+    key = 2 * _hash_values(X, weights.weight) + clicked.astype(np.int64)
+    return _deal_impressions(key, weights.count, n_folds)
 
 
 def takes_groups(cv: Any) -> bool:
@@ -109,7 +129,11 @@ def _shuffled_splits(n_folds: int, target: np.ndarray, weight: np.ndarray) -> Sp
 
 
 def _split(
-    cv: Any, X: MatrixLike, target: np.ndarray, weight: np.ndarray, groups: Any
+    cv: Any,
+    X: MatrixLike,
+    target: np.ndarray,
+    weight: np.ndarray,
+    groups: VectorLike | None,
 ) -> Splits:
     """Run the user's splitter, or take their list of folds."""
     if takes_groups(cv) and groups is None:
@@ -143,12 +167,44 @@ def _has_copies(count: np.ndarray) -> bool:
     return bool(((count > 0) & (count < 0.75)).any())
 
 
-def _deal_impressions(count: np.ndarray, n_folds: int) -> Folds:
-    """Deal each row's impressions among the folds, as if each had its own row."""
-    whole = np.maximum(np.rint(count), count > 0).astype(np.int64)
-    dealt = np.random.default_rng(0).multinomial(whole, np.full(n_folds, 1 / n_folds))
-    row, fold = np.nonzero(dealt)
-    return Folds(row, dealt[row, fold] / whole[row], _splits_of(fold, fold >= 0))
+def _deal_impressions(key: np.ndarray, count: np.ndarray, n_folds: int) -> Folds:
+    """Deal impressions among the folds at random, as if each had its own row.
+
+    Rows with one ``key`` are merged first, and the keys are dealt in ascending order.
+    """
+    rows = np.flatnonzero(count)
+    count, merged = count[rows], np.unique(key[rows], return_inverse=True)[1]
+    total = np.bincount(merged, count)
+    whole = np.rint(total).clip(1).astype(np.int64)
+    chances = np.full(n_folds, 1 / n_folds)
+    dealt = np.random.default_rng(0).multinomial(whole, chances)
+
+    # Lay a merged row's members end to end, and cut where each fold is full.
+    size, order = count * (whole / total)[merged], np.argsort(merged, kind="stable")
+    end = np.empty(len(size))
+    end[order] = np.cumsum(size[order])
+    end -= (np.cumsum(whole) - whole)[merged]
+    cuts = np.cumsum(dealt, axis=1)[merged]
+    first = np.maximum((end - size)[:, None], cuts - dealt[merged])
+    share = (np.minimum(end[:, None], cuts) - first) / size[:, None]
+    # Rounding in the running sum leaves slivers, and shares that just miss 1.
+    share[share < 1e-3 * share.max(axis=1, keepdims=True)] = 0
+    row, fold = np.nonzero(share)
+    share = share[row, fold] / share.sum(axis=1)[row]
+    return Folds(rows[row], share, _splits_of(fold, fold >= 0))
+
+
+def _hash_values(X: MatrixLike, weight: np.ndarray) -> np.ndarray:
+    """Hash rows by value, so that the order and the frame library do not matter."""
+    if sparse.issparse(X) or len(X.shape) != 2:
+        return row_hashes(X)
+    hashes = np.zeros(len(weight), dtype=np.int64)
+    for name in column_names(X):
+        # Only the user's estimator has to understand a column of lists or objects.
+        with suppress(TypeError):
+            values = Features.fit(X, [name], weight).read(X)
+            hashes = hash_rows([hashes, np.nan_to_num(values, nan=np.inf)])
+    return hashes
 
 
 def _deal_groups(group: np.ndarray, weight: np.ndarray, n_folds: int) -> Splits:

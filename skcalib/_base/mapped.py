@@ -42,7 +42,7 @@ class MapMixin(ScoreSourceMixin):
     fields_: list[Field]
     map_: Any
 
-    def calibrate_one(self, row: Mapping[ColumnKey, Any]) -> float:
+    def calibrate_one(self, row: Mapping[ColumnKey, object]) -> float:
         """Calibrate one logged score, without the overhead of a batch.
 
         It equals ``predict_proba``, and threads may call it at the same time.

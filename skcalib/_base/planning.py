@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skcalib._base.inner import unfreeze
 from skcalib._base.inner.nesting import real_steps
-from skcalib._model.plan import Plan
+from skcalib._model.plan import Plan, Stage
 from skcalib._model.sources import LiveScore
 
 
@@ -40,7 +40,7 @@ def find_plan(model: object) -> Plan | LiveScore:
         plan: Plan | LiveScore = model._plan()
         return plan
     if isinstance(model, Pipeline) and (steps := real_steps(model)):
-        stages = []
+        stages: list[Stage] = []
         for step in steps:
             if isinstance(plan := find_plan(step), LiveScore):
                 return plan

@@ -9,8 +9,9 @@ from sklearn.utils import Tags
 from skcalib._base.classifier import atomic
 from skcalib._base.external_score import ExternalScore
 from skcalib._base.parameters import check_choice
+from skcalib._base.protocols import Label
 from skcalib._data.columns import read_number_block
-from skcalib._data.frames import ColumnKey, MatrixLike, as_column_list
+from skcalib._data.frames import ColumnKey, MatrixLike, VectorLike, as_column_list
 from skcalib._model.sources import check_scores
 
 
@@ -49,14 +50,16 @@ class ScoreColumn(ExternalScore):
         column: ColumnKey | Sequence[ColumnKey],
         *,
         kind: str = "probability",
-        pos_label: Any = None,
+        pos_label: Label = None,
     ) -> None:
         self.column = column
         self.kind = kind
         self.pos_label = pos_label
 
     @atomic
-    def fit(self, X: MatrixLike, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: MatrixLike, y: VectorLike, sample_weight: VectorLike | None = None
+    ) -> Self:
         """Check the scores and record the classes.
 
         Parameters

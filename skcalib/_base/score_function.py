@@ -10,8 +10,10 @@ from skcalib._base.classifier import atomic
 from skcalib._base.external_score import ExternalScore
 from skcalib._base.inner.nesting import check_input_is_safe, comes_from, fitted_names
 from skcalib._base.parameters import check_choice
+from skcalib._base.protocols import Label
 from skcalib._data.frames import (
     MatrixLike,
+    VectorLike,
     column_names,
     is_frame,
     resolve_column,
@@ -61,14 +63,16 @@ class ScoreFunction(ExternalScore):
         function: Callable[[MatrixLike], ArrayLike],
         *,
         kind: str = "probability",
-        pos_label: Any = None,
+        pos_label: Label = None,
     ) -> None:
         self.function = function
         self.kind = kind
         self.pos_label = pos_label
 
     @atomic
-    def fit(self, X: MatrixLike, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: MatrixLike, y: VectorLike, sample_weight: VectorLike | None = None
+    ) -> Self:
         """Check the scores and record the classes.
 
         Parameters

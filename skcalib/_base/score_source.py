@@ -20,6 +20,7 @@ from skcalib._data.columns import get_column
 from skcalib._data.frames import (
     ColumnKey,
     MatrixLike,
+    VectorLike,
     as_column_list,
     is_frame,
     resolve_column,
@@ -53,8 +54,8 @@ class ScoreSourceMixin(WrapperMixin):
         X: MatrixLike,
         y: np.ndarray,
         target: np.ndarray,
-        sample_weight: Any,
-        importance: Any,
+        sample_weight: VectorLike | None,
+        importance: VectorLike | None,
         params: dict[str, Any],
     ) -> ScoredRows:
         """Set ``estimator_``, and score the rows that have any weight.
@@ -105,7 +106,7 @@ class ScoreSourceMixin(WrapperMixin):
         y: np.ndarray,
         target: np.ndarray,
         weights: Weights,
-        groups: Any,
+        groups: VectorLike | None,
         params: dict[str, Any],
     ) -> ScoredRows:
         """Score each fold with a clone fitted on the others, then refit on all rows."""
@@ -130,12 +131,16 @@ class ScoreSourceMixin(WrapperMixin):
         weights = replace(weights, weight=weights.weight * share[used])
         return ScoredRows(take_rows(X, rows), rows, score[used], weights)
 
-    def _field_columns(self) -> Sequence[Any]:
+    def _field_columns(self) -> Sequence[ColumnKey]:
         """Return the columns of ``X`` that the map reads beside the score."""
         return ()
 
     def _check_weights(
-        self, X: MatrixLike, sample_weight: Any, importance: Any, groups: Any
+        self,
+        X: MatrixLike,
+        sample_weight: VectorLike | None,
+        importance: VectorLike | None,
+        groups: VectorLike | None,
     ) -> Weights:
         """Check the weights of a fit, and find its clusters."""
         name: Any = "groups"
@@ -167,7 +172,7 @@ class ScoreSourceMixin(WrapperMixin):
         for key in self._field_columns():
             resolve_column(X, key)
 
-    def _find_score_columns(self, X: MatrixLike) -> list[Any]:
+    def _find_score_columns(self, X: MatrixLike) -> list[ColumnKey]:
         """Return the columns of ``X`` that hold a logged score, if that is read."""
         inner = unfreeze(self.estimator)
         if not isinstance(inner, ScoreColumn):
@@ -192,7 +197,7 @@ class ScoreSourceMixin(WrapperMixin):
         fields = [resolve_column(X, key) for key in self._field_columns()]
         return select_columns(X, list(dict.fromkeys(self._score_columns_ + fields)))
 
-    def _check_nesting(self, sample_weight: Any) -> None:
+    def _check_nesting(self, sample_weight: VectorLike | None) -> None:
         for part in walk(self.estimator):
             name, inner = type(self).__name__, type(part).__name__
             if getattr(type(part), "_corrects_labels", False):

@@ -4,7 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
 from skcalib._base.inner import fit_clone, is_fixed, walk
 from skcalib._base.inner.fit_params import (
@@ -24,7 +24,7 @@ HOLD_OUT_EVERY = 5
 
 
 def fit_soft(
-    estimator: Any,
+    estimator: BaseEstimator,
     X: MatrixLike,
     y: np.ndarray,
     label_weight: np.ndarray,
@@ -80,7 +80,7 @@ def _hold_out(rows: TrainingRows) -> TrainingRows:
     return replace(rows, params=params).take(np.flatnonzero(~held))
 
 
-def _check_takes_correction(estimator: Any) -> None:
+def _check_takes_correction(estimator: BaseEstimator) -> None:
     if declines(model := end_step(estimator, -1), "sample_weight"):
         raise ValueError(
             f"This method works through sample weights, but {model!r} declines them. "
@@ -88,13 +88,13 @@ def _check_takes_correction(estimator: Any) -> None:
         )
 
 
-def _for_indices(estimator: Any) -> Any:
+def _for_indices(estimator: BaseEstimator) -> Any:
     """Clear each ``pos_label``, which names one of the user's labels, not 0 or 1."""
     keys = [key for key in estimator.get_params() if key.split("__")[-1] == "pos_label"]
     return clone(estimator).set_params(**dict.fromkeys(keys)) if keys else estimator
 
 
-def check_trainable(estimator: Any, purpose: str) -> None:
+def check_trainable(estimator: object, purpose: str) -> None:
     """Refuse a frozen model or a logged score where one has to be trained."""
     if is_fixed(estimator):
         raise ValueError(

@@ -17,7 +17,6 @@ from skcalib._base.crossfit import (
     restrict_splits,
     take_params,
 )
-from skcalib._base.enclosing import enclosing_pipelines
 from skcalib._base.external_score import ExternalScore
 from skcalib._base.folds import N_FOLDS, make_folds
 from skcalib._base.forward import (
@@ -28,12 +27,13 @@ from skcalib._base.forward import (
     splits_by_time,
 )
 from skcalib._base.inner import is_fixed, predict_logits
-from skcalib._base.inner.nesting import check_no_step_undoes
+from skcalib._base.inner.nesting import check_no_step_undoes, enclosing_pipelines
 from skcalib._base.parameters import check_choice
 from skcalib._base.wrapper import ClassifierWrapperMixin, WrapperMixin
 from skcalib._data.columns import get_column
 from skcalib._data.frames import (
     MatrixLike,
+    VectorLike,
     append_columns,
     as_matrix_like,
     column_names,
@@ -71,7 +71,11 @@ class TransformMixin(ClassifierWrapperMixin):
 
     @atomic
     def fit_transform(
-        self, X: MatrixLike, y: Any, sample_weight: Any = None, **params: Any
+        self,
+        X: MatrixLike,
+        y: VectorLike,
+        sample_weight: VectorLike | None = None,
+        **params: Any,
     ) -> MatrixLike:
         """Fit, and add to ``X`` predictions from models that never saw the row.
 
@@ -198,7 +202,11 @@ class TransformMixin(ClassifierWrapperMixin):
         return self
 
     def _check_weights(
-        self, X: MatrixLike, sample_weight: Any, importance: Any, groups: Any
+        self,
+        X: MatrixLike,
+        sample_weight: VectorLike | None,
+        importance: VectorLike | None,
+        groups: VectorLike | None,
     ) -> Weights:
         """Check the weights of a fit. Rows with equal ``groups`` form a cluster."""
         return Weights.check(X.shape[0], sample_weight, importance, groups, "groups")

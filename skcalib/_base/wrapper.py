@@ -33,6 +33,7 @@ from skcalib._base.score_function import ScoreFunction
 from skcalib._data.frames import (
     ColumnKey,
     MatrixLike,
+    VectorLike,
     as_column_list,
     as_matrix_like,
     column_names,
@@ -79,7 +80,7 @@ class WrapperMixin(MetaEstimatorMixin):
             return X
         return blank_leaking_weights(X, weight, target, hidden)
 
-    def _choose_inner_columns(self, visible: list[Any]) -> list[Any]:
+    def _choose_inner_columns(self, visible: list[ColumnKey]) -> list[ColumnKey]:
         """Give a frozen model the columns that it was fitted on, in its own order."""
         inner = unfreeze(self.estimator)
         if not isinstance(self.estimator, FrozenEstimator):
@@ -184,7 +185,12 @@ class ClassifierWrapperMixin(WrapperMixin, _Classifier):
         return seen
 
     def _start_fit(
-        self, X: Any, y: Any, sample_weight: Any, *, min_classes: int = 2
+        self,
+        X: MatrixLike,
+        y: VectorLike,
+        sample_weight: VectorLike | None,
+        *,
+        min_classes: int = 2,
     ) -> tuple[MatrixLike, np.ndarray, np.ndarray]:
         check_scorer(self.estimator)
         if was_trained(self.estimator):
@@ -210,7 +216,7 @@ class ClassifierWrapperMixin(WrapperMixin, _Classifier):
         return tags
 
 
-def reads_by_name(model: Any) -> bool:
+def reads_by_name(model: object) -> bool:
     """Tell whether a model finds its columns by name, and knows which it can spare."""
     ours = isinstance(model, BaseClassifier) and not isinstance(model, ScoreFunction)
     return ours or isinstance(model, Pipeline)

@@ -10,7 +10,7 @@ three fields, and a fit uses each as far as the clicks support it:
 Each is an ordinary :class:`Field`, so whatever serves a model only looks codes up.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import NamedTuple, Self, cast
 
 import numpy as np
@@ -183,7 +183,7 @@ def column_names_of(fields: Iterable[Field]) -> list[ColumnKey]:
 def encode_fields(
     fields: Sequence[Field],
     X: MatrixLike,
-    positions: dict[ColumnKey, int] | None = None,
+    positions: Mapping[ColumnKey, ColumnKey] | None = None,
 ) -> list[np.ndarray]:
     """Return the rows' codes in each field, reading a column once for all its views.
 

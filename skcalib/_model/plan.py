@@ -58,11 +58,13 @@ class Stage:
     map: FittedMap
     outputs: tuple[str, ...]
     positive: int = 1
-    names: tuple[str, ...] = ()
+    names: tuple[ColumnKey, ...] = ()
 
     def encode(self, X: MatrixLike) -> list[np.ndarray]:
         """Return the rows' codes in each field."""
-        at = {} if is_frame(X) else {name: i for i, name in enumerate(self.names)}
+        # An array that follows a fit on a frame has the same columns, by position.
+        names = () if is_frame(X) else self.names
+        at: dict[ColumnKey, ColumnKey] = {name: i for i, name in enumerate(names)}
         pairs = zip(self.fields, self.field_columns, strict=True)
         return encode_fields(self.fields, X, {f.name: at.get(c, c) for f, c in pairs})
 
@@ -72,16 +74,21 @@ class Stage:
 
     def apply_one(self, row: Mapping[ColumnKey, object]) -> float:
         """Return the lone output of one row."""
-        source, apply_one = self.source, getattr(self.map, "apply_one", None)
-        if apply_one and isinstance(source, LoggedScore) and len(source.columns) == 1:
+        source = self.source
+        if isinstance(source, LoggedScore) and len(source.columns) == 1:
             logit = source.logit_one(row)
-        elif apply_one and isinstance(source, Plan):
+        elif isinstance(source, Plan) and len(self.outputs) == 1:
             logit = to_logit_one(source.apply_one(row))
         else:
             raise TypeError(
                 "calibrate_one needs a calibrator over ScoreColumn with one column, "
                 f"which this {self.name} is not. Take the map alone with detach(), and "
                 "pass the positive class's score."
+            )
+        if (apply_one := getattr(self.map, "apply_one", None)) is None:
+            raise TypeError(
+                f"The {type(self.map).__name__} of this {self.name} cannot be applied "
+                "to one row. Use predict_proba."
             )
         codes = [
             field.encode_one(entry(row, column))

@@ -2,11 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 
 from skcalib._data.columns import as_numbers
-from skcalib._data.frames import ColumnKey
+from skcalib._data.frames import ColumnKey, VectorLike
 from skcalib._data.vectors import check_probabilities, refuse_rows
 from skcalib._math.link import to_logit, to_logit_one
 
@@ -36,7 +37,7 @@ class LoggedScore:
                 return to_logit_one(number)
             if self.kind == "logit" and abs(number) <= LARGEST_LOGIT:
                 return number
-        block = as_numbers([value], name)[:, None]
+        block = as_numbers(cast(VectorLike, [value]), name)[:, None]
         score = float(check_scores(block, self.kind, self.columns).item())
         return score if self.kind == "logit" else to_logit_one(score)
 

@@ -7,6 +7,7 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 from scipy import sparse
+from sklearn.base import BaseEstimator
 
 from skcalib._base.inner import unfreeze, walk
 from skcalib._base.score_column import ScoreColumn
@@ -25,7 +26,7 @@ from skcalib._data.frames import (
 FIRST_ROWS = 1000
 
 
-def free_columns(model: Any, X: MatrixLike) -> list[ColumnKey]:
+def free_columns(model: BaseEstimator, X: MatrixLike) -> list[ColumnKey]:
     """Return the columns that no parameter of a model, or of one inside it, names.
 
     A sparse matrix has none: it holds one-hot or text features, not fields.
@@ -64,7 +65,7 @@ def _head(column: Any) -> Any:
     return column.iloc[:FIRST_ROWS] if hasattr(column, "iloc") else column[:FIRST_ROWS]
 
 
-def _role_keys(model: Any) -> Iterator[ColumnKey]:
+def _role_keys(model: BaseEstimator) -> Iterator[ColumnKey]:
     """Yield the logged scores, and each column of a parameter like ``time_column``."""
     # Hiding columns shifts the positions by which the estimators inside count.
     shifted = bool(model._hidden_columns())
@@ -77,7 +78,7 @@ def _role_keys(model: Any) -> Iterator[ColumnKey]:
         yield from (key for key in keys if isinstance(key, kinds))
 
 
-def _parts(model: Any) -> Iterator[Any]:
+def _parts(model: BaseEstimator) -> Iterator[Any]:
     """Yield an estimator and all those inside it, frozen or not."""
     for part in walk(model):
         if (inner := unfreeze(part)) is not part:

@@ -1,7 +1,6 @@
 """Smoothed isotonic regression for each group of a hierarchy."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
@@ -9,6 +8,7 @@ from sklearn.utils.validation import check_is_fitted
 from skcalib._base.calibrator import BaseCalibrator
 from skcalib._base.mapped import MapMixin
 from skcalib._base.parameters import check_choice, check_number
+from skcalib._base.protocols import CrossValidation, Estimator, Label
 from skcalib._data.fields import Field
 from skcalib._data.frames import ColumnKey, MatrixLike, as_column_list
 from skcalib._data.views import Views, column_names_of
@@ -18,6 +18,7 @@ from skcalib._fit.hierarchy import (
     fit_plain_hierarchy,
     summarize_groups,
 )
+from skcalib._model.tables import LookupTable
 
 
 class IsotonicGroupCalibrator(MapMixin, BaseCalibrator):
@@ -86,7 +87,7 @@ class IsotonicGroupCalibrator(MapMixin, BaseCalibrator):
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: Estimator,
         *,
         group_by: Sequence[ColumnKey] = (),
         min_group_size: float = 0,
@@ -94,10 +95,10 @@ class IsotonicGroupCalibrator(MapMixin, BaseCalibrator):
         bin_size: float = 1000,
         cluster_column: ColumnKey | None = None,
         negative_rate: float = 1.0,
-        cv: Any = 5,
+        cv: CrossValidation = 5,
         n_jobs: int | None = None,
         hide_columns: Sequence[ColumnKey] = (),
-        pos_label: Any = None,
+        pos_label: Label = None,
     ) -> None:
         self.estimator = estimator
         self.group_by = group_by
@@ -163,11 +164,11 @@ class IsotonicGroupCalibrator(MapMixin, BaseCalibrator):
                     "own_shape": table.curve != above[table.cells.parents],
                 }
             )
-            above = table.curve
+            above = np.asarray(table.curve)
         names = levels[0] if levels else []
         return {name: np.concatenate([part[name] for part in levels]) for name in names}
 
-    def _group_tables(self) -> list[Any]:
+    def _group_tables(self) -> list[LookupTable]:
         """Return the levels of the hierarchy, without the trends that follow them."""
         return [table for table in self.map_.tables if table.curve is not None]
 

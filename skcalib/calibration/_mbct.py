@@ -10,9 +10,10 @@ from tqdm import tqdm
 from skcalib._base.calibrator import BaseCalibrator
 from skcalib._base.mapped import MapMixin
 from skcalib._base.parameters import check_choice, check_number
+from skcalib._base.protocols import CrossValidation, Estimator, Label
 from skcalib._data.columns import Column, read_column
 from skcalib._data.fields import Field
-from skcalib._data.frames import ColumnKey, MatrixLike, as_column_list
+from skcalib._data.frames import ColumnKey, MatrixLike, VectorLike, as_column_list
 from skcalib._data.identity import weight_columns
 from skcalib._data.views import Views, column_names_of
 from skcalib._engine.rows import RowSource
@@ -108,7 +109,7 @@ class MBCTCalibrator(MapMixin, BaseCalibrator):
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: Estimator,
         *,
         split_by: Sequence[ColumnKey] | str = "auto",
         criterion: str = "mdce",
@@ -119,11 +120,11 @@ class MBCTCalibrator(MapMixin, BaseCalibrator):
         shrinkage: str | None = "auto",
         cluster_column: ColumnKey | None = None,
         negative_rate: float = 1.0,
-        cv: Any = 5,
+        cv: CrossValidation = 5,
         n_jobs: int | None = None,
         hide_columns: Sequence[ColumnKey] = (),
-        pos_label: Any = None,
-        random_state: Any = None,
+        pos_label: Label = None,
+        random_state: int | np.random.RandomState | None = None,
         verbose: bool = False,
     ) -> None:
         self.estimator = estimator
@@ -193,7 +194,11 @@ class MBCTCalibrator(MapMixin, BaseCalibrator):
         return X if self._splits_by_all else super()._columns_read(X)
 
     def _start_fit(
-        self, X: Any, y: Any, sample_weight: Any, **options: Any
+        self,
+        X: MatrixLike,
+        y: VectorLike,
+        sample_weight: VectorLike | None,
+        **options: Any,
     ) -> tuple[MatrixLike, np.ndarray, np.ndarray]:
         X, target, weight = super()._start_fit(X, y, sample_weight, **options)
         self.split_by_ = self._candidate_columns(X)

@@ -9,6 +9,7 @@ import numpy as np
 
 from skcalib._base.calibrator import BaseCalibrator
 from skcalib._base.parameters import check_number
+from skcalib._base.protocols import CrossValidation, Estimator, Label
 from skcalib._data.columns import as_column, get_column
 from skcalib._data.fields import Field
 from skcalib._data.frames import (
@@ -105,17 +106,17 @@ class RefineCalibrator(StreamingMixin, BaseCalibrator):
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: Estimator,
         *,
         group_by: Sequence[ColumnKey] = (),
         half_life: Any = "auto",
         time_column: ColumnKey | None = None,
         max_levels: int = 100_000,
         negative_rate: float = 1.0,
-        cv: Any = 5,
+        cv: CrossValidation = 5,
         n_jobs: int | None = None,
         hide_columns: Sequence[ColumnKey] = (),
-        pos_label: Any = None,
+        pos_label: Label = None,
     ) -> None:
         self.estimator = estimator
         self.group_by = group_by

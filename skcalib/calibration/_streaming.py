@@ -13,6 +13,7 @@ from skcalib._base.mapped import MapMixin
 from skcalib._base.score_column import ScoreColumn
 from skcalib._data.frames import (
     MatrixLike,
+    VectorLike,
     as_array,
     as_matrix_like,
     column_names,
@@ -43,11 +44,11 @@ class StreamingMixin(MapMixin):
     def partial_fit(
         self,
         X: MatrixLike,
-        y: Any,
-        classes: Any = None,
-        sample_weight: Any = None,
+        y: VectorLike,
+        classes: VectorLike | None = None,
+        sample_weight: VectorLike | None = None,
         *,
-        importance: Any = None,
+        importance: VectorLike | None = None,
     ) -> Self:
         """Learn from the next batch. One that is rejected changes nothing.
 
@@ -114,7 +115,7 @@ class StreamingMixin(MapMixin):
     def _has_learned(self) -> bool:
         return "state_" in vars(self)
 
-    def _open(self, X: MatrixLike, y: Any, labels: np.ndarray | None) -> None:
+    def _open(self, X: MatrixLike, y: VectorLike, labels: np.ndarray | None) -> None:
         """Set up all that ``fit`` does before it learns, around a fixed estimator."""
         if labels is not None and len(labels) and y is not None:
             # A row of each class stands in for the batch, which may lack one.
@@ -135,7 +136,11 @@ class StreamingMixin(MapMixin):
         self._start_stream(X)
 
     def _take_batch(
-        self, X: MatrixLike, y: Any, sample_weight: Any, importance: Any
+        self,
+        X: MatrixLike,
+        y: VectorLike,
+        sample_weight: VectorLike | None,
+        importance: VectorLike | None,
     ) -> None:
         X = self._start_predict(X)
         if not (n_rows := X.shape[0]):

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 from sklearn.exceptions import ConvergenceWarning
@@ -12,6 +12,7 @@ from sklearn.exceptions import ConvergenceWarning
 from skcalib._base.calibrator import BaseCalibrator
 from skcalib._base.mapped import MapMixin
 from skcalib._base.parameters import check_choice
+from skcalib._base.protocols import CrossValidation, Estimator, Label
 from skcalib._data.frames import ColumnKey
 from skcalib._engine.rows import RowSource
 from skcalib._fit.histogram import score_histogram
@@ -79,14 +80,14 @@ class TemperatureScaler(MapMixin, BaseCalibrator):
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: Estimator,
         *,
         fit_intercept: bool | Literal["auto"] = "auto",
         negative_rate: float = 1.0,
-        cv: Any = 5,
+        cv: CrossValidation = 5,
         n_jobs: int | None = None,
         hide_columns: Sequence[ColumnKey] = (),
-        pos_label: Any = None,
+        pos_label: Label = None,
     ) -> None:
         self.estimator = estimator
         self.fit_intercept = fit_intercept

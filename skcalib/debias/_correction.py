@@ -10,11 +10,11 @@ from scipy.special import expit
 
 from skcalib._base.boosted_logit import level_shift
 from skcalib._base.crossfit import out_of_fold_logits
+from skcalib._base.folds import Folds, make_hashed_folds
 from skcalib._base.inner import fit_clone, predict_logits, take_params
 from skcalib._data.frames import MatrixLike, take_rows
 from skcalib._data.weights import Weights
 from skcalib._math.link import to_logit
-from skcalib.debias._auction.folds import HashedFolds, hash_values
 from skcalib.debias._auction.level import Labels, find_correction, is_clearly_better
 from skcalib.debias._auction.price_effect import MarketPosition
 
@@ -46,10 +46,9 @@ class Training:
         """Fit a clone on all rows, with their weights multiplied by ``factor``."""
         return fit_clone(self.estimator, self.X, self.y, **self._fit_params(factor))
 
-    def deal_folds(self, X: MatrixLike) -> HashedFolds:
+    def deal_folds(self, X: MatrixLike) -> Folds:
         """Split the impressions, telling rows apart by all the columns of ``X``."""
-        key = 2 * hash_values(X, self.weights.weight) + self.clicked.astype(np.int64)
-        return HashedFolds.deal(key, self.weights.count, N_FOLDS)
+        return make_hashed_folds(X, self.clicked, self.weights, N_FOLDS)
 
     def correct_fixed(self, ips: np.ndarray, market: MarketPosition | None) -> Choice:
         """Move a fixed score to the logged click rate, and on to the true one."""
@@ -62,7 +61,7 @@ class Training:
 
     def choose(
         self,
-        folds: HashedFolds,
+        folds: Folds,
         ips: np.ndarray,
         market: MarketPosition | None,
         *,
@@ -70,7 +69,7 @@ class Training:
     ) -> Choice:
         """Correct the level, unless weighting the whole fit is clearly better."""
         weight, count = self.weights.weight, self.weights.count
-        rows, share, splits = folds.row, folds.share, folds.splits()
+        rows, share, splits = folds
         X, y = take_rows(self.X, rows), self.y[rows]
         arrived = None
         if hasattr(self.estimator, "arrived_share"):

@@ -248,6 +248,9 @@ class IPSWeighter(ServedByInnerMixin, SlotPredictionsMixin, TransformingWrapper)
             One column for each of ``classes_``.
         """
         inner = self._inner_input(self._start_predict(X))
+        if isinstance(self._served_model(), BaseCalibrator):
+            # Going through logits would lose the last bit, which a saved copy keeps.
+            return np.asarray(self.estimator_.predict_proba(inner))
         logit = predict_logits(
             self.estimator_, inner, self._positive_index(strict=False)
         )
@@ -342,7 +345,7 @@ class IPSWeighter(ServedByInnerMixin, SlotPredictionsMixin, TransformingWrapper)
         if _is_all_fixed(self.estimator):
             return training.correct_fixed(ips, market)
         folds = training.deal_folds(X)
-        can_split = folds.hold_both_labels(training.clicked)
+        can_split = folds.train_on_every_class(training.clicked)
         if self.correction == "level":
             if not can_split:
                 raise ValueError(

@@ -6,7 +6,6 @@ from typing import Any, Self
 import numpy as np
 
 from skcalib._base.classifier import atomic
-from skcalib._base.fixed_scores import fixed_logits
 from skcalib._base.folded_rows import FoldedRows
 from skcalib._base.inner import check_scorer, is_fixed, predict_logits
 from skcalib._base.parameters import check_choice, check_number
@@ -17,6 +16,7 @@ from skcalib._math.label_weights import soft_labels
 from skcalib._math.link import to_probability
 from skcalib._model.curves import interpolate
 from skcalib.objectives._conversion_fit import fit_conversion
+from skcalib.objectives._fixed_scores import fixed_logits
 from skcalib.objectives._funnel import check_clicked
 
 

@@ -9,7 +9,6 @@ from sklearn.utils import Tags
 
 from skcalib._base.classifier import atomic, class_positions
 from skcalib._base.external_score import ExternalScore
-from skcalib._base.fixed_scores import fixed_logits
 from skcalib._base.folded_rows import FoldedRows
 from skcalib._base.inner import check_scorer, is_fixed, predict_logits, unfreeze
 from skcalib._base.inner.catboost_soft import distilled_labels
@@ -32,6 +31,7 @@ from skcalib._data.frames import (
 from skcalib._data.vectors import encode_labels
 from skcalib._math.label_weights import soft_labels
 from skcalib._math.link import to_probability
+from skcalib.objectives._fixed_scores import fixed_logits
 
 
 class PrivilegedDistiller(TransformingWrapper):

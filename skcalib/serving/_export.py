@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from skcalib._base.parameters import check_choice
 from skcalib._base.planning import plan_of
@@ -12,7 +13,7 @@ DIALECTS = ["duckdb", "spark"]
 
 
 def to_sql(
-    model: Any,
+    model: BaseEstimator,
     table: str | Sequence[str],
     *,
     dialect: str = "duckdb",
@@ -68,7 +69,7 @@ def to_sql(
 
 
 def sql_lookup_tables(
-    model: Any, lookup_prefix: str | Sequence[str]
+    model: BaseEstimator, lookup_prefix: str | Sequence[str]
 ) -> dict[str, dict[str, np.ndarray]]:
     """Return the tables that :func:`to_sql` reads when given the same prefix.
 

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from sklearn.base import BaseEstimator
 from sklearn.exceptions import NotFittedError
 
 from skcalib._base.planning import plan_of, served_model
@@ -24,7 +25,7 @@ from skcalib.serving._file.version_1 import migrate
 
 
 def save(
-    model: Any,
+    model: BaseEstimator,
     path: str | os.PathLike[str],
     *,
     metadata: Mapping[str, Any] | None = None,
@@ -40,7 +41,8 @@ def save(
     model : estimator
         A calibrator over :class:`ScoreColumn`, a chain of them, a
         :class:`KaplanMeierWinRate` or an :class:`OutbidRate`. For a calibrator around
-        a live classifier, pass ``model.detach()``.
+        a live classifier, pass ``model.detach()``. Of an :class:`IPSWeighter` around
+        a calibrator, the calibrator is saved.
     path : str or path-like
         The file to create or replace.
     metadata : dict, default=None

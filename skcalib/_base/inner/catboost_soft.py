@@ -7,10 +7,9 @@ count how often it is above a border, so that border should part the logged labe
 
 from dataclasses import replace
 from types import SimpleNamespace
-from typing import Any
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 
 from skcalib._base.inner.rows import TrainingRows
 from skcalib._math.label_weights import soft_labels
@@ -29,7 +28,7 @@ NEEDS_LABELS = (
 MIDRANGE_STATISTICS = ["Borders:TargetBorderType=Uniform", "Counter"]
 
 
-def use_cross_entropy(model: Any, rows: TrainingRows) -> TrainingRows:
+def use_cross_entropy(model: BaseEstimator, rows: TrainingRows) -> TrainingRows:
     """Set up an unfitted model for the soft target, and return the rows to fit.
 
     One with another loss than log loss, or with class weights, gets drawn labels.

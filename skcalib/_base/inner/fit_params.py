@@ -112,7 +112,7 @@ def refuse_offsets(params: Mapping[str, Any]) -> None:
             )
 
 
-def requested(estimator: Any, params: Mapping[str, Any]) -> dict[str, Any]:
+def requested(estimator: BaseEstimator, params: Mapping[str, Any]) -> dict[str, Any]:
     """Return the parameters for an estimator's ``fit``: with routing, its requests."""
     routed = {k: v for k, v in params.items() if base_name(k) not in UNROUTED}
     if not routed or not uses_routing(estimator):
@@ -125,7 +125,7 @@ def requested(estimator: Any, params: Mapping[str, Any]) -> dict[str, Any]:
     return others | dict(router.route_params(caller="fit", params=routed).inner.fit)
 
 
-def consumed(estimator: Any, params: Mapping[str, Any]) -> dict[str, Any]:
+def consumed(estimator: BaseEstimator, params: Mapping[str, Any]) -> dict[str, Any]:
     """With routing on, leave out the parameters that an estimator has not asked for."""
     if not params or not uses_routing(estimator):
         return dict(params)
@@ -133,13 +133,13 @@ def consumed(estimator: Any, params: Mapping[str, Any]) -> dict[str, Any]:
     return {k: v for k, v in params.items() if k in asked or base_name(k) in UNROUTED}
 
 
-def uses_routing(estimator: Any) -> bool:
+def uses_routing(estimator: BaseEstimator) -> bool:
     """Tell whether routing is on, and the estimator knows of it. CatBoost does not."""
     routing = get_config()["enable_metadata_routing"]
     return routing and hasattr(estimator, "get_metadata_routing")
 
 
-def declines(estimator: Any, name: str) -> bool:
+def declines(estimator: BaseEstimator, name: str) -> bool:
     """Tell whether ``set_fit_request`` said no to a parameter, or named another."""
     if not isinstance(estimator, BaseEstimator):
         return False

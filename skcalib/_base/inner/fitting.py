@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 from sklearn import config_context
-from sklearn.base import clone, is_classifier
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import VotingClassifier
 from sklearn.frozen import FrozenEstimator
@@ -52,7 +52,7 @@ from skcalib._data.frames import MatrixLike, as_matrix_like
 
 
 def fit_clone(
-    estimator: Any,
+    estimator: BaseEstimator,
     X: MatrixLike,
     y: np.ndarray,
     sample_weight: np.ndarray | None = None,
@@ -72,7 +72,7 @@ def fit_clone(
     return _fit(clone(estimator), rows)
 
 
-def _fit(model: Any, rows: TrainingRows) -> Any:
+def _fit(model: BaseEstimator, rows: TrainingRows) -> Any:
     check_input_is_safe(model, rows.X)
     if isinstance(model, FrozenEstimator):
         return model
@@ -123,7 +123,9 @@ def _addressed(params: dict[str, Any], step: str) -> dict[str, Any]:
     }
 
 
-def _fit_step(step: Any, name: str, rows: TrainingRows) -> tuple[Any, TrainingRows]:
+def _fit_step(
+    step: BaseEstimator, name: str, rows: TrainingRows
+) -> tuple[Any, TrainingRows]:
     """Fit a transformer or a sampler, and return it with the rows that it passes on."""
     params = _addressed(rows.params, name)
     if isinstance(step, Pipeline):
@@ -145,7 +147,9 @@ def _fit_step(step: Any, name: str, rows: TrainingRows) -> tuple[Any, TrainingRo
     return step, replace(rows, X=as_matrix_like(X))
 
 
-def _resample(sampler: Any, rows: TrainingRows, params: dict[str, Any]) -> TrainingRows:
+def _resample(
+    sampler: BaseEstimator, rows: TrainingRows, params: dict[str, Any]
+) -> TrainingRows:
     """Apply a sampler of imbalanced-learn, keeping each weight with its row."""
     X, _ = sampler.fit_resample(rows.X, rows.observed().y, **params)
     if hasattr(sampler, "sample_indices_"):
@@ -156,7 +160,7 @@ def _resample(sampler: Any, rows: TrainingRows, params: dict[str, Any]) -> Train
     return TrainingRows(X, np.asarray(y), rows.params)
 
 
-def _fit_search(search: Any, rows: TrainingRows) -> None:
+def _fit_search(search: BaseEstimator, rows: TrainingRows) -> None:
     """Without routing, a search gives ``sample_weight`` to its fits and its scorers."""
     params = rows.per_row() | rows.params
     if "sample_weight" in params and _scores_unweighted(search.scoring):
@@ -174,7 +178,7 @@ def _scores_unweighted(scoring: Any) -> bool:
     return all(request.get("sample_weight") is False for request in requests)
 
 
-def _fit_classifier(model: Any, rows: TrainingRows) -> None:
+def _fit_classifier(model: BaseEstimator, rows: TrainingRows) -> None:
     """Fit a plain classifier, an ensemble or one of the package's own wrappers."""
     if declines(model, "sample_weight"):
         rows = replace(rows.hard(), sample_weight=None, importance=None)
@@ -213,7 +217,7 @@ def _fit_classifier(model: Any, rows: TrainingRows) -> None:
         remove_stand_ins(model)
 
 
-def _choose_target(model: Any, rows: TrainingRows) -> TrainingRows:
+def _choose_target(model: BaseEstimator, rows: TrainingRows) -> TrainingRows:
     """Put a soft target in the form that loses least for this classifier.
 
     A weighted pair of rows is exact for a loss. But it blinds whatever counts labels
@@ -232,7 +236,7 @@ def _choose_target(model: Any, rows: TrainingRows) -> TrainingRows:
     return rows.hard()
 
 
-def _classifiers_in(model: Any) -> dict[str, Any]:
+def _classifiers_in(model: BaseEstimator) -> dict[str, Any]:
     return {
         name: member
         for name, member in members(model).items()
@@ -241,7 +245,7 @@ def _classifiers_in(model: Any) -> dict[str, Any]:
     }
 
 
-def _takes_weights(estimator: Any) -> bool:
+def _takes_weights(estimator: BaseEstimator) -> bool:
     """Tell whether sample weights can reach the classifier at the estimator's end."""
     model = end_step(estimator, -1)
     if is_fixed(model) or has_fit_parameter(model, "sample_weight"):

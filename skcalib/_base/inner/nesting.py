@@ -1,29 +1,31 @@
 """Look inside estimators that hold other estimators."""
 
+import traceback
 from collections.abc import Iterator
 from inspect import isclass
 from typing import Any
 
+from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
 from skcalib._base.external_score import ExternalScore
-from skcalib._data.frames import MatrixLike, arrow_text_columns
+from skcalib._data.frames import ColumnKey, MatrixLike, arrow_text_columns
 
 
-def unfreeze(estimator: Any) -> Any:
+def unfreeze(estimator: BaseEstimator) -> Any:
     """Return what a ``FrozenEstimator`` holds, and any other estimator as it is."""
     while isinstance(estimator, FrozenEstimator):
         estimator = estimator.estimator
     return estimator
 
 
-def is_fixed(estimator: Any) -> bool:
+def is_fixed(estimator: object) -> bool:
     """Tell whether fitting would leave the estimator's scores as they are."""
     return isinstance(estimator, FrozenEstimator | ExternalScore)
 
 
-def is_search(estimator: Any) -> bool:
+def is_search(estimator: object) -> bool:
     """Tell a search over parameters, of scikit-learn or of another library."""
     return all(hasattr(estimator, key) for key in ("estimator", "refit", "error_score"))
 
@@ -38,7 +40,7 @@ def real_steps(pipeline: Pipeline) -> list[Any]:
     return [step for _, step in pipeline.steps if hasattr(step, "fit")]
 
 
-def members(estimator: Any) -> dict[str, Any]:
+def members(estimator: BaseEstimator) -> dict[str, Any]:
     """Return the estimators directly inside one, by their names in ``set_params``."""
     if is_fixed(estimator) or isclass(estimator):
         return {}
@@ -52,14 +54,14 @@ def members(estimator: Any) -> dict[str, Any]:
     return found
 
 
-def walk(estimator: Any) -> Iterator[Any]:
+def walk(estimator: BaseEstimator) -> Iterator[Any]:
     """Yield an estimator and those nested in it, but none inside a frozen one."""
     yield estimator
     for member in members(estimator).values():
         yield from walk(member)
 
 
-def end_step(estimator: Any, end: int) -> Any:
+def end_step(estimator: BaseEstimator, end: int) -> Any:
     """Return the first (0) or last (-1) estimator within pipelines and searches."""
     if isinstance(estimator, Pipeline) and (steps := real_steps(estimator)):
         return end_step(steps[end], end)
@@ -68,13 +70,13 @@ def end_step(estimator: Any, end: int) -> Any:
     return estimator
 
 
-def thawed_step(estimator: Any, end: int) -> Any:
+def thawed_step(estimator: BaseEstimator, end: int) -> Any:
     """Do as :func:`end_step` does, and look inside frozen estimators too."""
     step = end_step(estimator, end)
     return step if unfreeze(step) is step else thawed_step(unfreeze(step), end)
 
 
-def last_step(estimator: Any, X: MatrixLike) -> tuple[Any, MatrixLike]:
+def last_step(estimator: BaseEstimator, X: MatrixLike) -> tuple[Any, MatrixLike]:
     """Return the model inside frozen estimators, searches and pipelines, and its X."""
     model = unfreeze(estimator)
     if hasattr(model, "best_estimator_"):
@@ -87,7 +89,7 @@ def last_step(estimator: Any, X: MatrixLike) -> tuple[Any, MatrixLike]:
     return model, X
 
 
-def was_trained(estimator: Any) -> bool:
+def was_trained(estimator: BaseEstimator) -> bool:
     """Tell whether a classifier holds a fit that cloning it would erase."""
     model = end_step(estimator, -1)
     if is_fixed(model):
@@ -99,18 +101,20 @@ def was_trained(estimator: Any) -> bool:
     return classes is not None and len(classes) > 0
 
 
-def fitted_names(model: Any, available: list[Any]) -> list[Any]:
+def fitted_names(model: BaseEstimator, available: list[ColumnKey]) -> list[ColumnKey]:
     """Return the columns that a model was fitted on, spelt as the available ones."""
     names = getattr(model, "feature_names_in_", None)
     if names is None:
         names = _booster_names(thawed_step(model, 0))
     # LightGBM records "a b" as "a_b".
-    spelt = {str(name).replace(" ", "_"): name for name in available}
+    spelt: dict[ColumnKey, ColumnKey] = {
+        str(name).replace(" ", "_"): name for name in available
+    }
     spelt |= {name: name for name in available}
     return [spelt.get(name, name) for name in names]
 
 
-def _booster_names(model: Any) -> list[str]:
+def _booster_names(model: BaseEstimator) -> list[str]:
     """Return the columns of a CatBoost model, or of another library's Booster."""
     if comes_from(model, "lightgbm") and hasattr(model, "feature_name"):
         return list(model.feature_name())
@@ -120,7 +124,7 @@ def _booster_names(model: Any) -> list[str]:
     return [] if names == [str(i) for i in range(len(names))] else names
 
 
-def check_input_is_safe(estimator: Any, X: MatrixLike) -> None:
+def check_input_is_safe(estimator: BaseEstimator, X: MatrixLike) -> None:
     """Refuse input on which LightGBM would abort the interpreter."""
     first = thawed_step(estimator, 0)
     if comes_from(first, "lightgbm") and (columns := arrow_text_columns(X)):
@@ -128,6 +132,20 @@ def check_input_is_safe(estimator: Any, X: MatrixLike) -> None:
             f"LightGBM cannot read the polars or pyarrow text columns {columns}. "
             "Encode them in a Pipeline before it, or list them in hide_columns."
         )
+
+
+def enclosing_pipelines() -> Iterator[Pipeline]:
+    """Yield each Pipeline that has a method on the call stack.
+
+    scikit-learn tells a step nothing of the steps after it. Nor can the step mark its
+    output for them, since most of them are not ours. The call stack is the one place
+    that shows both.
+    """
+    for frame, _ in traceback.walk_stack(None):
+        if frame.f_globals.get("__name__", "").endswith(".pipeline"):
+            owner = frame.f_locals.get("self")
+            if isinstance(owner, Pipeline):
+                yield owner
 
 
 def check_no_step_undoes(pipeline: Pipeline) -> None:

@@ -1,9 +1,9 @@
 """Read any fitted classifier's score as logits, in the sorted order of its classes."""
 
 from inspect import isclass
-from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from skcalib._base.external_score import ExternalScore
 from skcalib._base.inner.nesting import (
@@ -26,7 +26,7 @@ SATURATED_LOGIT = 37.0
 XGBOOST_MARGINS = ("binary:logitraw", "binary:hinge")
 
 
-def check_scorer(estimator: Any) -> None:
+def check_scorer(estimator: object) -> None:
     """Require an estimator that can give scores."""
     if (
         isclass(estimator)
@@ -44,7 +44,7 @@ def check_scorer(estimator: Any) -> None:
 
 
 def predict_logits(
-    model: Any, X: MatrixLike, positive: int = 1, *, any_scale: bool = False
+    model: BaseEstimator, X: MatrixLike, positive: int = 1, *, any_scale: bool = False
 ) -> np.ndarray:
     """Return a fitted classifier's finite logits.
 
@@ -79,7 +79,7 @@ def predict_logits(
     return z if z.shape[1] > 2 else z[:, 0]
 
 
-def reads_margins(model: Any, *, any_scale: bool) -> bool:
+def reads_margins(model: BaseEstimator, *, any_scale: bool) -> bool:
     """Tell whether a classifier's score is its margin, and not its probability.
 
     This depends on the model alone, so that a row's score is the same in any batch.
@@ -93,7 +93,7 @@ def reads_margins(model: Any, *, any_scale: bool) -> bool:
     return not hasattr(model, "predict_proba") or (any_scale and is_clipped)
 
 
-def _has_margins(model: Any) -> bool:
+def _has_margins(model: BaseEstimator) -> bool:
     final = thawed_step(model, -1)
     boosters = ("xgboost", "lightgbm", "catboost")
     return hasattr(final, "decision_function") or any(
@@ -101,7 +101,7 @@ def _has_margins(model: Any) -> bool:
     )
 
 
-def _margins(model: Any, X: MatrixLike) -> np.ndarray:
+def _margins(model: BaseEstimator, X: MatrixLike) -> np.ndarray:
     """Return one column for the second of two classes, or one for each class."""
     final, X = last_step(model, X)
     if comes_from(final, "xgboost"):
@@ -122,7 +122,9 @@ def _margins(model: Any, X: MatrixLike) -> np.ndarray:
     return z.clip(-LARGEST_LOGIT, LARGEST_LOGIT)
 
 
-def _logits_of_probabilities(model: Any, X: MatrixLike, positive: int) -> np.ndarray:
+def _logits_of_probabilities(
+    model: BaseEstimator, X: MatrixLike, positive: int
+) -> np.ndarray:
     """Return one column for the positive of two classes, or one for each class."""
     proba = np.asarray(model.predict_proba(X), dtype=np.float64)
     if proba.ndim != 2 or proba.shape[1] < 2:
@@ -149,7 +151,9 @@ def _logits_of_probabilities(model: Any, X: MatrixLike, positive: int) -> np.nda
     return z[:, None]
 
 
-def _check_one_column_for_each_class(model: Any, z: np.ndarray, n_classes: int) -> None:
+def _check_one_column_for_each_class(
+    model: BaseEstimator, z: np.ndarray, n_classes: int
+) -> None:
     if z.shape[1] != n_classes:
         raise ValueError(
             f"{unfreeze(model)!r} has {n_classes} classes, but its score has "

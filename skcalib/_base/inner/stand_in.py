@@ -6,14 +6,14 @@ from inspect import signature
 from typing import Any, Self
 
 from sklearn import config_context, get_config
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.metrics import accuracy_score
 from sklearn.utils import Bunch, Tags, get_tags
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from skcalib._base.inner.nesting import last_step
 from skcalib._base.inner.rows import PER_ROW
-from skcalib._data.frames import MatrixLike
+from skcalib._data.frames import MatrixLike, VectorLike
 
 
 class StandIn:
@@ -24,7 +24,10 @@ class StandIn:
     """
 
     def __init__(
-        self, wrapped: Any, fit_clone: Callable[..., Any], requests: Sequence[str] = ()
+        self,
+        wrapped: BaseEstimator,
+        fit_clone: Callable[..., Any],
+        requests: Sequence[str] = (),
     ) -> None:
         self.wrapped = wrapped
         self.fit_clone = fit_clone
@@ -35,9 +38,9 @@ class StandIn:
     def fit(
         self,
         X: MatrixLike,
-        y: Any,
-        sample_weight: Any = None,
-        unscored_weight: Any = None,
+        y: VectorLike,
+        sample_weight: VectorLike | None = None,
+        unscored_weight: VectorLike | None = None,
         **params: Any,
     ) -> Self:
         """Fit. A search keeps ``unscored_weight`` from its scorers."""
@@ -46,7 +49,9 @@ class StandIn:
             self.wrapped = self.fit_clone(self.wrapped, X, y, weight, **params)
         return self
 
-    def score(self, X: MatrixLike, y: Any, sample_weight: Any = None) -> float:
+    def score(
+        self, X: MatrixLike, y: VectorLike, sample_weight: VectorLike | None = None
+    ) -> float:
         """Return the classifier's own score, weighted even where it takes none."""
         model, X = last_step(self.wrapped, X)
         if sample_weight is None:
@@ -88,7 +93,7 @@ class StandIn:
         return get_tags(self.wrapped)
 
 
-def remove_stand_ins(model: Any) -> None:
+def remove_stand_ins(model: BaseEstimator) -> None:
     """Put the classifiers back in a fitted search's or ensemble's attributes."""
 
     def restore(value: Any) -> Any:

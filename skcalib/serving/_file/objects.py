@@ -55,6 +55,11 @@ def encode(value: Any, place: Place = ("model",)) -> Any:
         return [encode(item, (*place, i)) for i, item in enumerate(value)]
     if isinstance(value, dict):
         return {key: encode(item, (*place, key)) for key, item in value.items()}
+    if type(value) not in NAMES and hasattr(value, "predict_proba"):
+        raise TypeError(
+            f"{spell(place)} is a {type(value).__name__}, which a file cannot hold: "
+            "the format has no entry for that class. Store it with skops or pickle."
+        )
     if type(value) not in NAMES:
         raise TypeError(
             f"{spell(place)} is a {type(value).__name__}, which a file cannot hold. "

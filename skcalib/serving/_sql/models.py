@@ -131,5 +131,5 @@ class _StageWriter:
                     f"This {self.stage.name} knows column {key!r} only by position. "
                     "Fit it on a dataframe that has the table's names."
                 )
-            key = self.stage.names[key]
+            key = str(self.stage.names[key])
         return self.added[key] if key in self.added else self.query.column(key)

@@ -28,8 +28,8 @@ from skcalib import (
     save,
     to_sql,
 )
+from skcalib._base.folds import _deal_impressions
 from skcalib.datasets import make_auction_log
-from skcalib.debias._auction.folds import HashedFolds
 from tests.peers import logistic
 
 FEATURES = ["x0", "x1", "x2"]
@@ -196,10 +196,13 @@ def test_folds_share_out_every_row_and_keep_one_impression_whole(seed):
     rng = np.random.default_rng(seed)
     key = np.r_[np.arange(100).repeat(3), rng.integers(100, 110, 50)]
     count = np.r_[np.full(300, 1 / 3), rng.integers(1, 200, 50)]
-    folds = HashedFolds.deal(key, count, 3)
-    assert_allclose(np.bincount(folds.row, folds.share), 1)
-    assert not np.ptp(folds.fold[folds.row < 300].reshape(100, 3), axis=1).any()
-    size = np.bincount(folds.fold, folds.share * count[folds.row])
+    folds = _deal_impressions(key, count, 3)
+    fold = np.full(len(folds.rows), -1)
+    for number, (_, test) in enumerate(folds.splits):
+        fold[test] = number
+    assert_allclose(np.bincount(folds.rows, folds.share), 1)
+    assert not np.ptp(fold[folds.rows < 300].reshape(100, 3), axis=1).any()
+    size = np.bincount(fold, folds.share * count[folds.rows])
     assert_allclose(size, count.sum() / 3, rtol=0.1)
 
 
