@@ -6,6 +6,7 @@ import numpy as np
 from scipy.special import expit, softmax
 from sklearn.base import clone
 from sklearn.utils import Tags
+from sklearn.utils.metaestimators import available_if
 
 from skcalib._base.classifier import BaseClassifier
 from skcalib._base.protocols import Label
@@ -19,6 +20,7 @@ class ExternalScore(BaseClassifier):
     kind: str
     pos_label: Label
 
+    @available_if(lambda self: self.kind != "value")
     def predict_proba(self, X: MatrixLike) -> np.ndarray:
         """Return the score as probabilities.
 

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils import Tags
+from sklearn.utils import RegressorTags, Tags
 
 from skcalib._base.classifier import atomic
 from skcalib._base.external_score import ExternalScore
@@ -25,8 +25,10 @@ class ScoreColumn(ExternalScore):
     column : str, int or list of them
         The column of ``X`` that holds the positive class's score. A list gives one
         column for each class, in the sorted order of the labels.
-    kind : {"probability", "logit"}, default="probability"
+    kind : {"probability", "logit", "value"}, default="probability"
         The scale of the score. A row's multiclass probabilities are normalised.
+        "value" is a predicted amount, such as revenue, for :class:`MBCTRegressor`. The
+        column is then a regressor, and ``predict`` returns it.
     pos_label : label, default=None
         The class that a single column scores: the greater label by default. String
         labels need it, here or on the wrapper.
@@ -75,16 +77,40 @@ class ScoreColumn(ExternalScore):
         -------
         self
         """
+        if self.kind == "value":
+            self._read(self._record_input(X, y))
+            return self
         X, _, _ = self._start_fit(X, y, sample_weight, min_classes=1)
         self._read(X)
         if len(self._columns()) == 1:
             self._positive_index()
         return self
 
+    def predict(self, X: MatrixLike) -> np.ndarray:
+        """Return the most probable class of each row, or with kind="value" the score.
+
+        Parameters
+        ----------
+        X : dataframe, array or sparse matrix of shape (n_samples, n_features)
+            Rows that hold the score.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Labels from ``classes_``, or values.
+        """
+        if self.kind == "value":
+            return self._read(self._start_predict(X))[:, 0].copy()
+        return super().predict(X)
+
     def _columns(self) -> list[ColumnKey]:
-        check_choice(self.kind, "kind", ["probability", "logit"])
+        check_choice(self.kind, "kind", ["probability", "logit", "value"])
         if not (columns := as_column_list(self.column, "column")):
             raise ValueError(f"column={self.column!r} names no column. Name the score.")
+        if self.kind == "value" and (len(columns) > 1 or self.pos_label is not None):
+            raise ValueError(
+                f"{self!r} predicts a value, so it takes one column and no pos_label."
+            )
         return columns
 
     def _read(self, X: MatrixLike) -> np.ndarray:
@@ -109,7 +135,7 @@ class ScoreColumn(ExternalScore):
         )
 
     def __getattr__(self, name: str) -> Any:
-        if name == "classes_" and "column" in vars(self):
+        if name == "classes_" and "column" in vars(self) and self.kind != "value":
             return np.arange(max(2, len(self._columns())))
         raise AttributeError(
             f"{type(self).__name__!r} object has no attribute {name!r}"
@@ -118,4 +144,7 @@ class ScoreColumn(ExternalScore):
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.classifier_tags.multi_class = np.size(self.column) > 2
+        if self.kind == "value":
+            tags.estimator_type, tags.classifier_tags = "regressor", None
+            tags.regressor_tags = RegressorTags(poor_score=True)
         return tags

@@ -38,7 +38,7 @@ def weigh_evidence(source: RowSource, *, binary: bool, clustered: bool) -> float
     weight, count = sums["weight"], sums["n_observations"]
     if binary and clustered:
         allow_for_clusters(source, BINOMIAL)
-    else:
+    elif not clustered:
         source.advance(partial(replace, cluster=None))
     if binary:
         source.advance(partial(replace, sampling=float(np.divide(*(weight / count)))))

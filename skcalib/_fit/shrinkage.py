@@ -73,9 +73,7 @@ class RowStatistics:
             rows = replace(rows, importance=own).as_drawn()
             z = z + np.log(rows.sampling)
             variance = variance * rows.importance
-        mean = family.mean(z)
-        if variance.any():
-            mean = family.mean(z - variance * family.in_events(y - mean, mean))
+        mean = family.left_out_mean(z, y, variance)
         observed = rows.weighted(family.in_events(y, mean))
         expected = rows.weighted(family.in_events(mean, mean))
         self.rows, self.hessian = rows, family.hessian(mean)
@@ -90,11 +88,21 @@ class RowStatistics:
             self.terms["hessian_base"] = hessian_base = hessian * base
             self.terms["hessian_base_squared"] = hessian_base * base
             self.terms["residual_base"] = residual * base
-        if rows.importance is not None:
+        #: The name of the term that is multiplied by the importance, and its factor.
+        self.noise: tuple[str, np.ndarray] | None = None
+        if not family.has_known_variance:
+            # The row is left out of this table too, or a fit would hide its own noise.
+            importance = 1.0 if rows.importance is None else rows.importance
+            unseen = family.left_out_mean(z, y, rows.state["variance"] * importance)
+            noise = rows.weighted(family.in_events(y - unseen, unseen) ** 2)
+            self.noise = "squared_residual", noise
+            self.terms["squared_residual"] = noise * importance
+        elif rows.importance is not None:
             # A row's importance matters as far as the row adds noise. The expected and
             # the actual squared residual are added, as either alone can miss heavy
             # rows.
             noise = hessian + residual * family.in_events(y - mean, mean)
+            self.noise = "noise_importance", noise
             self.terms |= {"noise": noise, "noise_importance": noise * rows.importance}
 
     def by(self, cell: np.ndarray, size: int) -> Keyed:
@@ -102,8 +110,7 @@ class RowStatistics:
         rows = self.rows
         if rows.cluster is None:
             return Keyed(cell, size, self.terms)
-        noise = self.terms["noise"]
-        assert noise is not None
+        assert self.noise is not None
         assert rows.weight is not None
         assert rows.importance is not None
         importance = clustered_importance(
@@ -114,7 +121,8 @@ class RowStatistics:
             rows.cluster,
             cell,
         )
-        return Keyed(cell, size, self.terms | {"noise_importance": noise * importance})
+        name, noise = self.noise
+        return Keyed(cell, size, self.terms | {name: noise * importance})
 
 
 @dataclass(frozen=True)
@@ -122,7 +130,8 @@ class CellSums:
     """Weighted sums over each cell's rows, scaled to the evidence that they hold.
 
     All were divided by ``importance``, the mean weight of one observation in the cell,
-    so ``weight`` counts observations. The last three sum products with ``base``, and
+    so ``weight`` counts observations. For values it also grows with the cell's noise.
+    The last three sum products with ``base``, and
     are 0 unless ``has_slopes``. The residual is ``observed - expected``.
     """
 
@@ -151,6 +160,13 @@ class CellSums:
             prior = IMPORTANCE_PRIOR * pooled
             shrunk = (total + prior * pooled) / (noise + prior)
             importance = np.maximum(total / noise, shrunk)
+        elif "squared_residual" in named:
+            # This is the sandwich estimate of a cell's variance. It keeps one large
+            # value from counting as evidence: that takes several rows which agree.
+            squares, hessian = named.pop("squared_residual"), named["hessian"] + 1e-300
+            pooled = max(squares.sum() / hessian.sum(), TINY)
+            importance = np.maximum(squares / hessian, pooled)
+        if len(named) < len(sums.names):
             named = {name: values / importance for name, values in named.items()}
         return cls(importance, "residual_base" in named, **named)
 

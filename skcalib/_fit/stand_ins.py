@@ -17,6 +17,8 @@ Curves are then fitted to the real scores alone. One that may reorder rows gives
 stand-in its own rate (:meth:`StandIns.insert`). One that keeps the order levels off
 towards the stand-ins at its ends, unless their clicks plainly contradict that order
 (:meth:`StandIns.level_off`).
+
+Among predicted values, such as revenue, the only stand-in is 0.
 """
 
 from collections.abc import Sequence
@@ -28,6 +30,7 @@ from scipy.special import betaln, entr, expit, log_expit, logsumexp, softmax
 
 from skcalib._fit.histogram import Histogram
 from skcalib._fit.platt import fit_platt
+from skcalib._math.families import Tweedie
 from skcalib._math.link import CERTAIN_LOGIT
 from skcalib._model.curves import Knots, compose, interpolate, invert
 
@@ -53,7 +56,8 @@ CONTRADICTION, END_BANDS = 4.0, 5
 class StandIns:
     """A log's histogram, split into its ``real`` scores and the stand-ins ``found``.
 
-    ``logit`` holds the posterior click rate of each stand-in, as a logit.
+    ``logit`` holds the posterior click rate of each stand-in, as a logit, or the
+    logarithm of its mean value.
     """
 
     real: Histogram
@@ -183,6 +187,8 @@ class StandIns:
 
 def find_stand_ins(histogram: Histogram) -> StandIns:
     """Split a histogram into its real scores and its stand-ins."""
+    if isinstance(histogram.family, Tweedie):
+        return _split_off_zeros(histogram)
     n_bins = len(histogram.bins)
     commonest = np.argsort(-histogram.weight, kind="stable")[:N_COMMONEST]
     outermost = np.r_[:N_OUTERMOST, n_bins - N_OUTERMOST : n_bins].clip(0, n_bins - 1)
@@ -212,6 +218,18 @@ def find_stand_ins(histogram: Histogram) -> StandIns:
     chosen, logit = best or (position[:0], np.empty(0))
     found = np.isin(np.arange(n_bins), candidates[chosen])
     return StandIns(histogram[~found], histogram[found], logit)
+
+
+def _split_off_zeros(histogram: Histogram) -> StandIns:
+    """Give predicted values of 0, which have no logarithm, their own mean."""
+    is_zero = np.isclose(histogram.score, -CERTAIN_LOGIT, 1e-9)
+    is_zero &= histogram.observed[~is_zero].any()
+    zeros, family = histogram[is_zero], histogram.family
+    overall = np.array([histogram.observed.sum() / histogram.weight.sum()])
+    # The prior is worth one event at the overall mean.
+    prior_weight = 1 / family.hessian(overall)
+    mean = (zeros.observed + prior_weight * overall) / (zeros.weight + prior_weight)
+    return StandIns(histogram[~is_zero], zeros, np.log(mean))
 
 
 def _pool_others(histogram: Histogram, candidates: np.ndarray) -> Histogram:

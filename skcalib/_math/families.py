@@ -32,6 +32,9 @@ TINY = 1e-12
 #: One row is taken to supply at most this share of what is known about its cell. The
 #: leave-one-out correction grows without bound as that share nears 1.
 MAX_LEVERAGE = 0.9
+#: A value's residual has no bound, and the correction is only linear. So it may change
+#: the logarithm of a prediction by this much at most.
+MAX_LEFT_OUT = 1.0
 
 
 class Conjugate(Protocol):
@@ -56,8 +59,17 @@ class Conjugate(Protocol):
 class Family(Protocol):
     """A link and a loss. ``z`` is a prediction on the link's scale."""
 
+    @property
+    def has_known_variance(self) -> bool:
+        """Whether the mean settles the variance, or the residuals must show it."""
+
     def mean(self, z: np.ndarray) -> np.ndarray:
         """Return the target's mean: the inverse of the link."""
+
+    def left_out_mean(
+        self, z: np.ndarray, y: np.ndarray, variance: np.ndarray
+    ) -> np.ndarray:
+        """Return the mean at ``z - variance * (O - E)``: without the row itself."""
 
     def best_constant(self, y: np.ndarray, weight: np.ndarray) -> float:
         """Return the one ``z`` that fits all the rows best."""
@@ -91,11 +103,19 @@ class Family(Protocol):
 class Binomial:
     """Clicks, with the logit link and the log loss."""
 
+    has_known_variance = True
+
     def mean(self, z: np.ndarray) -> np.ndarray:
         # This is expit, in a third of its time.
         odds = np.minimum(z, 700)
         np.exp(odds, out=odds)
         return np.divide(odds, odds + 1, out=odds)
+
+    def left_out_mean(
+        self, z: np.ndarray, y: np.ndarray, variance: np.ndarray
+    ) -> np.ndarray:
+        mean = self.mean(z)
+        return self.mean(z - variance * (y - mean)) if variance.any() else mean
 
     def best_constant(self, y: np.ndarray, weight: np.ndarray) -> float:
         return float(np.log(weight @ y) - np.log(weight @ (1 - y)))
@@ -139,9 +159,17 @@ class Tweedie:
 
     power: float
     dispersion: float = 1.0
+    has_known_variance = False
 
     def mean(self, z: np.ndarray) -> np.ndarray:
         return np.exp(np.clip(z, -300, 300))
+
+    def left_out_mean(
+        self, z: np.ndarray, y: np.ndarray, variance: np.ndarray
+    ) -> np.ndarray:
+        mean = self.mean(z)
+        change = variance * self.in_events(y - mean, mean)
+        return np.asarray(mean * np.exp(-change.clip(-MAX_LEFT_OUT, MAX_LEFT_OUT)))
 
     def best_constant(self, y: np.ndarray, weight: np.ndarray) -> float:
         return float(np.log(weight @ y / weight.sum()))

@@ -1,5 +1,6 @@
 """The fitted form of a calibrator: plain arrays that every way of serving reads."""
 
+import math
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -10,7 +11,7 @@ import numpy as np
 from scipy.special import expit, log_expit, softmax
 
 from skcalib._math.blocks import block_slices
-from skcalib._math.link import to_probability, to_probability_one
+from skcalib._math.link import to_logit, to_probability, to_probability_one
 from skcalib._model.branches import Branches, find_one, grow_branches
 from skcalib._model.curves import Curves
 from skcalib._model.second_stage import SecondStage
@@ -18,6 +19,8 @@ from skcalib._model.tables import LookupTable, gather, locate_nested, path_of
 
 #: How close to 0 and 1 a probability may come on the log and identity scales.
 MARGIN = 2.0**-52
+#: The logarithm of a predicted value stays within this of 0, so that it is finite.
+LOG_VALUE_LIMIT = 300.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,12 +37,15 @@ class CalibrationMap:
     4. Each of the row's cells adds ``shift + slope * base`` to ``base``.
     5. A ``second_stage`` adds its trees' output, given ``base`` and that sum.
     6. The sum moves back from the scale to a probability strictly inside (0, 1).
+
+    On the scale "value" the score is the logarithm of a predicted value, such as
+    revenue. Step 1 leaves it as it is, and the last step takes the exponential.
     """
 
     curves: Curves
     tables: Sequence[LookupTable] = ()
     score_edges: np.ndarray = field(default_factory=lambda: np.empty(0))
-    scale: Literal["logit", "log", "identity"] = "logit"
+    scale: Literal["logit", "log", "identity", "value"] = "logit"
     second_stage: SecondStage | None = None
 
     def locate(
@@ -91,6 +97,8 @@ class CalibrationMap:
             total += self.second_stage.apply_one(base, total, codes)
         if self.scale == "logit":
             return to_probability_one(total)
+        if self.scale == "value":
+            return math.exp(min(max(total, -LOG_VALUE_LIMIT), LOG_VALUE_LIMIT))
         proba = float(np.exp(min(total, 0.0))) if self.scale == "log" else total
         return min(max(proba, MARGIN), 1 - MARGIN)
 
@@ -125,14 +133,16 @@ class CalibrationMap:
         return replace(self, tables=tables, second_stage=stage), kept
 
     def _to_scale(self, score: np.ndarray) -> np.ndarray:
-        if self.scale == "logit":
+        if self.scale in ("logit", "value"):
             return score
         return np.asarray(log_expit(score) if self.scale == "log" else expit(score))
 
     def from_scale(self, total: np.ndarray) -> np.ndarray:
-        """Turn a corrected sum into a probability."""
+        """Turn a corrected sum into a probability, or a value."""
         if self.scale == "logit":
             return to_probability(total)
+        if self.scale == "value":
+            return np.exp(np.clip(total, -LOG_VALUE_LIMIT, LOG_VALUE_LIMIT))
         proba = np.exp(np.minimum(total, 0)) if self.scale == "log" else total
         return np.clip(proba, MARGIN, 1 - MARGIN)
 
@@ -153,6 +163,47 @@ class SoftmaxMap:
         logits = smooth_logits(score, self.smoothing)
         proba = softmax(self.slope * logits + self.shift, axis=1)
         return np.clip(proba, np.finfo(np.float64).tiny, 1 - MARGIN)
+
+
+@dataclass(frozen=True, eq=False)
+class ClassMaps:
+    """Turns a row of logits and the codes of some fields into class probabilities.
+
+    1. ``softmax`` gives each class a probability.
+    2. The logit of class ``k``'s probability goes through ``maps[k]``, with the codes.
+    3. The results are divided by their sum, and kept strictly inside (0, 1).
+
+    All the maps number the fields alike. Each has its own ``score_edges``.
+    """
+
+    softmax: SoftmaxMap
+    maps: Sequence[CalibrationMap]
+
+    def apply(self, score: np.ndarray, codes: Sequence[np.ndarray] = ()) -> np.ndarray:
+        """Return each row's probabilities, which sum to 1."""
+        logits = to_logit(self.softmax.apply(score)).T
+        pairs = zip(self.maps, logits, strict=True)
+        proba = np.column_stack([each.apply(logit, codes) for each, logit in pairs])
+        proba /= proba.sum(axis=1, keepdims=True)
+        return np.minimum(proba, 1 - MARGIN)
+
+    @property
+    def tables(self) -> list[LookupTable]:
+        """The tables of all the maps, class after class."""
+        return [table for each in self.maps for table in each.tables]
+
+    @property
+    def fields_read(self) -> set[int]:
+        """The fields that any of the maps looks up."""
+        return {field for each in self.maps for field in each.fields_read}
+
+    def without_unused_fields(
+        self, n_fields: int, keep: Sequence[int] = ()
+    ) -> tuple[Self, list[int]]:
+        """Return maps of only the fields in use or in ``keep``, and their numbers."""
+        kept = sorted({*keep, *self.fields_read} - {n_fields})
+        maps = [each.without_unused_fields(n_fields, kept)[0] for each in self.maps]
+        return replace(self, maps=maps), kept
 
 
 def smooth_logits(logits: np.ndarray, smoothing: float) -> np.ndarray:

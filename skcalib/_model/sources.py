@@ -9,7 +9,7 @@ import numpy as np
 from skcalib._data.columns import as_numbers
 from skcalib._data.frames import ColumnKey, VectorLike
 from skcalib._data.vectors import check_probabilities, refuse_rows
-from skcalib._math.link import to_logit, to_logit_one
+from skcalib._math.link import to_log, to_logit, to_logit_one
 
 #: Larger logits, the infinite ones apart, are cut to this size.
 LARGEST_LOGIT = 1e30
@@ -21,6 +21,9 @@ class LoggedScore:
 
     ``kind`` is "probability" or "logit". A lone column scores the class at position
     ``scored`` among the sorted labels.
+
+    ``kind`` may also be "value", for a predicted amount such as revenue. In place of a
+    logit, its map then gets :func:`log_of_values`.
     """
 
     columns: tuple[ColumnKey, ...]
@@ -37,8 +40,12 @@ class LoggedScore:
                 return to_logit_one(number)
             if self.kind == "logit" and abs(number) <= LARGEST_LOGIT:
                 return number
+            if self.kind == "value" and 1e-16 < number < 1e16:
+                return float(np.log(number))
         block = as_numbers(cast(VectorLike, [value]), name)[:, None]
         score = float(check_scores(block, self.kind, self.columns).item())
+        if self.kind == "value":
+            return float(log_of_values(np.array([score])).item())
         return score if self.kind == "logit" else to_logit_one(score)
 
 
@@ -60,11 +67,20 @@ class LiveScore:
     columns: tuple[ColumnKey, ...] = ()
 
 
+def log_of_values(values: np.ndarray) -> np.ndarray:
+    """Return finite logarithms. A prediction below 0, as from a line, is taken as 0."""
+    return to_log(np.maximum(values, 0))
+
+
 def check_scores(
     score: np.ndarray, kind: str, columns: Sequence[ColumnKey]
 ) -> np.ndarray:
     """Refuse missing or impossible scores, and make infinite logits finite."""
     if not score.size:
+        return score
+    if kind == "value":
+        remedy = "Drop or fill the rows that have no finite score."
+        refuse_rows(~np.isfinite(score[:, 0]), score[:, 0], columns[0], remedy)
         return score
     low, high = (-LARGEST_LOGIT, LARGEST_LOGIT) if kind == "logit" else (0, 1)
     if not (score.min() >= low and score.max() <= high):

@@ -39,7 +39,8 @@ def check_scorer(estimator: object) -> None:
         raise TypeError(
             "estimator must be a classifier with predict_proba or decision_function, "
             f"got {estimator!r}. For a logged score, pass ScoreColumn(column), and for "
-            "a native Booster, ScoreFunction(booster.predict)."
+            "a native Booster, ScoreFunction(booster.predict). For values such as "
+            "revenue, use MBCTRegressor."
         )
 
 

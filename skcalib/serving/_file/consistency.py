@@ -14,7 +14,7 @@ from skcalib._data.views import column_names_of
 from skcalib._fit.online.state import FIRST_FIELD, StreamState
 from skcalib._model.binary_trees import LEAF, MAX_LEAVES, BinaryTrees
 from skcalib._model.curves import Curves
-from skcalib._model.maps import CalibrationMap, SoftmaxMap
+from skcalib._model.maps import CalibrationMap, ClassMaps, SoftmaxMap
 from skcalib._model.second_stage import SCORE_FEATURES, SecondStage
 from skcalib._model.steps import Groups, StepCurves
 from skcalib._model.tables import ROOT, Cells, LookupTable
@@ -137,6 +137,11 @@ def calibration_map(part: CalibrationMap) -> None:
 
 def softmax_map(part: SoftmaxMap) -> None:
     _require(0 <= part.smoothing <= 1, "the smoothing is outside [0, 1]")
+
+
+def class_maps(part: ClassMaps) -> None:
+    same = len(part.maps) == len(part.softmax.shift)
+    _require(same, "maps and the softmax's shifts differ in number")
 
 
 def groups(part: Groups) -> None:

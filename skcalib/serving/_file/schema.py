@@ -21,7 +21,7 @@ from skcalib._data.fields import Field
 from skcalib._fit.online.state import StreamState
 from skcalib._model.binary_trees import BinaryTrees
 from skcalib._model.curves import Curves
-from skcalib._model.maps import CalibrationMap, SoftmaxMap
+from skcalib._model.maps import CalibrationMap, ClassMaps, SoftmaxMap
 from skcalib._model.second_stage import Lookup, SecondStage, Statistic
 from skcalib._model.steps import Groups, StepCurves
 from skcalib._model.tables import Cells, LookupTable
@@ -157,7 +157,7 @@ RECORDS: dict[str, Layout] = {
     "CalibrationMap": Layout(
         CalibrationMap,
         {
-            "scale": Part("scale", one_of("logit", "log", "identity")),
+            "scale": Part("scale", one_of("logit", "log", "identity", "value")),
             "score_edges": Part("score_edges", floats()),
             "curves": Part("curves", instance(Curves)),
             "tables": Part("tables", list_of(instance(LookupTable))),
@@ -173,6 +173,14 @@ RECORDS: dict[str, Layout] = {
             "smoothing": Part("smoothing", NUMBER),
         },
         check.softmax_map,
+    ),
+    "ClassMaps": Layout(
+        ClassMaps,
+        {
+            "softmax": Part("softmax", instance(SoftmaxMap)),
+            "maps": Part("maps", list_of(instance(CalibrationMap))),
+        },
+        check.class_maps,
     ),
     "Groups": Layout(
         Groups,
