@@ -17,9 +17,10 @@ works in batches and on one row. It is exported once ``serving/_sql/models.py`` 
 ``serving/_file/schema.py`` have an entry for it, and until then they refuse it.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol, Self
+from functools import cached_property
+from typing import Protocol, Self, TypeAlias
 
 import numpy as np
 
@@ -28,6 +29,8 @@ from skcalib._data.frames import ColumnKey, MatrixLike, is_frame
 from skcalib._data.views import encode_fields
 from skcalib._math.link import to_logit_one
 from skcalib._model.sources import Amount, LiveScore, LoggedScore, entry
+
+RowFunction: TypeAlias = Callable[[Mapping[ColumnKey, object]], float]
 
 
 class FittedMap(Protocol):
@@ -72,13 +75,15 @@ class Stage:
         """Return the outputs of a batch, given the score from its source."""
         return self.map.apply(score, self.encode(X))
 
-    def apply_one(self, row: Mapping[ColumnKey, object]) -> float:
-        """Return the lone output of one row."""
+    @cached_property
+    def apply_one(self) -> RowFunction:
+        """The function from one row to the lone output, with its checks done once."""
         source = self.source
-        if isinstance(source, LoggedScore) and len(source.columns) == 1:
-            logit = source.logit_one(row)
-        elif isinstance(source, Plan) and len(self.outputs) == 1:
-            logit = to_logit_one(source.apply_one(row))
+        if (isinstance(source, LoggedScore) and len(source.columns) == 1) or (
+            isinstance(source, Plan) and len(source.outputs) == 1
+        ):
+            logit_of = source.logit_one
+            sign = 1 if source.scored == self.positive else -1
         else:
             raise TypeError(
                 "calibrate_one needs a calibrator over ScoreColumn with one column, "
@@ -90,12 +95,16 @@ class Stage:
                 f"The {type(self.map).__name__} of this {self.name} cannot be applied "
                 "to one row. Use predict_proba."
             )
-        codes = [
-            field.encode_one(entry(row, column))
+        encoders = [
+            (field.encode_one, column)
             for field, column in zip(self.fields, self.field_columns, strict=True)
         ]
-        same = source.scored == self.positive
-        return float(apply_one(logit if same else -logit, codes))
+
+        def apply(row: Mapping[ColumnKey, object]) -> float:
+            codes = [encode(entry(row, column)) for encode, column in encoders]
+            return float(apply_one(sign * logit_of(row), codes))
+
+        return apply
 
     def renumbered(self, columns: Sequence[ColumnKey]) -> Self:
         """Return a stage that reads ``columns[i]`` where this one reads position i."""
@@ -146,11 +155,21 @@ class Plan:
                 yield from stage.source.walk()
             yield stage
 
-    def apply_one(self, row: Mapping[ColumnKey, object]) -> float:
-        """Return the last stage's output for one row."""
-        for stage in self.stages[:-1]:
-            row = {**row, stage.outputs[0]: stage.apply_one(row)}
-        return self.stages[-1].apply_one(row)
+    @cached_property
+    def apply_one(self) -> RowFunction:
+        """The function from one row to the last stage's output."""
+        *earlier, last = self.stages
+
+        def apply(row: Mapping[ColumnKey, object]) -> float:
+            for stage in earlier:
+                row = {**row, stage.outputs[0]: stage.apply_one(row)}
+            return last.apply_one(row)
+
+        return apply if earlier else last.apply_one
+
+    def logit_one(self, row: Mapping[ColumnKey, object]) -> float:
+        """Return one row's output as a logit, for the stage that has this source."""
+        return to_logit_one(self.apply_one(row))
 
     def renumbered(self, columns: Sequence[ColumnKey]) -> Self:
         """Return a plan that reads ``columns[i]`` where this one reads position i."""

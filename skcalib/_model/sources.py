@@ -13,6 +13,7 @@ from skcalib._math.link import to_log, to_logit, to_logit_one
 
 #: Larger logits, the infinite ones apart, are cut to this size.
 LARGEST_LOGIT = 1e30
+_FLOATS = (float, np.floating)
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class LoggedScore:
         """Return the finite logit of a lone column's score."""
         (name,) = self.columns
         value = entry(row, name)
-        if isinstance(value, float | np.floating):
+        if isinstance(value, _FLOATS):
             number = float(value)
             if self.kind == "probability" and 0 <= number <= 1:
                 return to_logit_one(number)
