@@ -1,6 +1,5 @@
 """The base of every calibrator: get honest scores, then learn a map of them."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any, Self
 
@@ -23,10 +22,12 @@ from skcalib._data.frames import (
     VectorLike,
     is_frame,
 )
-from skcalib._data.identity import same_partition
 from skcalib._data.vectors import encode_labels, positive_index
 from skcalib._data.weights import Weights
+from skcalib._engine.memory import MemorySource
+from skcalib._engine.rows import Rows
 from skcalib._fit.evidence import discount_clusters
+from skcalib._fit.partitions import cluster_is_a_field
 
 
 class BaseCalibrator(
@@ -152,7 +153,7 @@ class BaseCalibrator(
 
         With two classes ``logit`` is 1-D and ``y`` is 1.0 for the positive class.
         With more, ``logit`` has a column for each and ``y`` is the column's position.
-        The weights still have to go through :meth:`_read_weights`.
+        The weights are checked, but not yet read: see :meth:`_independent_rows`.
         """
         raise NotImplementedError
 
@@ -160,22 +161,12 @@ class BaseCalibrator(
         """Return probabilities in the shape of ``logit``."""
         raise NotImplementedError
 
-    def _read_weights(
-        self,
-        weights: Weights,
-        codes: Sequence[np.ndarray],
-        logit: np.ndarray,
-        y: np.ndarray,
-    ) -> Weights:
-        """Settle the evidence in each row, given its values in the fields.
-
-        A field that is itself the cluster gives each cluster its own effect, which
-        leaves the rows independent.
-        """
-        cluster = weights.cluster
-        if cluster is not None and any(same_partition(cluster, c) for c in codes):
-            weights = replace(weights, cluster=None)
-        return self._undo_sampling(weights.read(codes, y, logit), y > 0)
+    def _read_target(self, y: VectorLike) -> np.ndarray:
+        """Return some rows' labels as the ``y`` that :meth:`_fit_scores` takes."""
+        target = class_positions(self.classes_, *encode_labels(y))
+        if len(self.classes_) > 2:
+            return target
+        return (target == self._positive_index(strict=False)).astype(np.float64)
 
     def _independent_rows(
         self, X: MatrixLike, logit: np.ndarray, y: np.ndarray, weights: Weights
@@ -184,15 +175,21 @@ class BaseCalibrator(
         names = [] if is_frame(X) else list(getattr(self, "feature_names_in_", []))
         keys = [names.index(k) if k in names else k for k in self._field_columns()]
         codes = [read_column(X, key).index for key in keys]
-        weights = self._read_weights(weights, codes, logit, y)
+        weights = self._undo_sampling(weights.read(codes, y, logit), y > 0)
         if weights.cluster is None:
             return weights
+        source = MemorySource(Rows(logit, y, codes=codes, cluster=weights.cluster))
+        if cluster_is_a_field(source, {i: c.max() + 1 for i, c in enumerate(codes)}):
+            return replace(weights, cluster=None)
         importance = discount_clusters(
             logit, y, weights.weight, weights.per_observation, weights.cluster
         )
         return Weights(weights.weight, importance)
 
     def _undo_sampling(self, weights: Weights, clicked: np.ndarray) -> Weights:
+        return weights.undo_sampling(clicked, self._negative_rate())
+
+    def _negative_rate(self) -> float:
         check_number(self.negative_rate, "negative_rate", 0, 1, above=True)
         if self.negative_rate != 1:
             if len(self.classes_) > 2:
@@ -201,7 +198,7 @@ class BaseCalibrator(
                     f"{len(self.classes_)}. Undo the sampling with sample_weight."
                 )
             self._positive_index()
-        return weights.undo_sampling(clicked, self.negative_rate)
+        return self.negative_rate
 
     def _logits(self, X: MatrixLike) -> np.ndarray:
         inner, positive = self._inner_input(X), self._scored_class()

@@ -1,6 +1,6 @@
 """What a calibrator gets when its fitted form is a plain map."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self, cast
@@ -15,15 +15,15 @@ from skcalib._base.inner import unfreeze
 from skcalib._base.planning import find_plan
 from skcalib._base.score_column import ScoreColumn
 from skcalib._base.score_source import ScoreSourceMixin
-from skcalib._data.columns import Column, read_column
 from skcalib._data.fields import Field
 from skcalib._data.frames import ColumnKey, MatrixLike, resolve_column
 from skcalib._data.views import Views, column_names_of
 from skcalib._data.weights import Weights
-from skcalib._engine.memory import MemorySource
-from skcalib._engine.rows import Rows, RowSource, keep_codes
+from skcalib._engine.memory import OneBlock
+from skcalib._engine.rows import RowSource, keep_codes
 from skcalib._fit.columns import ColumnFields
 from skcalib._fit.evidence import weigh_evidence
+from skcalib._fit.start import Batch, Table, start_fit
 from skcalib._model.plan import Plan, Stage
 from skcalib._model.sources import Amount, LiveScore, LoggedScore
 
@@ -98,47 +98,31 @@ class MapMixin(ScoreSourceMixin):
     def _fit_scores(
         self, X: MatrixLike, logit: np.ndarray, y: np.ndarray, weights: Weights
     ) -> None:
-        weight = self._undo_sampling(weights, y > 0).weight
-        found, encoded = [], {}
-        for column, views in self._read_views(
-            X, None if (weight == 1).all() else weight
-        ):
-            found.append(views)
-            for field in views.fields:
-                # The narrowest type keeps a log of many fields small.
-                narrow = np.min_scalar_type(field.size)
-                encoded[field] = field.encode(column).astype(narrow)
-        keys = [encoded[field] for field in self._key_fields(found)]
-        weights = self._read_weights(weights, keys, logit, y)
-        codes = list(encoded.values())
-        rows = Rows.of(
-            logit, y, weights.weight, weights.importance, codes, weights.cluster
+        blocks = OneBlock(Batch(X, logit, y, weights), self._n_threads())
+        self._fit_table(Table(blocks, lambda batch: batch), X)
+
+    def _fit_table(self, table: Table[Any], X: MatrixLike) -> None:
+        """Fit to rows in memory or elsewhere. Only the columns of ``X`` matter."""
+        views, source, clustered = start_fit(
+            table,
+            self._survey_columns(X),
+            self._select_fields,
+            named=bool(self._field_columns()),
+            negative_rate=self._negative_rate(),
         )
-        log = MemorySource(rows, self._n_threads())
-        self._fit_views(found, log, clustered=rows.cluster is not None)
+        self._set_fields(views, self._weigh_evidence(source, clustered))
+        every = [field for column in views for field in column.fields]
+        source.advance(partial(keep_codes, [every.index(f) for f in self.fields_]))
+        self._fit_source(source)
 
-    def _key_fields(self, found: Sequence[Views]) -> list[Field]:
-        """Return the fields in which copies of a row agree, and other rows may not."""
-        return [field for views in found for field in self._select_fields(views)[:2]]
-
-    def _fit_views(
-        self, found: Sequence[Views], log: RowSource, *, clustered: bool
-    ) -> None:
-        """Fit to rows whose weights are read, and that have a code in every view."""
+    def _weigh_evidence(self, source: RowSource, clustered: bool) -> float:
+        """Allow for sampling and clusters, and return the number of observations."""
         binary = len(self.classes_) == 2
-        n_observations = weigh_evidence(log, binary=binary, clustered=clustered)
-        self._set_fields(found, n_observations)
-        every = [field for views in found for field in views.fields]
-        log.advance(partial(keep_codes, [every.index(field) for field in self.fields_]))
-        self._fit_source(log)
+        return weigh_evidence(source, binary=binary, clustered=clustered)
 
-    def _read_views(
-        self, X: MatrixLike, weight: np.ndarray | None
-    ) -> Iterator[tuple[Column, Views]]:
-        """Read the columns one at a time, so that only their codes stay in memory."""
-        for name in self._candidate_columns(X):
-            column = read_column(X, name)
-            yield column, Views.fit(column, weight)
+    def _survey_columns(self, X: MatrixLike) -> list[ColumnKey]:
+        """Return the candidate columns that are left once ``_start_fit`` has run."""
+        return self._candidate_columns(X)
 
     def _candidate_columns(self, X: MatrixLike) -> list[ColumnKey]:
         """Return the columns from which a fit makes its fields."""

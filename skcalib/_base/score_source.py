@@ -86,6 +86,15 @@ class ScoreSourceMixin(WrapperMixin):
             params["importance"] = None if importance is None else natural.importance
         return self._cross_fit(X, y, target, weights, groups, params)
 
+    def _use_fixed_score(self, X: MatrixLike) -> None:
+        """Set what ``_score_rows`` would, for a fit that scores its rows in blocks."""
+        self._score_columns_ = self._find_score_columns(X)
+        self.estimator_ = self._fixed_estimator()
+
+    def _negative_rate(self) -> float:
+        """Return the share of the rows with a target of zero that the table kept."""
+        return 1.0
+
     def _fixed_estimator(self) -> Any:
         """Return the ``estimator_`` for an estimator that is not fitted here."""
         return self.estimator

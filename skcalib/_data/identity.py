@@ -126,21 +126,3 @@ def _value_numbers(X: MatrixLike, name: ColumnKey) -> tuple[np.ndarray, int]:
     except TypeError:  # Only the user's estimator has to understand lists or objects.
         column = as_column([repr(item) for item in as_array(values).tolist()], name)
     return column.index, len(column.values)
-
-
-def same_partition(first: np.ndarray, second: np.ndarray) -> bool:
-    """Tell whether two numberings put the rows in the same groups.
-
-    One group of the second may be split, since a field gives all missing values one
-    code and clusters do not.
-    """
-
-    def n_mixed(group: np.ndarray, value: np.ndarray) -> int:
-        example = np.empty(group.max() + 1, dtype=value.dtype)
-        example[group] = value
-        mixed = np.bincount(group, example.take(group) != value)
-        return int(np.count_nonzero(mixed))
-
-    return not n_mixed(first, second) and n_mixed(second, first) <= int(
-        second.max() > 10
-    )

@@ -196,6 +196,14 @@ class Reading:
         """Whether the weights are counts as they stand."""
         return not (self.by_row or self.needs_totals) and bool((self.unit == 1).all())
 
+    def n_observations(self, census: Census) -> float:
+        """Return the number of observations in the cells of a census."""
+        total = census.n_rows if self.by_row else census.weight
+        count = total / self.unit[:, None]
+        return float(
+            (np.maximum(count, total > 0) if self.needs_totals else count).sum()
+        )
+
     def importance(
         self, cell: np.ndarray, label: np.ndarray, weight: np.ndarray
     ) -> np.ndarray:

@@ -83,13 +83,25 @@ class Views(NamedTuple):
             merged |= dropped_bits > 0
         ids = None if unique or merged else _ids(name, kind, values, strict)
         ids = ids and ids.seen_in(n_rows)
-        quantiles = Quantiles.of(values, total)
+        bins = cls.of_quantity(name, kind, values, total, n_bins)
+        if ids and len(values) <= n_bins:
+            return cls(ids, bins.fine)
+        return cls(ids, bins.fine, bins.coarse, names_rows)
+
+    @classmethod
+    def of_quantity(
+        cls,
+        name: ColumnKey,
+        kind: Kind,
+        values: np.ndarray,
+        weight: np.ndarray,
+        n_bins: int = N_BINS,
+    ) -> Self:
+        """Return only the bins of some numbers or dates, given the weight of each."""
+        quantiles = Quantiles.of(values, weight)
         kind = "float" if kind == "integer" else kind
         fine = Field(name, kind, quantiles.edges(FINE_BINS, fine_tails=True), True)
-        if ids and len(values) <= n_bins:
-            return cls(ids, fine)
-        coarse = Field(name, kind, quantiles.edges(n_bins), True)
-        return cls(ids, fine, coarse, names_rows)
+        return cls(None, fine, Field(name, kind, quantiles.edges(n_bins), True))
 
     def among(self, n_observations: float) -> Self:
         """Drop ids that repeat only through copied rows, or the unit of the weights."""
@@ -143,15 +155,20 @@ def _counts_rows(values: np.ndarray, n_rows: float) -> bool:
 
 
 def merge_fractions(
-    values: np.ndarray, weight: np.ndarray, dropped_bits: int = 0
+    values: np.ndarray,
+    weight: np.ndarray,
+    dropped_bits: int = 0,
+    *,
+    whole: bool = False,
 ) -> tuple[np.ndarray, np.ndarray, int]:
     """Drop the last binary digits of fractions, until few enough are distinct.
 
     Returns the values, their weights, and the fewest digits that had to go, which is
     at least ``dropped_bits``. The grids nest, so merging the parts of a log and then
-    their union gives the same as merging the whole log.
+    their union gives the same as merging the whole log. With ``whole``, whole
+    numbers are merged too.
     """
-    is_fraction = np.isfinite(values) & ~is_whole(values)
+    is_fraction = np.isfinite(values) & (whole | ~is_whole(values))
     if not dropped_bits and is_fraction.sum() <= MAX_FRACTIONS:
         return values, weight, 0
     bits = values[is_fraction].astype(np.float64).view(np.uint64)

@@ -1,17 +1,26 @@
-"""Gather the sample of cells from which a log's weights are read."""
+"""Gather the sample of cells from which a table's weights are read.
 
-from collections.abc import Iterable
+:mod:`skcalib._data.observations` says what a cell is, and how the sample is used.
+"""
+
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
 
-from skcalib._data.observations import SAMPLE_CELLS, Census, weight_bins
+from skcalib._data.observations import (
+    SAMPLE_CELLS,
+    Census,
+    cells_and_labels,
+    sampling_limits,
+    weight_bins,
+)
 
 
 class CellSample(NamedTuple):
     """The arguments of ``Census.of``, for the cells with the lowest hashes.
 
-    The lowest of a whole log are among the lowest of each block, so one pass will do.
+    The lowest of a table are among the lowest of each block, so one pass will do.
     """
 
     cell: np.ndarray
@@ -19,6 +28,22 @@ class CellSample(NamedTuple):
     weight: np.ndarray
     score: np.ndarray
     n_rows: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        codes: Sequence[np.ndarray],
+        y: np.ndarray,
+        weight: np.ndarray,
+        score: np.ndarray,
+    ) -> Self:
+        """Sample one block, whose cells are the rows with equal score and codes."""
+        cell, label, score = cells_and_labels(codes, y, score)
+        for limit in sampling_limits(len(cell)):
+            at = np.flatnonzero(cell < limit)
+            if len(at) == len(cell) or len(np.unique(cell[at])) >= SAMPLE_CELLS:
+                break
+        return cls(cell[at], label[at], weight[at], score[at], np.ones(len(at)))
 
     def compact(self) -> Self:
         """Drop the cells beyond the sample, and add up rows of about equal weight."""
@@ -35,20 +60,18 @@ class CellSample(NamedTuple):
         return Census.of(*self)
 
 
-class SampleAlgebra:
+class CensusAlgebra:
     """Merges samples of cells."""
 
     def merge(self, totals: Iterable[CellSample]) -> CellSample:
         parts = iter(totals)
-        merged = next(parts).compact()
+        merged = next(parts)
         for part in parts:
-            merged = CellSample(
-                *map(np.concatenate, zip(merged, part, strict=True))
-            ).compact()
+            joined = map(np.concatenate, zip(merged, part, strict=True))
+            merged = CellSample(*joined).compact()
         return merged
 
     def split(self, total: CellSample, n_shards: int) -> list[CellSample]:
-        shard = total.cell % n_shards
-        return [
-            CellSample(*(part[shard == i] for part in total)) for i in range(n_shards)
-        ]
+        # One task merges the samples, so that the driver gets only one.
+        nothing = CellSample(*(part[:0] for part in total))
+        return [total.compact(), *[nothing] * (n_shards - 1)]

@@ -4,12 +4,13 @@ Fitting code never holds rows. It sends a :class:`RowSource` functions of one bl
 rows and gets their sums back, so the blocks may be in memory or on a cluster.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Protocol, Self, TypeAlias
 
 import numpy as np
 
+from skcalib._engine.algebra import Algebra, Total
 from skcalib._math.sums import Keyed, RunningSums, Sums
 
 
@@ -23,7 +24,7 @@ class Rows:
     observation. ``state`` holds what a fit has derived. ``cluster`` numbers the rows
     that may move together, and a block holds all the rows of each of its clusters.
 
-    Two numbers describe the whole log. ``sampling`` is the mean importance of a
+    Two numbers describe the whole table. ``sampling`` is the mean importance of a
     non-click over that of a click, and ``cluster_variance`` is the variance of the
     clusters' effects on the logit.
     """
@@ -89,7 +90,7 @@ class Rows:
         )
 
 
-#: Says, for one block, what to sum by which keys. It must not capture a Log.
+#: Says, for one block, what to sum by which keys. It must not capture the source.
 Statistics: TypeAlias = Callable[[Rows], Iterable[Keyed]]
 
 
@@ -103,6 +104,17 @@ class RowSource(Protocol):
 
     def sum(self, statistics: Statistics) -> list[Sums]:
         """Make one pass, and return one Sums for each Keyed of ``statistics``."""
+
+    def sample(self, max_rows: int) -> Rows:
+        """Make one pass, and return the rows with the lowest hashes of their values.
+
+        Equal rows are merged, so the sample always has weights. It has no clusters.
+        """
+
+    def reduce(
+        self, summarize: Callable[[Iterator[Rows]], Total], algebra: Algebra[Total]
+    ) -> Total:
+        """Make one pass. Each worker summarises its blocks, and the results merge."""
 
     def advance(self, step: Callable[[Rows], Rows]) -> None:
         """Replace every block by ``step(block)``, now or before the next sum."""

@@ -1,6 +1,6 @@
 """Boosted multi-way calibration trees."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,6 @@ from skcalib._base.calibrator import BaseCalibrator
 from skcalib._base.mapped import MapMixin
 from skcalib._base.parameters import check_choice, check_number
 from skcalib._base.protocols import CrossValidation, Estimator, Label
-from skcalib._data.columns import Column, read_column
 from skcalib._data.fields import Field
 from skcalib._data.frames import ColumnKey, MatrixLike, VectorLike, as_column_list
 from skcalib._data.identity import weight_columns
@@ -211,17 +210,8 @@ class MBCTCalibrator(MapMixin, BaseCalibrator):
             ]
         return X, target, weight
 
-    def _read_views(
-        self, X: MatrixLike, weight: np.ndarray | None
-    ) -> Iterator[tuple[Column, Views]]:
-        for name in self.split_by_:
-            try:
-                column = read_column(X, name)
-            except TypeError:
-                if self._splits_by_all:
-                    continue  # It holds lists or other objects, for the estimator.
-                raise
-            yield column, Views.fit(column, weight, strict=not self._splits_by_all)
+    def _survey_columns(self, X: MatrixLike) -> list[ColumnKey]:
+        return self.split_by_
 
     def _select_fields(self, views: Views) -> list[Field]:
         if self._splits_by_all and views.names_rows:

@@ -5,24 +5,24 @@ The JVM moves whole blocks as bytes, so a pass pays nothing to convert single ro
 
 import logging
 import pickle
-import re
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
 from itertools import chain
-from typing import Any, Protocol, TypeVar
+from typing import Any
 
 import numpy as np
 import pyarrow as pa
 from pyspark.sql import Column, DataFrame
 from pyspark.sql.functions import spark_partition_id
 
-from skcalib._math.blocks import BLOCK_SIZE
+from skcalib._engine.algebra import Algebra, Total
 
-Total = TypeVar("Total")
-
+#: The size of a block of the user's table. Larger ones share the work of a survey among
+#: more rows, and take more of the executors' memory.
+BLOCK_BYTES = 2**24
 #: The driver merges the totals of this many partitions at most. More are shuffled.
 FAN_IN = 4
 #: The most tasks that share the merging of one pass.
@@ -32,18 +32,8 @@ _SCHEMA = "shard int, pickle binary"
 _logger = logging.getLogger("skcalib.spark")
 
 
-class Algebra(Protocol[Total]):
-    """How totals by key combine, and how they divide among tasks."""
-
-    def merge(self, totals: Iterable[Total]) -> Total:
-        """Add up one or more totals."""
-
-    def split(self, total: Total, n_shards: int) -> Sequence[Total]:
-        """Divide a total so that a key always falls in the same shard."""
-
-
-class Blocks:
-    """Cached blocks of a log. ``caches`` releases whatever is still cached on exit."""
+class Pickles:
+    """Cached objects. ``caches`` releases whatever is still cached on exit."""
 
     def __init__(self, frame: DataFrame, caches: ExitStack) -> None:
         self.frame, self.caches = frame.persist(), caches
@@ -54,7 +44,7 @@ class Blocks:
     @classmethod
     def read(
         cls, frame: DataFrame, caches: ExitStack, together: Column | None = None
-    ) -> "Blocks":
+    ) -> "Pickles":
         """Read a frame, once, into blocks that are pyarrow tables.
 
         Rows with equal values of ``together`` are shuffled into one block.
@@ -74,10 +64,10 @@ class Blocks:
         """Drop the cache. Spark can still compute the blocks again."""
         self.frame.unpersist(blocking=True)
 
-    def map(self, function: Callable[[Any], Any]) -> "Blocks":
-        """Cache ``function(block)`` for each block."""
+    def map(self, function: Callable[[Any], Iterable[Any]]) -> "Pickles":
+        """Cache the objects that ``function`` makes of each one."""
         _logger.info("Caching %d partitions", self.n_partitions)
-        return Blocks(_run(self.frame, partial(_each, function)), self.caches)
+        return Pickles(_run(self.frame, partial(_each, function)), self.caches)
 
     def reduce(
         self, summarize: Callable[[Iterator[Any]], Total], algebra: Algebra[Total]
@@ -118,19 +108,19 @@ def _gather_tables(
 ) -> Iterator[pa.RecordBatch]:
     """Join batches into blocks. A column beyond ``names`` is a sorted key."""
     held: list[pa.RecordBatch] = []
-    n_rows = 0
+    n_bytes = 0
     for batch in filter(len, batches):
         # A full block still takes the rows that go on with its last key.
         cut = 0
         if held and batch.num_columns > len(names):
             keys = batch.columns[-1].to_numpy()
             cut = int(np.searchsorted(keys, held[-1].columns[-1][-1].as_py(), "right"))
-        if n_rows >= BLOCK_SIZE and cut < len(batch):
+        if n_bytes >= BLOCK_BYTES and cut < len(batch):
             yield _dump(0, _table([*held, batch.slice(0, cut)], names))
-            held, n_rows, batch = [], 0, batch.slice(cut)
+            held, n_bytes, batch = [], 0, batch.slice(cut)
         held.append(batch)
-        n_rows += len(batch)
-    if n_rows:
+        n_bytes += batch.nbytes
+    if held:
         yield _dump(0, _table(held, names))
 
 
@@ -153,18 +143,16 @@ def _run(
                 yield _dump(shard, item)
         except (TypeError, ValueError) as error:
             kind = TypeError if isinstance(error, TypeError) else ValueError
-            # A row's number and a count within one block would only mislead.
-            message = re.sub(r" in row \d+( \(\d+ such in all\))?", "", str(error))
-            yield _dump(0, _Refusal(kind, message))
+            yield _dump(0, _Refusal(kind, str(error)))
             deque(payloads, maxlen=0)  # Spark reuses only workers that read to the end.
 
     return frame.mapInArrow(run, _SCHEMA)
 
 
 def _each(
-    function: Callable[[Any], Any], blocks: Iterator[Any]
+    function: Callable[[Any], Iterable[Any]], blocks: Iterator[Any]
 ) -> Iterator[tuple[int, Any]]:
-    return ((0, function(block)) for block in blocks)
+    return ((0, item) for block in blocks for item in function(block))
 
 
 def _shards(

@@ -1,30 +1,18 @@
 """Apply a fitted calibrator to a Spark DataFrame."""
 
 import re
-from typing import Any
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, types
 from pyspark.sql.functions import arrow_udf
-from sklearn.pipeline import Pipeline
-from sklearn.utils.validation import check_is_fitted
+from sklearn.base import BaseEstimator
 
-from skcalib._base.inner import unfreeze
+from skcalib._base.external import Predictor
 from skcalib._data.fields import HOLDS, Field
-from skcalib._data.frames import resolve_column
-from skcalib.spark._columns import (
-    NUMBERS,
-    TEXTS,
-    calibrators_in,
-    check_frame,
-    columns_read,
-    named,
-    readable,
-    stand_in,
-)
+from skcalib.spark._table import NUMBERS, TEXTS, SparkTable, named
 
 
-def transform(model: Any, spark_frame: DataFrame) -> DataFrame:
+def transform(model: BaseEstimator, spark_frame: DataFrame) -> DataFrame:
     """Add the calibrated probability to a Spark DataFrame, as a last column.
 
     Only the score and the fields go to Python, where ``predict_proba`` runs on
@@ -49,34 +37,25 @@ def transform(model: Any, spark_frame: DataFrame) -> DataFrame:
     >>> import skcalib.spark
     >>> skcalib.spark.transform(fitted, log).write.parquet("out")  # doctest: +SKIP
     """
-    check_frame(spark_frame)
-    model = unfreeze(model)
-    if isinstance(model, Pipeline):
-        for _, step in model.steps:
-            if step not in (None, "passthrough"):
-                spark_frame = transform(step, spark_frame)
-        return spark_frame
+    for step in Predictor.steps(model, SparkTable(spark_frame).columns):
+        spark_frame = _apply(step, SparkTable(spark_frame))
+    return spark_frame
 
-    chain = calibrators_in(model)
-    check_is_fitted(model)
-    names, added = columns_read(model, spark_frame.columns), model._proba_names()
-    inputs = [readable(spark_frame, name) for name in names]
-    for calibrator in chain:
-        for field in getattr(calibrator, "fields_", ()):
-            name = resolve_column(stand_in(names), field.name)
-            _check_type(field, spark_frame.schema[name].dataType)
-    wanted = [model._positive_index()] if len(added) == 1 else range(len(added))
+
+def _apply(step: Predictor, table: SparkTable) -> DataFrame:
+    inputs = [table.column(name) for name in step.inputs]
+    for name, field in step.fields:
+        _check_type(field, table.types[name])
 
     def predict(*columns: pa.Array) -> pa.Array:
-        proba = model.predict_proba(pa.table(list(columns), names=names))
-        return pa.StructArray.from_arrays([proba[:, i] for i in wanted], added)
+        return step(*columns)
 
-    schema = types.StructType([types.StructField(n, types.DoubleType()) for n in added])
+    outputs = [types.StructField(name, types.DoubleType()) for name in step.outputs]
     # The stubs ask for a functionType, which PySpark warns against.
-    udf = arrow_udf(predict, schema)  # type: ignore[call-overload, unused-ignore]
+    udf = arrow_udf(predict, types.StructType(outputs))  # type: ignore[call-overload, unused-ignore]
     proba = udf(*inputs)
-    kept = [named(name) for name in spark_frame.columns if name not in added]
-    return spark_frame.select(*kept, *(proba[name].alias(name) for name in added))
+    kept = [named(name) for name in table.columns if name not in step.outputs]
+    return table.frame.select(*kept, *(proba[n].alias(n) for n in step.outputs))
 
 
 def _check_type(field: Field, kind: types.DataType) -> None:

@@ -137,7 +137,7 @@ def test_weights_and_clusters_are_read_as_in_memory(spark, log, held):
 
 
 def test_blocks_never_part_the_rows_of_a_key(monkeypatch):
-    monkeypatch.setattr(_blocks, "BLOCK_SIZE", 10)
+    monkeypatch.setattr(_blocks, "BLOCK_BYTES", 160)
     key = np.sort(np.random.default_rng(0).integers(12, size=100))
     batches = pa.table({"c0": key, "c1": key}).to_batches(7)
     dumped = _blocks._gather_tables(["key"], batches)

@@ -1,4 +1,4 @@
-"""SparkLog keeps the contract of a Log, and sends the driver each cell once."""
+"""SparkSource keeps the contract of a RowSource, and sends each cell once."""
 
 import pickle
 from contextlib import ExitStack
@@ -8,8 +8,8 @@ from numpy.testing import assert_array_equal
 
 from skcalib._engine.rows import Rows
 from skcalib._math.sums import Keyed
-from skcalib.spark._blocks import Blocks
-from skcalib.spark._source import SparkSource
+from skcalib.spark._blocks import Pickles
+from skcalib.spark._source import SparkBlocks
 
 
 def test_sums_of_many_partitions_are_merged_on_the_executors(spark, monkeypatch):
@@ -34,7 +34,7 @@ def test_sums_of_many_partitions_are_merged_on_the_executors(spark, monkeypatch)
 
     monkeypatch.setattr(type(frame), "collect", spy)
     with ExitStack() as caches:
-        log = SparkSource(Blocks.read(frame, caches).map(to_rows))
+        log = SparkBlocks(Pickles.read(frame, caches)).to_source(to_rows)
         log.advance(lambda rows: rows.with_state(scaled=factor * rows.score))
         factor[0] = 0  # A step is what it was when it was given.
         sums, empty = log.sum(statistics)

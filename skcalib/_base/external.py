@@ -1,0 +1,344 @@
+"""The one entry point for tables that are held outside this process's memory.
+
+``spark`` and ``duckdb`` describe their table as an :class:`ExternalTable`, and call
+:func:`fit_table` or :class:`Predictor`. They know nothing else about an estimator.
+"""
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, Protocol, Self, TypeVar
+
+import numpy as np
+import pyarrow as pa
+from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import check_is_fitted
+
+from skcalib._base.inner import unfreeze
+from skcalib._base.inner.nesting import real_steps
+from skcalib._base.mapped import MapMixin
+from skcalib._base.planning import served_model
+from skcalib._base.score_column import ScoreColumn
+from skcalib._base.score_source import ScoreSourceMixin
+from skcalib._data.columns import read_numbers
+from skcalib._data.fields import Field
+from skcalib._data.frames import ColumnKey, resolve_column
+from skcalib._data.unseen import expect_unseen
+from skcalib._data.vectors import check_weights, encode_labels
+from skcalib._data.weights import Weights, number_clusters
+from skcalib._engine.source import Blocks
+from skcalib._fit.start import Batch, Table
+
+Model = TypeVar("Model", bound=BaseEstimator)
+
+#: The checks of ``fit`` run on this many rows of each class. More would tell a copy of
+#: the label from a column that differs from it in a rare row.
+N_EXAMPLES = 1000
+
+
+class ExternalTable(Protocol):
+    """A table that some engine holds. ``parameter`` is the user's name for it."""
+
+    parameter: str
+    columns: list[str]
+
+    def is_readable(self, name: str) -> bool:
+        """Tell whether a column's type can be a field."""
+
+    def read(
+        self, names: Sequence[str], together: Sequence[str] = ()
+    ) -> Blocks[pa.Table]:
+        """Return blocks of these columns, or refuse a table without rows.
+
+        Rows that have the same values in the columns ``together`` lie in one block,
+        unless the first of those is missing.
+        """
+
+
+def fit_table(
+    model: Model,
+    table: ExternalTable,
+    label: str,
+    weight: str | None,
+    importance: str | None,
+) -> Model:
+    """Return a clone of ``model``, fitted as on the same table in memory."""
+    _check_fittable(model)
+    fitted = clone(model)
+    layout = _Layout.of(fitted, table, label, weight, importance)
+    with without_row_numbers(), expect_unseen():
+        blocks = table.read(layout.needed, layout.clusters)
+        examples = _Examples(layout, is_classifier(fitted))
+        sample = blocks.reduce(examples.merge, examples)
+        X = layout.features_of(sample)
+        sample_weight = check_weights(
+            layout.weights(sample).weight, len(X), weight or "weight"
+        )
+        X, *_ = fitted._start_fit(X, sample[label], sample_weight)
+        fitted._use_fixed_score(X)
+        scores = [
+            str(resolve_column(X, key)) for key in _logged_score(fitted)._columns()
+        ]
+        by_score = (
+            None if layout.clusters else partial(table.read, layout.needed, scores)
+        )
+        fitted._fit_table(Table(blocks, partial(layout.batch, fitted), by_score), X)
+    return fitted
+
+
+@dataclass(frozen=True)
+class Predictor:
+    """A fitted calibrator, as a function from the columns ``inputs`` to ``outputs``."""
+
+    model: Any
+    inputs: list[str]
+    outputs: list[str]
+
+    @classmethod
+    def steps(cls, model: object, columns: Sequence[str]) -> Iterator[Self]:
+        """Yield one for each step. Its outputs replace their namesakes, at the end."""
+        model = unfreeze(served_model(model))
+        if isinstance(model, Pipeline):
+            for part in real_steps(model):
+                for step in cls.steps(part, columns):
+                    kept = [name for name in columns if name not in step.outputs]
+                    columns = kept + step.outputs
+                    yield step
+        else:
+            calibrator = _calibrators_in(model)[0]
+            check_is_fitted(calibrator)
+            yield cls(model, _columns_read(model, columns), calibrator._proba_names())
+
+    @property
+    def fields(self) -> list[tuple[str, Field]]:
+        """Each field that it looks up, and the column that this reads."""
+        table = _stand_in(self.inputs)
+        return [
+            (str(resolve_column(table, field.name)), field)
+            for calibrator in _calibrators_in(self.model)
+            for field in getattr(calibrator, "fields_", ())
+        ]
+
+    def __call__(self, *columns: pa.Array) -> pa.StructArray:
+        """Return a struct of the outputs."""
+        with without_row_numbers():
+            proba = self.model.predict_proba(pa.table(list(columns), names=self.inputs))
+        lone = len(self.outputs) == 1
+        outputs = [proba[:, self.model._positive_index()]] if lone else list(proba.T)
+        return pa.StructArray.from_arrays(outputs, self.outputs)
+
+
+def check_column(table: ExternalTable, name: object, parameter: str) -> None:
+    """Require that a parameter names a column of the table."""
+    if not isinstance(name, str):
+        raise TypeError(f"{parameter} must be the name of a column, got {name!r}.")
+    if name not in table.columns:
+        raise ValueError(
+            f"{parameter}={name!r} is not a column of {table.parameter}. Name one of "
+            f"{table.columns}."
+        )
+
+
+def read_weights(block: pa.Table, name: str | None) -> np.ndarray:
+    """Check the weights of one block, which unlike the table may have none at all."""
+    if name is None:
+        return np.ones(len(block))
+    weight = np.append(read_numbers(block, name), 1)
+    return check_weights(weight, len(weight), name)[:-1]
+
+
+@contextmanager
+def without_row_numbers() -> Iterator[None]:
+    """Take the row's number out of a refusal, since it counts within one block."""
+    try:
+        yield
+    except (TypeError, ValueError) as error:
+        if error.args and isinstance(message := error.args[0], str):
+            message = re.sub(r" in row \d+( \(\d+ such in all\))?", "", message)
+            error.args = message, *error.args[1:]
+        raise
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """The role of each column. ``features`` is what ``X`` would hold in memory."""
+
+    features: list[str]
+    inputs: list[str]
+    clusters: list[str]
+    label: str
+    weight: str | None
+    importance: str | None
+
+    @classmethod
+    def of(
+        cls,
+        model: MapMixin,
+        table: ExternalTable,
+        label: str,
+        weight: str | None,
+        importance: str | None,
+    ) -> Self:
+        check_column(table, label, "label_column")
+        if weight is not None:
+            check_column(table, weight, "weight_column")
+        if importance is not None:
+            check_column(table, importance, "importance_column")
+            if weight is None:
+                raise ValueError(
+                    "importance_column only says which part of each weight is not a "
+                    "count. Name the weights as weight_column too."
+                )
+        keys, roles = _keys_read(model), (label, weight, importance)
+        if label in (*keys, weight, importance):
+            raise ValueError(
+                f"label_column={label!r} is also the score, a field or the weight. "
+                "Give the label a column of its own."
+            )
+        features = [n for n in table.columns if n in keys or n not in roles]
+        X = _stand_in(features)
+        # A column that was named is always read, so that a bad type is refused.
+        found = [n for n in model._candidate_columns(X) if table.is_readable(str(n))]
+        named = [
+            resolve_column(X, key)
+            for parameter, key in model.get_params(deep=False).items()
+            if parameter.endswith("_column") and key is not None
+        ]
+        inputs = dict.fromkeys([*_columns_read(model, features), *found, *named])
+        clusters = [str(resolve_column(X, key)) for key in model._cluster_columns()]
+        return cls(features, list(map(str, inputs)), clusters, *roles)
+
+    @property
+    def needed(self) -> list[str]:
+        """The columns that a fit reads."""
+        names = dict.fromkeys([*self.inputs, self.label, self.weight, self.importance])
+        return [name for name in names if name is not None]
+
+    def features_of(self, block: pa.Table) -> pa.Table:
+        """Return ``X``. A column that was not read holds lists, which no fit takes."""
+        unread = pa.nulls(len(block), pa.list_(pa.null()))
+        return pa.table(
+            {n: block[n] if n in self.inputs else unread for n in self.features}
+        )
+
+    def weights(self, block: pa.Table) -> Weights:
+        """Return the weights of a block, without its clusters."""
+        importance = None
+        if self.importance is not None:
+            importance = read_weights(block, self.importance)
+            importance = np.where(importance > 0, importance, 1.0)
+        return Weights(read_weights(block, self.weight), importance)
+
+    def batch(self, model: Any, block: pa.Table) -> Batch:
+        """Score and label a block's rows, as ``fit`` does in memory."""
+        X, weights = block.select(self.inputs), self.weights(block)
+        score, y = model._logits(X), model._read_target(block[self.label])
+        if not (kept := weights.weight > 0).all():
+            X, score, y, weights = X.filter(kept), score[kept], y[kept], weights[kept]
+        for name in self.clusters:
+            cluster = number_clusters(X[name], name)
+            weights = Weights(weights.weight, weights.importance, cluster)
+        return Batch(X, score, y, weights)
+
+
+@dataclass(frozen=True)
+class _Examples:
+    """Merges blocks into the few rows on which ``fit`` makes its checks.
+
+    They are some rows of each class, and its lightest and heaviest rows.
+    """
+
+    layout: _Layout
+    has_classes: bool
+
+    def merge(self, totals: Iterable[pa.Table]) -> pa.Table:
+        blocks = map(self._choose, totals)
+        merged = next(blocks)
+        for block in blocks:
+            merged = self._choose(pa.concat_tables([merged, block]))
+        return merged
+
+    def split(self, total: pa.Table, n_shards: int) -> list[pa.Table]:
+        return [total, *[total.take(np.arange(0))] * (n_shards - 1)]
+
+    def _choose(self, block: pa.Table) -> pa.Table:
+        label, weight = self.layout.label, read_weights(block, self.layout.weight)
+        if self.has_classes:
+            outcome = encode_labels(block[label], label)[1]
+        else:
+            outcome = np.sign(np.nan_to_num(read_numbers(block, label), nan=-1)) + 1
+        chosen = [np.arange(0)]
+        # A label with thousands of classes is the wrong column, and will be refused.
+        for kind in np.flatnonzero(np.bincount(outcome.astype(np.intp)))[:N_EXAMPLES]:
+            rows = np.flatnonzero(outcome == kind)
+            extremes = rows[[weight[rows].argmin(), weight[rows].argmax()]]
+            chosen += [rows[:: len(rows) // N_EXAMPLES + 1], extremes]
+        return block.take(np.unique(np.concatenate(chosen)))
+
+
+def _check_fittable(model: object) -> None:
+    if isinstance(model, Pipeline):
+        raise TypeError(
+            "This fit takes one calibrator, not a Pipeline. Fit each step on rows of "
+            "its own, passed through the transform of those before."
+        )
+    calibrator = _calibrators_in(model)[0]
+    if not isinstance(model, MapMixin) or hasattr(model, "partial_fit"):
+        raise TypeError(
+            f"{type(model).__name__} needs its rows in memory. Fit it there, batch by "
+            "batch with partial_fit if it has one. Or use IsotonicGroupCalibrator, "
+            "MBCTCalibrator or TemperatureScaler."
+        )
+    calibrator._check_parameters()
+    if (n_views := getattr(model, "n_views", None)) is not None:
+        raise ValueError(
+            f"n_views={n_views} shuffles rows, so its result would depend on how they "
+            "are stored. Use n_views=None, the limit for many views."
+        )
+
+
+def _calibrators_in(model: object) -> list[Any]:
+    """Return a calibrator and those frozen inside it, down to a ``ScoreColumn``."""
+    if not isinstance(model, ScoreSourceMixin):
+        raise TypeError(
+            f"This function takes a calibrator over ScoreColumn, not {model!r}."
+        )
+    inner = unfreeze(model.estimator)
+    if isinstance(inner, ScoreColumn):
+        return [model]
+    if isinstance(inner, ScoreSourceMixin) and inner is not model.estimator:
+        return [model, *_calibrators_in(inner)]
+    raise TypeError(
+        f"The classifier {inner!r} runs only on rows in memory. Write its scores to a "
+        f"column, and use {type(model).__name__}(ScoreColumn(column)). For a fitted "
+        "calibrator, detach() gives that form."
+    )
+
+
+def _logged_score(model: object) -> ScoreColumn:
+    score: ScoreColumn = unfreeze(_calibrators_in(model)[-1].estimator)
+    return score
+
+
+def _keys_read(model: object) -> list[ColumnKey]:
+    """Return the names or positions of the score's columns and of the fields."""
+    keys = _logged_score(model)._columns()
+    for calibrator in _calibrators_in(model):
+        keys += calibrator._field_columns()
+        keys += [field.name for field in vars(calibrator).get("fields_", ())]
+    return list(dict.fromkeys(keys))
+
+
+def _columns_read(model: object, names: Sequence[str]) -> list[str]:
+    """Return those of ``names`` that a model needs: all, if it counts positions."""
+    keys, table = _keys_read(model), _stand_in(names)
+    found = [str(resolve_column(table, key)) for key in keys]
+    return found if found == keys else list(names)
+
+
+def _stand_in(names: Sequence[str]) -> pa.Table:
+    """Return a table with these columns, for code that reads only their names."""
+    return pa.table(dict.fromkeys(names, np.zeros(1)))

@@ -1,0 +1,72 @@
+"""Draw a bounded sample of rows that depends on their values, and not on their order.
+
+The sample is the rows with the lowest hashes of score and codes. The lowest of a whole
+table are among the lowest of each block, so one pass finds them. Equal rows are merged
+first, so that weight 3 equals three copies.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from skcalib._data.observations import hash_rows
+from skcalib._engine.rows import Rows
+
+
+@dataclass(frozen=True)
+class SampleAlgebra:
+    """Merges blocks of rows into a sample of at most ``max_rows``."""
+
+    max_rows: int
+
+    def merge(self, totals: Iterable[Rows]) -> Rows:
+        held: list[Rows] = []
+        n_held, limit = 0, np.iinfo(np.int64).max
+        for rows in totals:
+            held.append(rows[np.flatnonzero(_cells(rows) <= limit)])
+            n_held += len(held[-1].y)
+            if n_held > 2 * self.max_rows:
+                held = [self._lowest(_concatenate(held))]
+                if (n_held := len(held[0].y)) == self.max_rows:
+                    limit = _cells(held[0][-1:])[0]
+        return self._lowest(_concatenate(held))
+
+    def split(self, total: Rows, n_shards: int) -> list[Rows]:
+        # One task merges the samples, so that the driver gets only one.
+        return [total, *[total[:0]] * (n_shards - 1)]
+
+    def _lowest(self, rows: Rows) -> Rows:
+        assert rows.weight is not None
+        assert rows.importance is not None
+        keys = np.array([hash_rows([rows.y, *rows.state.values()]), _cells(rows)])
+        order = np.lexsort(keys)
+        is_first = np.diff(keys[:, order], prepend=-1).any(axis=0)
+        merged = np.cumsum(is_first) - 1
+        weight = np.bincount(merged, rows.weight[order])[: self.max_rows]
+        count = np.bincount(merged, (rows.weight / rows.importance)[order])
+        sample = rows[order[is_first][: self.max_rows]]
+        return replace(sample, weight=weight, importance=weight / count[: len(weight)])
+
+
+def _cells(rows: Rows) -> np.ndarray:
+    return hash_rows([rows.score, *rows.codes])
+
+
+def _concatenate(blocks: Sequence[Rows]) -> Rows:
+    """Join blocks, with explicit weights and without clusters."""
+
+    def or_ones(values: np.ndarray | None, rows: Rows) -> np.ndarray:
+        return np.ones(len(rows.y)) if values is None else values
+
+    first = blocks[0]
+    return replace(
+        first,
+        score=np.concatenate([rows.score for rows in blocks]),
+        y=np.concatenate([rows.y for rows in blocks]),
+        weight=np.concatenate([or_ones(rows.weight, rows) for rows in blocks]),
+        importance=np.concatenate([or_ones(rows.importance, rows) for rows in blocks]),
+        codes=list(map(np.concatenate, zip(*(b.codes for b in blocks), strict=True))),
+        state={k: np.concatenate([b.state[k] for b in blocks]) for k in first.state},
+        cluster=None,
+    )

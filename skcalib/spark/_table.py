@@ -1,0 +1,83 @@
+"""Describe a Spark DataFrame as the table that a fit reads."""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+
+from pyspark.sql import Column, DataFrame, types
+from pyspark.sql.functions import col, monotonically_increasing_id, when, xxhash64
+
+from skcalib.spark._blocks import Pickles
+from skcalib.spark._source import SparkBlocks
+
+NUMBERS = (types.NumericType, types.BooleanType)
+#: Dates match their text in ISO 8601.
+TEXTS = (
+    types.StringType,
+    types.DateType,
+    types.TimestampType,
+    types.TimestampNTZType,
+    types.DayTimeIntervalType,
+)
+
+
+class SparkTable(ExitStack):
+    """An ``ExternalTable``. On exit it releases whatever is still cached."""
+
+    parameter = "spark_frame"
+
+    def __init__(self, frame: DataFrame) -> None:
+        super().__init__()
+        if not isinstance(frame, DataFrame):
+            raise TypeError(
+                f"spark_frame must be a PySpark DataFrame, not {type(frame).__module__}"
+                f".{type(frame).__name__}. For rows in memory, use the model's own "
+                "methods."
+            )
+        self.frame, self.columns = frame, frame.columns
+        self.types = {field.name: field.dataType for field in frame.schema}
+        self.cached: Pickles | None = None
+        if repeated := [name for name in self.columns if self.columns.count(name) > 1]:
+            raise ValueError(
+                f"spark_frame has several columns named {repeated[0]!r}. Drop or "
+                "rename all but one."
+            )
+
+    def is_readable(self, name: str) -> bool:
+        return isinstance(self.types[name], (*NUMBERS, *TEXTS, types.NullType))
+
+    def read(self, names: Sequence[str], together: Sequence[str] = ()) -> SparkBlocks:
+        if self.frame.isStreaming:
+            raise ValueError(
+                "spark_frame is a stream, but this takes several passes. Write it to "
+                "a table, and read that."
+            )
+        if self.cached is not None:
+            self.cached.release()
+        key = None
+        if together:
+            # Rows without a value are spread out, since there may be very many.
+            missing, values = named(together[0]).isNull(), map(named, together)
+            key = when(missing, monotonically_increasing_id())
+            key = key.otherwise(xxhash64(*values))
+        columns = self.frame.select([self.column(name) for name in names])
+        self.cached = Pickles.read(columns, self, key)
+        if not self.cached.n_partitions:
+            raise ValueError("spark_frame has no rows. Check its filters.")
+        return SparkBlocks(self.cached)
+
+    def column(self, name: str) -> Column:
+        """Return a column in a type that reaches Python as it does by ``toPandas``."""
+        kind = self.types[name]
+        if not self.is_readable(name):
+            raise TypeError(
+                f"Column {name!r} has the type {kind.simpleString()}, but must hold "
+                "strings, numbers, booleans or dates. Cast it, or take one item of it."
+            )
+        if isinstance(kind, types.TimestampType):
+            return named(name).cast("timestamp_ntz").alias(name)
+        return named(name)
+
+
+def named(name: str) -> Column:
+    """Refer to a column whose name may hold dots and backticks."""
+    return col("`" + name.replace("`", "``") + "`")
