@@ -11,6 +11,7 @@ from sklearn.base import clone
 
 from skcalib._base.classifier import atomic, class_positions
 from skcalib._base.inner import is_fixed, predict_logits, take_params, unfreeze, walk
+from skcalib._base.inner.fit_params import base_name
 from skcalib._base.inner.nesting import end_step
 from skcalib._base.served import ServedByInnerMixin
 from skcalib._base.slot_predictions import SlotPredictionsMixin
@@ -40,6 +41,8 @@ from skcalib.debias._delay.times import Times, read_age
 #: Refitting stops once it would move the unconverted rows' weights by less than this
 #: share, and so the odds by about as much. Less costs more fits.
 TOLERANCE, MAX_FITS = 0.005, 5
+#: A row too young to convert keeps this weight, so a list of folds still finds it.
+MIN_SHARE = 1e-6
 
 
 class DelayedFeedbackWrapper(
@@ -175,7 +178,7 @@ class DelayedFeedbackWrapper(
         weights = weights.read_table(X, converted).in_natural_unit(converted)
         rows = np.flatnonzero(converted)
         self._fit_curve(take_rows(X, rows), delay[rows], age[rows], weights[rows])
-        share = self._share_by(age, X)
+        share = self._share_by(age, X).clip(MIN_SHARE)
         self._fit_estimator(self._inner_input(X), converted, share, weights, params)
         return self
 
@@ -350,9 +353,12 @@ class DelayedFeedbackWrapper(
         model = self.estimator
         if is_fixed(end_step(model, -1)) or not hasattr(model, "predict_proba"):
             model = TemperatureScaler(model, fit_intercept=True)
-        if self.pos_label is not None and getattr(model, "pos_label", 0) is None:
-            model = clone(model).set_params(pos_label=self.pos_label)
-        return model
+        unset = {
+            key: self.pos_label
+            for key, value in model.get_params().items()
+            if base_name(key) == "pos_label" and value is None
+        }
+        return clone(model).set_params(**unset) if unset else model
 
     def _unsampled(self, weights: Weights, converted: np.ndarray) -> np.ndarray:
         """Return the weights, with the ``negative_rate`` of a calibrator undone."""

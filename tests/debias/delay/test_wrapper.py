@@ -8,6 +8,7 @@ from sklearn.ensemble import HistGradientBoostingClassifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss
+from sklearn.model_selection import KFold
 from sklearn.neighbors import KNeighborsClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.svm import LinearSVC
@@ -123,7 +124,9 @@ def test_arrays_give_what_frames_do():
     assert named.arrived_share(matrix) == pytest.approx(named.arrived_share(X))
 
 
-@pytest.mark.parametrize("inner", [SCORE, MBCTCalibrator(SCORE), LogisticRegression()])
+@pytest.mark.parametrize(
+    "inner", [SCORE, make_pipeline(MBCTCalibrator(SCORE)), LogisticRegression()]
+)
 def test_the_conversion_may_have_any_label(inner):
     rows = X[["pcvr", "age", "delay"]]
     model = wrap(inner, pos_label="bought").fit(rows, np.where(y, "bought", "left"))
@@ -149,6 +152,14 @@ def test_a_calibrators_negative_rate_holds():
     so_far = proba(model) * model.arrived_share(X)
     loss = log_loss(y, so_far, sample_weight=kept * np.where(y, 1, 1 / 0.3))
     assert model.score(X[kept], y[kept]) == pytest.approx(-loss)
+
+
+def test_a_list_of_folds_covers_rows_too_young_to_convert():
+    rows = NARROW.assign(age=X["age"].where(y == 1, X["age"] // 1))
+    folds = list(KFold(2, shuffle=True, random_state=0).split(rows))
+    model = wrap(TemperatureScaler(LogisticRegression(), cv=folds)).fit(rows, y)
+    assert model.arrived_share(rows).min() == 0
+    assert_right_level(proba(model))
 
 
 def test_early_stopping_is_not_judged_on_early_labels():
