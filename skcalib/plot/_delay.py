@@ -5,14 +5,13 @@ from typing import Any, Self
 import numpy as np
 from matplotlib.ticker import PercentFormatter
 
-from skcalib._base.inner import last_step
 from skcalib._base.parameters import check_number
-from skcalib._base.wrapper import WrapperMixin
 from skcalib._data.fields import encode_values
 from skcalib._data.frames import MatrixLike, take_rows
 from skcalib._data.vectors import check_length
 from skcalib.debias import DelayedFeedbackWrapper
 from skcalib.plot._display import Display, draw_line
+from skcalib.plot._nested import find_model
 
 #: Each curve has this many points, and averages over at most this many rows.
 N_AGES, MAX_ROWS = 201, 500
@@ -107,7 +106,8 @@ class DelayCurveDisplay(Display):
         DelayCurveDisplay
         """
         check_number(n_groups, "n_groups", 1, integer=True)
-        model, X = _find_delay_model(estimator, X)
+        problem = "has no delay curve. Pass a fitted DelayedFeedbackWrapper."
+        model, X = find_model(DelayedFeedbackWrapper, estimator, X, problem)
         if not X.shape[0]:
             raise ValueError("X has no rows to average the curve over. Pass some.")
         codes, labels = np.zeros(X.shape[0], dtype=np.int32), np.array([name])
@@ -140,18 +140,3 @@ def _mean_curve(
     repeated = take_rows(X, np.tile(rows, len(ages)))
     shares = model._share_by(np.repeat(ages, len(rows)), repeated)
     return np.asarray(shares.reshape(len(ages), -1).mean(axis=1))
-
-
-def _find_delay_model(
-    estimator: Any, X: MatrixLike
-) -> tuple[DelayedFeedbackWrapper, MatrixLike]:
-    model, X = last_step(estimator, X)
-    if isinstance(model, DelayedFeedbackWrapper):
-        return model, model._start_predict(X)
-    if isinstance(model, WrapperMixin):
-        inner = model._inner_input(model._start_predict(X))
-        return _find_delay_model(model.estimator_, inner)
-    raise TypeError(
-        f"A {type(model).__name__} has no delay curve. Pass a fitted "
-        "DelayedFeedbackWrapper."
-    )

@@ -8,8 +8,6 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import MaxNLocator
 from sklearn.base import BaseEstimator
 
-from skcalib._base.inner import last_step
-from skcalib._base.wrapper import WrapperMixin
 from skcalib._data.columns import as_vector
 from skcalib._data.frames import MatrixLike, VectorLike, resolve_column
 from skcalib._data.slots import Slots
@@ -20,6 +18,7 @@ from skcalib.metrics._estimator import click_index, read_clicks
 from skcalib.metrics._inputs import Sample, check_sample
 from skcalib.metrics._types import Label
 from skcalib.plot._display import Display, Style, draw_band, draw_line, literal
+from skcalib.plot._nested import find_model
 
 ALPHA = 0.05
 
@@ -123,7 +122,11 @@ class PositionEffectDisplay(Display):
         """
         clicked = read_clicks(estimator, y, click_index(estimator, None))
         sample = check_sample(clicked, sample_weight, None)
-        model, X = _find_position_model(estimator, X)
+        problem = (
+            "has no position effects. Pass a fitted PositionDebiasWrapper, or give a "
+            "relevance score to from_predictions."
+        )
+        model, X = find_model(PositionDebiasWrapper, estimator, X, problem)
         resolve_column(X, model.position_column)
         slots, positions = model._slots_, model.positions_
         slot = sample.keep(slots.read(X, missing=len(positions)), "X")
@@ -213,21 +216,6 @@ class PositionEffectDisplay(Display):
         ylabel = f"Click rate, relative to position {names[self.reference]}"
         ax.set(xlabel="Position", ylabel=ylabel, ylim=(0, top))
         return [effect, raw]
-
-
-def _find_position_model(
-    estimator: BaseEstimator, X: MatrixLike
-) -> tuple[Any, MatrixLike]:
-    model, X = last_step(estimator, X)
-    if isinstance(model, PositionDebiasWrapper):
-        return model, model._start_predict(X)
-    if isinstance(model, WrapperMixin):
-        inner = model._inner_input(model._start_predict(X))
-        return _find_position_model(model.estimator_, inner)
-    raise TypeError(
-        f"A {type(model).__name__} has no position effects. Pass a fitted "
-        "PositionDebiasWrapper, or give a relevance score to from_predictions."
-    )
 
 
 def _relative_rates(
