@@ -6,7 +6,7 @@ from importlib.util import find_spec
 import numpy as np
 import pandas as pd
 from reporting import make_parser, print_table
-from scipy.special import expit
+from scipy.special import expit, softmax
 
 from skcalib.metrics import calibration_report
 
@@ -64,6 +64,52 @@ def over_predicted(rng, ctr, fields):
     return clicked, np.where(groups.item == 9, 3 * rate, rate).clip(max=1), groups, None
 
 
+def many_classes(rng):
+    _, fields = simulate(rng, 0.05)
+    z = rng.normal(size=(N_ROWS, 3)) - [0, 2, 4]
+    return (
+        (z + rng.gumbel(size=z.shape)).argmax(axis=1),
+        softmax(z, axis=1),
+        fields,
+        None,
+    )
+
+
+#: Amounts with a mean of 1.
+AMOUNTS = {
+    "lognormal, sigma 1": lambda rng: rng.lognormal(-0.5, 1, N_ROWS),
+    "lognormal, sigma 2": lambda rng: rng.lognormal(-2, 2, N_ROWS),
+    "Pareto, index 1.5": lambda rng: (1 + rng.pareto(1.5, N_ROWS)) / 3,
+    "Pareto, index 1.2": lambda rng: (1 + rng.pareto(1.2, N_ROWS)) / 6,
+}
+
+
+def values(rng, amounts, share_positive, factor=1):
+    """Make the true mean of site 1, 14% of the rows, ``factor`` times its score."""
+    rate, fields = simulate(rng, 0.05)
+    chance = rate if share_positive < 1 else 1
+    y = (rng.random(N_ROWS) < chance) * rate / chance * AMOUNTS[amounts](rng)
+    return (
+        y * np.where(fields.site == 1, factor, 1),
+        rate,
+        fields[["item", "site"]],
+        None,
+    )
+
+
+def gate_fails(rng, pcoc):
+    """Gate 800,000 rows, as counts, at 10%, with one site of 20 off by ``pcoc``."""
+    site, score = np.tile(np.arange(20), 10), np.repeat(np.linspace(0.01, 0.09, 10), 20)
+    clicks = rng.binomial(4000, score / np.where(site == 0, pcoc, 1))
+    return not calibration_report(
+        np.repeat([1, 0], 200),
+        np.tile(score, 2),
+        groups=np.tile(site, 2),
+        sample_weight=np.append(clicks, 4000 - clicks),
+        tolerance=0.1,
+    ).passed
+
+
 def report(clicked, score, groups, weight):
     return calibration_report(clicked, score, groups=groups, sample_weight=weight)
 
@@ -108,8 +154,7 @@ def real_logs(folder):
     print_table("Real logs", header, rows)
 
 
-def main():
-    data = make_parser(__doc__).parse_args().data
+def false_alarms():
     nulls = {
         "CTR 5%": (calibrated, 0.05),
         "CTR 0.1%": (calibrated, 0.001),
@@ -125,6 +170,8 @@ def main():
         rows.append([name, share(alarm, N_RUNS, *log), peer])
     print_table("False alarms at 5%", ["Calibrated log", "skcalib", "MCGrad"], rows)
 
+
+def power():
     four = ["item", "user", "site", "device"]
     rows = [
         [
@@ -139,6 +186,37 @@ def main():
     ]
     header = ["CTR", "3x clicks, 1 field", "3x clicks, 4 fields", "3x score, 4 fields"]
     print_table("Runs that flag the wrong item", header, rows)
+
+
+def other_outcomes():
+    rows = [
+        [
+            amounts,
+            f"{positive:.0%}",
+            share(alarm, N_RUNS, values, amounts, positive),
+            *(
+                share(alarm, N_RUNS // 5, values, amounts, positive, f)
+                for f in (3, 1 / 3)
+            ),
+        ]
+        for amounts in AMOUNTS
+        for positive in (0.05, 1)
+    ]
+    header = ["Amounts", "Above zero", "False alarms", "3x value", "3x score"]
+    print_table("Values", header, rows)
+    print("False alarms on three classes:", share(alarm, N_RUNS, many_classes), "\n")
+
+
+def gate():
+    errors = 0.7, 0.8, 0.9, 1, 1.1, 1.2, 1.3
+    failed = [share(gate_fails, N_RUNS, lambda rng, e=e: (rng, e)) for e in errors]
+    print_table("The gate at 10%", ["True PCOC", *errors], [["Failed", *failed]])
+
+
+def main():
+    data = make_parser(__doc__).parse_args().data
+    for table in (false_alarms, power, other_outcomes, gate):
+        table()
     if data:
         real_logs(data / "scored")
 
