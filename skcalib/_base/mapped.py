@@ -192,8 +192,7 @@ class MapMixin(ScoreSourceMixin):
         ):
             source = LiveScore(type(inner).__name__)
         else:
-            # Hiding some columns of an array renumbers the others.
-            visible = None if len(names) else vars(self).get("_inner_columns_")
+            visible = self._renumbering()
             source = below.renumbered(visible) if visible else below
         return Stage(
             name=type(self).__name__,

@@ -56,9 +56,7 @@ def served_model(model: object) -> object:
         return model
     check_is_fitted(inner)
     served = inner._served_model()
-    if getattr(served, "n_features_in_", 0) != inner.n_features_in_ and not hasattr(
-        inner, "feature_names_in_"
-    ):
+    if inner._renumbering():
         raise ValueError(
             f"This {type(inner).__name__} hides columns of an array from the model "
             "inside it, which would then read the wrong ones. Fit it on a dataframe, "

@@ -26,11 +26,12 @@ class ServedByInnerMixin:
     """
 
     estimator_: BaseEstimator
-    _inner_columns_: list[ColumnKey] | None
 
     if TYPE_CHECKING:
 
         def _positive_index(self, *, strict: bool = True) -> int: ...
+
+        def _renumbering(self) -> list[ColumnKey] | None: ...
 
     @available_if(inner_has("calibrate_one"))
     def calibrate_one(self, row: Mapping[ColumnKey, object]) -> float:
@@ -85,6 +86,5 @@ class ServedByInnerMixin:
         if plan.scored != self._positive_index(strict=False):
             name = type(self).__name__
             return LiveScore(f"{name} with another pos_label than its calibrator")
-        if self._inner_columns_ is None or hasattr(self, "feature_names_in_"):
-            return plan
-        return plan.renumbered(self._inner_columns_)
+        visible = self._renumbering()
+        return plan.renumbered(visible) if visible else plan

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Sequence
 from contextlib import suppress
 from inspect import isclass
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -27,7 +28,7 @@ from skcalib._base.inner.fit_params import (
     map_validation,
     uses_routing,
 )
-from skcalib._base.inner.nesting import was_trained
+from skcalib._base.inner.nesting import thawed_step, was_trained
 from skcalib._base.score_column import ScoreColumn
 from skcalib._base.score_function import ScoreFunction
 from skcalib._data.frames import (
@@ -114,6 +115,22 @@ class WrapperMixin(MetaEstimatorMixin):
             present = set(column_names(X))
             return select_columns(X, [name for name in wanted if name in present])
         return select_columns(X, [resolve_column(X, name) for name in wanted])
+
+    def _renumbering(self) -> list[ColumnKey] | None:
+        """Return our key for each position that the inner model reads, if they differ.
+
+        Hiding some columns of an array renumbers the others. Those of a frame keep
+        their labels, and where these are integers only the inner model's record of
+        them tells the two cases apart.
+        """
+        visible = vars(self).get("_inner_columns_")
+        if not visible or not all(isinstance(key, Integral) for key in visible):
+            return None
+        inner = thawed_step(self.estimator_, 0)
+        seen = []
+        if isinstance(inner, WrapperMixin) and vars(inner).get("_inner_columns_"):
+            seen = [*vars(inner)["_inner_columns_"], *inner._hidden_columns()]
+        return None if set(visible) <= set(seen) else list(visible)
 
     def _route(self, params: dict[str, Any]) -> tuple[dict[str, Any], Any]:
         """Split fit parameters into the inner estimator's and the splitter's groups."""

@@ -3,6 +3,7 @@ from copy import copy
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import expit
 from sklearn.exceptions import NotFittedError
@@ -88,6 +89,16 @@ def test_a_wrapper_that_hides_columns_of_an_array_renumbers_the_rest(log, tmp_pa
     assert_rows_match_batch(model, X)
     with pytest.raises(ValueError, match="hides columns of an array"):
         save(model, tmp_path / "model.json")
+
+
+@pytest.mark.parametrize("inner_hides", [[], [3]])
+def test_integer_labels_of_a_frame_are_not_renumbered(inner_hides):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.uniform(0.1, 0.9, (2000, 4)))
+    y = rng.random(2000) < X[2]
+    inner = TemperatureScaler(ScoreColumn(2), hide_columns=inner_hides)
+    assert_rows_match_batch(TemperatureScaler(inner, hide_columns=[1]).fit(X, y), X)
+    assert_rows_match_batch(weighted(inner, 0, hide_columns=[1]).fit(X, y), X)
 
 
 def test_a_wrapper_around_a_classifier_needs_a_calibrator_to_detach(log):
