@@ -9,19 +9,24 @@ the power, a row's *excess* and the dispersion are::
 
 That is Pearson's estimate (McCullagh and Nelder, "Generalized Linear Models", 1989).
 
-Heavy tails would let one row decide its segment, so the excess is limited twice:
+Heavy tails would let one row decide its segment, so the excess is limited:
 
 - The *cap* is the excess of about the ``sqrt(n)``-th largest of ``n`` positive values.
   Tables see no more than that, which is Huber's bounded influence. The cap is moved
   with the fitted prediction, so a segment whose values are all large still gets its
   due.
-- What the cap took off is real revenue. It goes back to all rows, through the global
-  line. Only what lies beyond the *fence*, far from every other row, is ignored.
+- What the cap took off is real revenue. It goes back to all rows through the global
+  line, up to a much higher limit, the *fence*.
+- A *whale* lies far beyond the third largest excess. The further out it lies, the less
+  it counts, as in Hampel's redescending estimators.
+
+See Huber and Ronchetti, "Robust Statistics" (2009), chapter 4.
 """
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
+from typing import Self
 
 import numpy as np
 
@@ -35,78 +40,110 @@ from skcalib._model.curves import Knots, interpolate
 
 #: The cap is at this multiple of ``sqrt(n)`` rows from the top. More guards small
 #: segments better, and hides more of a segment's own taste for large purchases.
-CAP_RANK = 1.0
+CAP_RANK = 1.5
 #: The fence is this multiple of the cap, or of the third largest excess if that is
 #: lower. Larger ones lose less of a true heavy tail, and let a whale raise all rows
 #: further.
 FENCE_OVER_CAP, FENCE_OVER_THIRD = 20.0, 2.0
+#: A whale starts at this multiple of the third largest excess.
+WHALE_OVER_THIRD = 4.0
 #: The dispersion is at least that of values which vary by this share of their mean, so
 #: that a perfect score does not make the evidence infinite.
 MIN_VARIATION = 0.01
 #: The cap is moved, and the tables are refitted, this many times at most: until the
 #: capped values gain less than this share.
 MAX_RECAPS, RECAP_TOLERANCE = 8, 1e-3
+#: The Newton steps that the global line takes on the restored values.
+LINE_STEPS = 3
 
-#: Where ``Rows.state`` keeps the values up to the fence, while ``y`` is capped.
+#: Where ``Rows.state`` keeps the values themselves, while ``y`` is limited.
 VALUE = "value"
 
 
 @dataclass(frozen=True)
-class ValueScale:
-    """The family of some values, and the cap on a row's excess."""
+class Limits:
+    """The limits on a row's excess, under a Tweedie ``power``."""
 
-    family: Tweedie
+    power: float
     cap: float
+    fence: float
+    whale: float
+
+    @classmethod
+    def of(cls, sums: Sums, power: float) -> Self:
+        """Read the limits from the sums of :func:`_by_excess`."""
+        excess, count = sums["excess"] / sums["weight"], sums["n_positive"]
+        above = (excess > 0) & (count > 0)
+        if not above.any():
+            return cls(power, 0.0, 0.0, np.inf)
+        rank = np.cumsum(count[above][::-1])
+        wanted = np.array([max(CAP_RANK * np.sqrt(count.sum()), 3), 3])
+        at = np.searchsorted(rank, wanted - 1e-9).clip(max=len(rank) - 1)
+        cap, third = excess[above][::-1][at].tolist()
+        fence = min(FENCE_OVER_CAP * cap, FENCE_OVER_THIRD * third)
+        return cls(power, cap, fence, WHALE_OVER_THIRD * third)
+
+    def of_excess(self, excess: np.ndarray, limit: float) -> np.ndarray:
+        """Cut an excess at ``limit``, which is the cap or the fence."""
+        whale_size = np.maximum(excess / self.whale, 1)
+        return np.asarray(np.minimum(excess, limit) / whale_size / whale_size)
+
+    def of_values(self, y: np.ndarray, mean: np.ndarray, limit: float) -> np.ndarray:
+        """Return the values whose excess over ``mean`` is cut at ``limit``."""
+        scale = mean ** (self.power - 1)
+        return np.minimum(
+            y, mean + scale * self.of_excess((y - mean).clip(0) / scale, limit)
+        )
 
 
-def prepare_values(source: RowSource, power: float) -> ValueScale:
+def prepare_values(source: RowSource, power: float) -> tuple[Tweedie, Limits]:
     """Measure the values, and cap ``y`` in the rows, whose score is a logarithm."""
-    # The first round starts from no prediction, and limits the values themselves. It
-    # gives a curve that no whale has bent, from which the second round measures.
+    # The first round has no prediction, and limits the values themselves. It gives a
+    # curve that no whale has bent, from which the second round measures.
     (sums,) = source.sum(partial(_by_excess, None, power))
-    _, fence = _limits(sums)
-    y = np.minimum(sums["excess"] / sums["weight"], fence)
+    limits = Limits.of(sums, power)
+    y = limits.of_excess(sums["excess"] / sums["weight"], limits.fence)
     mean = np.average(y, weights=sums["weight"])
+    if not mean:
+        raise ValueError(
+            "y is 0 in every row that has any weight, so it shows no scale. Fit on "
+            "more rows."
+        )
     variance = np.average((y - mean) ** 2, weights=sums["weight"])
     least = MIN_VARIATION**2 * mean ** (2 - power)
     rough = Tweedie(power, max(variance / mean**power, least))
-    curve = fit_global_curve(score_histogram(source, partial(_at_most, fence), rough))
+    curve = fit_global_curve(score_histogram(source, partial(_fenced, limits), rough))
 
     (sums,) = source.sum(partial(_by_excess, curve, power))
-    cap, fence = _limits(sums)
-    excess = np.minimum(sums["excess"] / sums["weight"], cap)
-    noise = sums["weight"] * excess**2
-    dispersion = max(noise.sum() / sums["hessian"].sum(), least)
-    source.advance(partial(_limit_rows, curve, power, cap, fence))
-    return ValueScale(Tweedie(power, float(dispersion)), cap)
+    limits = Limits.of(sums, power)
+    excess = limits.of_excess(sums["excess"] / sums["weight"], limits.cap)
+    dispersion = max(sums["weight"] @ excess**2 / sums["hessian"].sum(), least)
+    source.advance(partial(_cap_by_curve, curve, limits))
+    return Tweedie(power, float(dispersion)), limits
 
 
-def restore_values(fit: Backfit, tables: Sequence[int], scale: ValueScale) -> None:
+def restore_values(fit: Backfit, tables: Sequence[int], limits: Limits) -> None:
     """Move the cap with the fitted prediction, then give back what it took off.
 
-    The rows are left with capped values, scaled up to the total of the uncapped ones.
+    The rows are left with capped values, scaled up to the total of the fenced ones.
     """
-    source, recap = fit.source, partial(_cap_rows, scale, 1.0)
+    source = fit.source
     for _ in range(MAX_RECAPS if tables else 0):
-        (sums,) = source.sum(partial(_capped_totals, scale))
-        if (sums["raised"] <= RECAP_TOLERANCE * sums["capped"]).all():
+        (sums,) = source.sum(partial(_capped_totals, limits))
+        if sums["raised"].item() <= RECAP_TOLERANCE * sums["capped"].item():
             break
-        source.advance(recap)
+        source.advance(partial(_limit_rows, limits, limits.cap, 1.0))
         fit.settle(tables)
-    source.advance(_uncap_rows)
-    for _ in range(3):
+    source.advance(partial(_limit_rows, limits, limits.fence, 1.0))
+    for _ in range(LINE_STEPS):
         fit.refit_line()
-    (sums,) = source.sum(partial(_capped_totals, scale))
-    source.advance(partial(_cap_rows, scale, (sums["y"] / sums["capped"]).item()))
+    (sums,) = source.sum(partial(_capped_totals, limits))
+    factor = (sums["y"] / sums["capped"]).item()
+    source.advance(partial(_limit_rows, limits, limits.cap, factor))
 
 
-def _limited(y: np.ndarray, mean: np.ndarray, power: float, limit: float) -> np.ndarray:
-    """Return the values, cut to an excess of at most ``limit``."""
-    return np.asarray(np.minimum(y, mean + limit * mean ** (power - 1)))
-
-
-def _at_most(limit: float, rows: Rows) -> Rows:
-    return replace(rows, y=np.minimum(rows.y, limit))
+def _fenced(limits: Limits, rows: Rows) -> Rows:
+    return replace(rows, y=limits.of_excess(rows.y, limits.fence))
 
 
 def _by_excess(curve: Knots | None, power: float, rows: Rows) -> list[Keyed]:
@@ -128,39 +165,18 @@ def _by_excess(curve: Knots | None, power: float, rows: Rows) -> list[Keyed]:
     return [Keyed(bins, 2 * MIDDLE_BIN, terms)]
 
 
-def _limits(sums: Sums) -> tuple[float, float]:
-    """Return the cap and the fence, from the sums of :func:`_by_excess`."""
-    excess = sums["excess"] / sums["weight"]
-    above = (excess > 0) & (sums["n_positive"] > 0)
-    if not above.any():
-        return 0.0, 0.0
-    rank = np.cumsum(sums["n_positive"][above][::-1])
-    wanted = np.array([CAP_RANK * np.sqrt(sums["n_positive"].sum()), 3])
-    at = np.searchsorted(rank, wanted - 1e-9).clip(max=len(rank) - 1)
-    cap, third = excess[above][::-1][at]
-    fence = min(FENCE_OVER_CAP * cap, FENCE_OVER_THIRD * third)
-    return float(min(cap, fence)), float(fence)
+def _cap_by_curve(curve: Knots, limits: Limits, rows: Rows) -> Rows:
+    mean = Tweedie(limits.power).mean(interpolate(curve, rows.score))
+    capped = limits.of_values(rows.y, mean, limits.cap)
+    return replace(rows.with_state(**{VALUE: rows.y}), y=capped)
 
 
-def _limit_rows(
-    curve: Knots, power: float, cap: float, fence: float, rows: Rows
-) -> Rows:
-    mean = Tweedie(power).mean(interpolate(curve, rows.score))
-    rows = rows.with_state(**{VALUE: _limited(rows.y, mean, power, fence)})
-    return replace(rows, y=_limited(rows.y, mean, power, cap))
+def _limit_rows(limits: Limits, limit: float, factor: float, rows: Rows) -> Rows:
+    mean = Tweedie(limits.power).mean(rows.state["current"])
+    return replace(rows, y=factor * limits.of_values(rows.state[VALUE], mean, limit))
 
 
-def _cap_rows(scale: ValueScale, factor: float, rows: Rows) -> Rows:
-    mean = scale.family.mean(rows.state["current"])
-    capped = _limited(rows.state[VALUE], mean, scale.family.power, scale.cap)
-    return replace(rows, y=factor * capped)
-
-
-def _uncap_rows(rows: Rows) -> Rows:
-    return replace(rows, y=rows.state[VALUE])
-
-
-def _capped_totals(scale: ValueScale, rows: Rows) -> list[Keyed]:
-    capped = _cap_rows(scale, 1.0, rows).y
+def _capped_totals(limits: Limits, rows: Rows) -> list[Keyed]:
+    capped = _limit_rows(limits, limits.cap, 1.0, rows).y
     terms = {"y": rows.y, "capped": capped, "raised": (capped - rows.y).clip(0)}
     return [Keyed.totals(**{k: rows.weighted(v).sum() for k, v in terms.items()})]
