@@ -4,7 +4,7 @@ from copy import copy
 from typing import Any
 
 import numpy as np
-from sklearn.base import BaseEstimator, clone
+from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
@@ -27,7 +27,7 @@ def detach(model: BaseEstimator, column: Any) -> Any:
             "detach. Fit it, or build a new one over ScoreColumn."
         )
     keys = _score_keys(model, column)
-    if hasattr(inner, "map_"):
+    if _is_calibrator(inner):
         result.estimator_ = detach(inner, keys if isinstance(keys[0], str) else None)
         frozen = isinstance(model.estimator, FrozenEstimator)
         result.estimator = (FrozenEstimator if frozen else clone)(result.estimator_)
@@ -49,9 +49,13 @@ def detach(model: BaseEstimator, column: Any) -> Any:
     return result
 
 
+def _is_calibrator(model: BaseEstimator) -> bool:
+    return hasattr(model, "map_") and is_classifier(model)
+
+
 def _has_classifier(model: BaseEstimator) -> bool:
     inner = unfreeze(model.estimator_)
-    if hasattr(inner, "map_"):
+    if _is_calibrator(inner):
         return _has_classifier(inner)
     return not isinstance(inner, ScoreColumn)
 
@@ -62,7 +66,8 @@ def _extend(names: list[ColumnKey], keys: list[ColumnKey]) -> list[ColumnKey]:
 
 def _score_keys(model: BaseEstimator, column: Any) -> list[ColumnKey]:
     """Return the columns that will hold the score."""
-    n_scores = 1 if len(model.classes_) == 2 else len(model.classes_)
+    n_classes = len(getattr(model, "classes_", ()))
+    n_scores = n_classes if n_classes > 2 else 1
     if not hasattr(model, "feature_names_in_"):
         last = list(range(model.n_features_in_, model.n_features_in_ + n_scores))
         if as_column_list(column, "column") not in ([], last):
@@ -85,6 +90,8 @@ def _score_keys(model: BaseEstimator, column: Any) -> list[ColumnKey]:
 
 
 def _score_column(model: BaseEstimator, keys: list[ColumnKey]) -> ScoreColumn:
+    if not is_classifier(model):
+        return ScoreColumn(keys[0], kind="value")
     inner = unfreeze(model.estimator_)
     kind = "logit" if reads_margins(inner, any_scale=True) else "probability"
     if isinstance(inner, ExternalScore):

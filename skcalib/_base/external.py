@@ -124,8 +124,11 @@ class Predictor:
 
     def __call__(self, *columns: pa.Array) -> pa.StructArray:
         """Return a struct of the outputs."""
+        X = pa.table(list(columns), names=self.inputs)
         with without_row_numbers():
-            proba = self.model.predict_proba(pa.table(list(columns), names=self.inputs))
+            if not is_classifier(self.model):
+                return pa.StructArray.from_arrays([self.model.predict(X)], self.outputs)
+            proba = self.model.predict_proba(X)
         lone = len(self.outputs) == 1
         outputs = [proba[:, self.model._positive_index()]] if lone else list(proba.T)
         return pa.StructArray.from_arrays(outputs, self.outputs)

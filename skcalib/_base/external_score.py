@@ -5,7 +5,7 @@ from typing import Self
 import numpy as np
 from scipy.special import expit, softmax
 from sklearn.base import clone
-from sklearn.utils import Tags
+from sklearn.utils import RegressorTags, Tags
 from sklearn.utils.metaestimators import available_if
 
 from skcalib._base.classifier import BaseClassifier
@@ -41,6 +41,23 @@ class ExternalScore(BaseClassifier):
             return score / score.sum(axis=1, keepdims=True)
         return self._two_columns(expit(score) if self.kind == "logit" else score)
 
+    def predict(self, X: MatrixLike) -> np.ndarray:
+        """Return the most probable class of each row, or with kind="value" the score.
+
+        Parameters
+        ----------
+        X : dataframe, array or sparse matrix of shape (n_samples, n_features)
+            The rows to score.
+
+        Returns
+        -------
+        ndarray of shape (n_samples,)
+            Labels from ``classes_``, or values.
+        """
+        if self.kind == "value":
+            return self._read(self._start_predict(X))[:, 0].copy()
+        return super().predict(X)
+
     def _logits(self, X: MatrixLike) -> np.ndarray:
         """Return finite logits, with one column for each column of the score."""
         score = self._read(X)
@@ -73,4 +90,7 @@ class ExternalScore(BaseClassifier):
         tags.requires_fit = False
         tags.input_tags.sparse = True
         tags.classifier_tags.poor_score = True
+        if self.kind == "value":
+            tags.estimator_type, tags.classifier_tags = "regressor", None
+            tags.regressor_tags = RegressorTags(poor_score=True)
         return tags

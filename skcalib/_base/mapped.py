@@ -1,6 +1,6 @@
 """What a calibrator gets when its fitted form is a plain map."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import partial
 from typing import Any, Self, cast
@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 from joblib import effective_n_jobs
+from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from skcalib._base.detach import detach
@@ -21,9 +22,11 @@ from skcalib._data.views import Views, column_names_of
 from skcalib._data.weights import Weights
 from skcalib._engine.memory import OneBlock
 from skcalib._engine.rows import RowSource, keep_codes
+from skcalib._fit.classes import fit_class_maps
 from skcalib._fit.columns import ColumnFields
 from skcalib._fit.evidence import weigh_evidence
 from skcalib._fit.start import Batch, Table, start_fit
+from skcalib._model.maps import CalibrationMap, ClassMaps
 from skcalib._model.plan import Plan, Stage
 from skcalib._model.sources import Amount, LiveScore, LoggedScore
 
@@ -120,6 +123,27 @@ class MapMixin(ScoreSourceMixin):
         binary = len(self.classes_) == 2
         return weigh_evidence(source, binary=binary, clustered=clustered)
 
+    def _fit_each_class(
+        self, source: RowSource, fit_binary: Callable[[], CalibrationMap]
+    ) -> CalibrationMap | ClassMaps:
+        """Call ``fit_binary`` once, or with three or more classes once for each."""
+        n_classes = len(getattr(self, "classes_", ()))
+        if n_classes > 2:
+            return fit_class_maps(source, n_classes, fit_binary)
+        return fit_binary()
+
+    def _maps_by_class(self) -> Iterator[tuple[object, CalibrationMap, slice]]:
+        """Yield each map, its class if there are many, and where its tables stand."""
+        check_is_fitted(self)
+        if not isinstance(self.map_, ClassMaps):
+            if is_classifier(self):
+                self._positive_index()  # Raises if it is unclear which is the click.
+            yield None, self.map_, slice(None)
+            return
+        start = 0
+        for label, fitted in zip(self.classes_.tolist(), self.map_.maps, strict=True):
+            yield label, fitted, slice(start, start := start + len(fitted.tables))
+
     def _survey_columns(self, X: MatrixLike) -> list[ColumnKey]:
         """Return the candidate columns that are left once ``_start_fit`` has run."""
         return self._candidate_columns(X)
@@ -174,7 +198,7 @@ class MapMixin(ScoreSourceMixin):
         inner = unfreeze(self.estimator_)
         below = None if isinstance(inner, ScoreColumn) else find_plan(inner)
         # Fitting rebinds these and never changes them, so equal parts mean equal plans.
-        parts = self.map_, self.fields_, inner, below, self.pos_label
+        parts = self.map_, self.fields_, inner, below, vars(self).get("pos_label")
         known = _PLANS.get(self)
         if known is None or known[0] != parts:
             known = _PLANS[self] = parts, Plan((self._stage(below),))

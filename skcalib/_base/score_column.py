@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
-from sklearn.utils import RegressorTags, Tags
+from sklearn.utils import Tags
 
 from skcalib._base.classifier import atomic
 from skcalib._base.external_score import ExternalScore
@@ -86,23 +86,6 @@ class ScoreColumn(ExternalScore):
             self._positive_index()
         return self
 
-    def predict(self, X: MatrixLike) -> np.ndarray:
-        """Return the most probable class of each row, or with kind="value" the score.
-
-        Parameters
-        ----------
-        X : dataframe, array or sparse matrix of shape (n_samples, n_features)
-            Rows that hold the score.
-
-        Returns
-        -------
-        ndarray of shape (n_samples,)
-            Labels from ``classes_``, or values.
-        """
-        if self.kind == "value":
-            return self._read(self._start_predict(X))[:, 0].copy()
-        return super().predict(X)
-
     def _columns(self) -> list[ColumnKey]:
         check_choice(self.kind, "kind", ["probability", "logit", "value"])
         if not (columns := as_column_list(self.column, "column")):
@@ -143,8 +126,6 @@ class ScoreColumn(ExternalScore):
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = np.size(self.column) > 2
-        if self.kind == "value":
-            tags.estimator_type, tags.classifier_tags = "regressor", None
-            tags.regressor_tags = RegressorTags(poor_score=True)
+        if tags.classifier_tags:
+            tags.classifier_tags.multi_class = np.size(self.column) > 2
         return tags

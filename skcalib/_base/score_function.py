@@ -37,8 +37,9 @@ class ScoreFunction(ExternalScore):
         for each class in the sorted order of the labels. A method of a model that
         knows its columns by name gets just those. The ``predict`` of an XGBoost
         Booster gets them as a ``DMatrix``. Clones share the function.
-    kind : {"probability", "logit"}, default="probability"
+    kind : {"probability", "logit", "value"}, default="probability"
         The scale of the score. A row's multiclass probabilities are normalised.
+        "value" is a predicted amount, such as revenue, for :class:`MBCTRegressor`.
     pos_label : label, default=None
         The class that a single column scores: the greater label by default. String
         labels need it, here or on the wrapper.
@@ -88,21 +89,32 @@ class ScoreFunction(ExternalScore):
         -------
         self
         """
+        if self.kind == "value":
+            self._read(self._record_input(X, y))
+            return self
         X, _, _ = self._start_fit(X, y, sample_weight, min_classes=1)
         if self._read(X).shape[1] == 1:
             self._positive_index()
         return self
 
     def _read(self, X: MatrixLike) -> np.ndarray:
-        check_choice(self.kind, "kind", ["probability", "logit"])
+        check_choice(self.kind, "kind", ["probability", "logit", "value"])
         if not callable(self.function):
             raise TypeError(
                 f"function must be callable, got {self.function!r}. For a Booster, "
                 "pass booster.predict."
             )
-        n_rows, n_classes = X.shape[0], len(self.classes_)
         score = np.asarray(self.function(self._argument(X)), dtype=np.float64)
         score = score[:, None] if score.ndim == 1 else score
+        n_rows = X.shape[0]
+        if self.kind == "value":
+            if score.shape != (n_rows, 1):
+                raise ValueError(
+                    f"function returned shape {score.shape} for {n_rows} rows. With "
+                    "kind='value' it must return one number for each row."
+                )
+            return check_scores(score, self.kind, ["The function's value"])
+        n_classes = len(self.classes_)
         if n_classes > 2 and score.shape == (n_rows, 1):
             raise ValueError(
                 "Only binary classification is supported by a function that gives one "
@@ -146,7 +158,7 @@ class ScoreFunction(ExternalScore):
         return True
 
     def __getattr__(self, name: str) -> Any:
-        if name == "classes_":
+        if name == "classes_" and vars(self).get("kind") != "value":
             return np.arange(2)
         raise AttributeError(
             f"{type(self).__name__!r} object has no attribute {name!r}"

@@ -68,6 +68,16 @@ class WrapperMixin(MetaEstimatorMixin):
         """Return the columns that the inner estimator must not see."""
         return as_column_list(self.hide_columns, "hide_columns")
 
+    def _check_estimator_state(self) -> None:
+        """Warn of a fitted estimator that is about to be fitted again."""
+        if was_trained(self.estimator):
+            warnings.warn(
+                f"{type(self).__name__} got a fitted {type(self.estimator).__name__}, "
+                "and will fit a clone of it from scratch. To use it as it is, wrap it "
+                "in sklearn.frozen.FrozenEstimator. To refit it, pass its clone().",
+                stacklevel=5,
+            )
+
     def _start_wrapping(
         self, X: MatrixLike, target: np.ndarray, weight: np.ndarray
     ) -> MatrixLike:
@@ -210,13 +220,7 @@ class ClassifierWrapperMixin(WrapperMixin, _Classifier):
         min_classes: int = 2,
     ) -> tuple[MatrixLike, np.ndarray, np.ndarray]:
         check_scorer(self.estimator)
-        if was_trained(self.estimator):
-            warnings.warn(
-                f"{type(self).__name__} got a fitted {type(self.estimator).__name__}, "
-                "and will fit a clone of it from scratch. To use it as it is, wrap it "
-                "in sklearn.frozen.FrozenEstimator. To refit it, pass its clone().",
-                stacklevel=4,
-            )
+        self._check_estimator_state()
         X, target, weight = super()._start_fit(
             X, y, sample_weight, min_classes=min_classes
         )

@@ -54,7 +54,8 @@ def fit_class_maps(
         source.advance(partial(_one_against_the_rest, label))
         weigh_evidence(source, binary=True, clustered=clustered)
         fitted = fit_binary()
-        if fitted.tables or fitted.second_stage or _curve_helps(source, fitted.curves):
+        is_one_curve = fitted.scale == "logit" and not fitted.fields_read
+        if not is_one_curve or _curve_helps(source, fitted.curves):
             maps[label] = fitted
     return ClassMaps(softmax, maps)
 

@@ -1,9 +1,8 @@
 """Smoothed isotonic regression for each group of a hierarchy."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted
 
 from skcalib._base.calibrator import BaseCalibrator
 from skcalib._base.mapped import MapMixin
@@ -18,6 +17,7 @@ from skcalib._fit.hierarchy import (
     fit_plain_hierarchy,
     summarize_groups,
 )
+from skcalib._model.maps import CalibrationMap, ClassMaps
 from skcalib._model.tables import LookupTable
 
 
@@ -29,6 +29,9 @@ class IsotonicGroupCalibrator(MapMixin, BaseCalibrator):
     clicks show another shape gets its own smoothed isotonic regression (SIR, Deng et
     al., 2020), blended with the parent's. Among rows that agree on ``group_by``, the
     output is strictly increasing in the score, so they are never tied or reordered.
+
+    Three or more classes are :ref:`calibrated one against the rest <many-classes>`, and
+    then normalised. That may reorder rows, since a class then depends on the others.
 
     Parameters
     ----------
@@ -85,6 +88,8 @@ class IsotonicGroupCalibrator(MapMixin, BaseCalibrator):
     array([0, 1, 2])
     """
 
+    _multiclass = True
+
     def __init__(
         self,
         estimator: Estimator,
@@ -128,8 +133,11 @@ class IsotonicGroupCalibrator(MapMixin, BaseCalibrator):
         """
         X = self._start_predict(X)
         level = np.full(X.shape[0], len(column_names_of(self.fields_)))
-        found = self.map_.locate(np.empty(0), self._encode(X))
-        for table, cell in zip(self._group_tables(), found, strict=False):
+        # Every class that the fit saw has the same groups.
+        maps = self.map_.maps if isinstance(self.map_, ClassMaps) else [self.map_]
+        fitted = max(maps, key=lambda each: len(each.tables))
+        found = fitted.locate(np.empty(0), self._encode(X))
+        for table, cell in zip(_group_tables(fitted), found, strict=False):
             level -= cell < len(table.cells)
         return level
 
@@ -141,36 +149,39 @@ class IsotonicGroupCalibrator(MapMixin, BaseCalibrator):
         group, and ``parents`` holds its coarser values. ``count`` and ``clicks`` are
         weighted sums, and ``correction`` is the calibrated over the raw expected
         clicks. ``own_shape`` says whether it has an isotonic curve of its own.
+
+        With three or more classes, each group has a row for each ``class``, and the raw
+        expected clicks are those after temperature scaling.
         """
-        check_is_fitted(self)
-        self._positive_index()
-        levels, above = [], np.zeros(1, dtype=int)
-        for i, table in enumerate(self._group_tables()):
-            *parents, value = (
-                self.fields_[f].labels()[c] for f, c in self.map_.path(i)
-            )
+        parts = []
+        for label, fitted, tables in self._maps_by_class():
+            for part in self._describe_groups(fitted, self.group_sums_[tables]):
+                labels = np.full(len(part["level"]), label)
+                parts.append(part if label is None else {"class": labels} | part)
+        names = parts[0] if parts else []
+        return {name: np.concatenate([part[name] for part in parts]) for name in names}
+
+    def _describe_groups(
+        self, fitted: CalibrationMap, sums: Sequence[np.ndarray]
+    ) -> Iterator[dict[str, np.ndarray]]:
+        """Yield the columns of ``groups_`` for each table of one map."""
+        above = np.zeros(1, dtype=int)
+        for i, table in enumerate(_group_tables(fitted)):
+            *parents, value = (self.fields_[f].labels()[c] for f, c in fitted.path(i))
             n, field = len(value), table.cells.field
             lineage = zip(*reversed(parents), strict=True) if parents else [()] * n
-            count, clicks, raw, calibrated = self.group_sums_[i]
-            levels.append(
-                {
-                    "level": np.full(n, field),
-                    "column": np.full(n, self.fields_[field].name, dtype=object),
-                    "value": value,
-                    "parents": np.fromiter(lineage, object, n),
-                    "count": count,
-                    "clicks": clicks,
-                    "correction": calibrated / raw.clip(1e-300),
-                    "own_shape": table.curve != above[table.cells.parents],
-                }
-            )
+            count, clicks, raw, calibrated = sums[i]
+            yield {
+                "level": np.full(n, field),
+                "column": np.full(n, self.fields_[field].name, dtype=object),
+                "value": value,
+                "parents": np.fromiter(lineage, object, n),
+                "count": count,
+                "clicks": clicks,
+                "correction": calibrated / raw.clip(1e-300),
+                "own_shape": table.curve != above[table.cells.parents],
+            }
             above = np.asarray(table.curve)
-        names = levels[0] if levels else []
-        return {name: np.concatenate([part[name] for part in levels]) for name in names}
-
-    def _group_tables(self) -> list[LookupTable]:
-        """Return the levels of the hierarchy, without the trends that follow them."""
-        return [table for table in self.map_.tables if table.curve is not None]
 
     def _check_parameters(self) -> None:
         check_number(self.min_group_size, "min_group_size", 0)
@@ -185,9 +196,20 @@ class IsotonicGroupCalibrator(MapMixin, BaseCalibrator):
 
     def _fit_source(self, log: RowSource) -> None:
         sizes, least = [field.size for field in self.fields_], self.min_group_size
-        if self.shrinkage is None:
-            self.map_ = fit_plain_hierarchy(log, sizes, least, self.bin_size)
-        else:
-            self.map_ = fit_hierarchy(log, sizes, self._column_fields(), least)
-        self.group_sums_ = summarize_groups(log, self.map_)
+        group_sums: list[np.ndarray] = []
+
+        def fit_binary() -> CalibrationMap:
+            if self.shrinkage is None:
+                fitted = fit_plain_hierarchy(log, sizes, least, self.bin_size)
+            else:
+                fitted = fit_hierarchy(log, sizes, self._column_fields(), least)
+            group_sums.extend(summarize_groups(log, fitted))
+            return fitted
+
+        self.map_, self.group_sums_ = self._fit_each_class(log, fit_binary), group_sums
         self._drop_unused_fields(range(len(column_names_of(self.fields_))))
+
+
+def _group_tables(fitted: CalibrationMap) -> list[LookupTable]:
+    """Return the tables of the hierarchy, without the trends that follow them."""
+    return [table for table in fitted.tables if table.curve is not None]

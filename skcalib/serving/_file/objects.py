@@ -110,7 +110,7 @@ def _estimator(name: str, model: Any) -> dict[str, Any]:
     layout = ESTIMATORS[name]
     fitted = None
     _check_parameters(model)
-    if "classes_" in vars(model):
+    if vars(model).keys() & {"classes_", "n_features_in_"}:
         fitted = {
             key: _scalar(vars(model).get(part.attribute))
             for key, part in layout.parts.items()
