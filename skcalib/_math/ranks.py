@@ -77,11 +77,26 @@ def quantile_bins(
 ) -> np.ndarray:
     """Cut each group into bins of about equal weight. Tied scores share a bin."""
     if group is None:
-        group = np.zeros(len(score), dtype=np.intp)
+        return np.searchsorted(_least_of_bins(score, weight, n_bins), score, "right")
     total = np.bincount(group, weight).take(group)
     level = (1 + centred_ranks(score, weight, group) / total) / 2
     # The offset keeps rounding in the sums from moving a score that sits on a cut.
     return (level * n_bins + 1e-9).astype(np.intp).clip(0, n_bins - 1)
+
+
+def _least_of_bins(score: np.ndarray, weight: np.ndarray, n_bins: int) -> np.ndarray:
+    """Return the least score of each bin but the first, with no rank for each row."""
+    if np.ptp(weight):
+        order, score, _ = sort_within_groups(score, np.zeros(len(score), dtype=np.intp))
+        mass = np.append(0, np.cumsum(weight.take(order)))
+    else:
+        score, mass = np.sort(score), np.arange(len(score) + 1.0)
+    cuts = (np.arange(1, n_bins) - 1e-9) / n_bins * mass[-1]
+    # The tied scores that span a cut go to the side that has their middle.
+    spanning = score[np.searchsorted(mass, cuts) - 1]
+    start, end = (np.searchsorted(score, spanning, side) for side in ("left", "right"))
+    first = np.where(mass[start] + mass[end] >= 2 * cuts, start, end)
+    return score[first[first < len(score)]]
 
 
 def score_bins(

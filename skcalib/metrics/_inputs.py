@@ -97,10 +97,13 @@ class Sample:
     ) -> Self:
         """Settle how much each row tells, given its scores and codes in ``columns``."""
         used, (score, *others) = self.given_weight > 0, columns
-        logged = self.given_weight.copy()
-        logged[used] *= np.where(self.y, 1, self.negative_rate)
-        stated = None if np.allclose(logged, 1) else logged
-        weights = Weights.check(len(used), stated, importance, clusters)[used]
+        logged = self.given_weight
+        if self.negative_rate != 1:
+            logged = logged.copy()
+            logged[used] *= np.where(self.y, 1, self.negative_rate)
+        stated = None if np.allclose([logged.min(), logged.max()], 1) else logged
+        weights = Weights.check(len(used), stated, importance, clusters)
+        weights = weights if used.all() else weights[used]
         weights = weights.read(others, self.label, score)
         weights = weights.undo_sampling(self.y > 0, self.negative_rate)
         return replace(

@@ -1,4 +1,10 @@
-"""The Kuiper statistic: how far the running sum of residuals wanders."""
+"""The Kuiper statistic: how far the running sum of residuals wanders.
+
+With a segment's rows sorted by score, and ``C_k`` the sum of ``w (y - p)`` over the
+first ``k`` of them, it is ``max C_k - min C_k``, where ``C_0 = 0`` counts too. That is
+the largest total error over any interval of scores ("Measuring multi-calibration",
+arXiv:2506.11251).
+"""
 
 import numpy as np
 

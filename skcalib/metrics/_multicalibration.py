@@ -12,6 +12,7 @@ from skcalib._data.fields import MISSING, Field
 from skcalib._data.frames import VectorLike
 from skcalib._data.views import Views
 from skcalib._math.clusters import clustered_importance, variance_of_clusters
+from skcalib._math.ranks import sort_within_groups
 from skcalib._math.sampling import class_importance
 from skcalib.metrics._inputs import Sample, check_sample, cross
 from skcalib.metrics._kuiper import kuiper_ranges
@@ -105,28 +106,26 @@ def multicalibration_error(
     p = sample.probabilities(y_prob)
     fields = [] if groups is None else sample.fields(groups, max_values, _views)
     sample = sample.with_evidence([p, *(c for _, c in fields)], importance, clusters)
-    order = np.argsort(p)
-    levels = [
-        _keep_commonest(codes, sample.weight, max_values).take(order)
-        for _, codes in fields
-    ]
-    count = sample.weight / (1 if sample.importance is None else sample.importance)
-    variance, count = _variances(sample, p)[order], count[order]
-    y, p, weight = sample.y[order], p[order], sample.weight[order]
-    residual = weight * (y - p)
-    distinct = np.append(True, p[1:] != p[:-1])
+    whole_log = np.zeros(len(p), dtype=np.intp)
+    order, in_order, _ = sort_within_groups(p, whole_log)
+    levels = [_keep_commonest(c, sample.weight, max_values) for _, c in fields]
+    y, weight, variance = sample.y, sample.weight, _variances(sample, p)
+    count = weight if sample.importance is None else weight / sample.importance
+    residual = (weight * (y - p)).take(order)
+    distinct = np.append(True, in_order[1:] != in_order[:-1])
     tie = None if distinct.all() else np.cumsum(distinct, dtype=np.uint32)
 
-    whole = kuiper_ranges(residual, tie, np.zeros(len(p), dtype=np.intp))[0]
+    whole = kuiper_ranges(residual, tie, whole_log)[0]
     noise = np.sqrt(variance.sum())
     sigma = whole / noise if noise else np.inf if whole else 0.0
     # Only the running sums need the rows: the rest is summed once, by finest cell.
     cell, cell_levels = _finest_cells(levels, len(p))
     sums = [np.bincount(cell, s) for s in (variance, count * p, count * (1 - p))]
+    cell = _narrow(cell).take(order)
     for segment in _segmentations(cell_levels, max_depth):
         spread, clicks, others = (np.bincount(segment, s) for s in sums)
         if (large := np.minimum(clicks, others) >= MIN_EXPECTED).any() and noise:
-            ranges = kuiper_ranges(residual, tie, segment.take(cell))
+            ranges = kuiper_ranges(residual, tie, _narrow(segment).take(cell))
             with np.errstate(divide="ignore", invalid="ignore"):
                 sigma = np.nanmax(ranges / np.sqrt(spread), where=large, initial=sigma)
     if scale == "sigma":
@@ -136,6 +135,11 @@ def multicalibration_error(
         return float(error)
     rarer = min(weight @ y, weight @ (1 - y)) / weight.sum()
     return float(100 * error / rarer) if rarer else np.inf
+
+
+def _narrow(codes: np.ndarray) -> np.ndarray:
+    """Return codes in their smallest type, which is far quicker to gather and sort."""
+    return codes.astype(np.min_scalar_type(codes.max()))
 
 
 def _variances(sample: Sample, p: np.ndarray) -> np.ndarray:

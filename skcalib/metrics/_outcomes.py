@@ -153,7 +153,10 @@ def _holds_values(y_true: VectorLike, predictions: Iterable[VectorLike]) -> bool
     low, high = y.min(), y.max()
     if not np.isfinite([low, high]).all():
         return False
-    if low % 1 or high % 1 or ((y != low) & (y != high)).any():
+    if low % 1 or high % 1:
+        return True
+    has_room = y.dtype.kind == "f" or int(high) - int(low) > 1
+    if has_room and ((y != low) & (y != high)).any():
         return True
     # Beside labels of 0 and 1, a prediction above 1 is a percentage, and is refused.
     arrays = map(as_array, predictions)

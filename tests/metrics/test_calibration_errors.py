@@ -4,6 +4,7 @@ import pytest
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import log_loss
 
+from skcalib._math.ranks import quantile_bins
 from skcalib._math.view_error import sampled_view_error
 from skcalib.metrics import (
     cal_n,
@@ -127,3 +128,11 @@ def test_sampled_mdce_unpacks_an_aggregated_log():
     assert packed == mdce([1] * 100 + [0] * 900, [0.1] * 1000, **given)
     with pytest.raises(ValueError, match="n_views=None"):
         mdce([1, 0], [0.1, 0.1], sample_weight=[1e9, 1e9], **given)
+
+
+@pytest.mark.parametrize("n_bins", [1, 3, 10, 1000])
+@pytest.mark.parametrize("score", ["p", "tied"])
+def test_a_whole_log_is_binned_as_one_group_would_be(log, score, n_bins):
+    for weight in (np.ones(600), log.weight, log.count + 1.0):
+        as_group = quantile_bins(log[score], weight, n_bins, np.zeros(600, dtype=int))
+        assert (quantile_bins(log[score], weight, n_bins) == as_group).all()
