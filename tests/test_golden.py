@@ -67,9 +67,16 @@ FITS = {
         sk.IsotonicGroupCalibrator(SCORE, group_by=["category"], shrinkage=None)
     ),
     "mbct": lambda: on_clicks(sk.MBCTCalibrator(SCORE, split_by=FIELDS)),
-    "mbct_sampled": lambda: on_clicks(sk.MBCTCalibrator(SCORE), sampled=True),
+    "mbct_sampled": lambda: on_clicks(
+        sk.MBCTCalibrator(SCORE, second_stage=None), sampled=True
+    ),
     "mbct_clustered": lambda: on_clicks(
-        sk.MBCTCalibrator(SCORE, split_by=["category", "device"], cluster_column="item")
+        sk.MBCTCalibrator(
+            SCORE,
+            split_by=["category", "device"],
+            cluster_column="item",
+            second_stage=None,
+        )
     ),
     "mbct_published": lambda: on_clicks(
         sk.MBCTCalibrator(SCORE, split_by=FIELDS, shrinkage=None, min_leaf_size=200)

@@ -26,7 +26,7 @@ from skcalib._model.tables import ROOT, Cells, locate_nested, path_of
 #: What :func:`score_features` returns, in the words that users see.
 SCORE_FEATURES = ("score", "corrected score", "correction")
 
-Statistic: TypeAlias = Literal["bin", "count", "mean label", "mean score"]
+Statistic: TypeAlias = Literal["bin", "count", "mean label"]
 
 
 def score_features(base: np.ndarray | float, total: np.ndarray | float) -> np.ndarray:

@@ -18,6 +18,7 @@ from skcalib._data.views import Views, column_names_of
 from skcalib._engine.rows import RowSource
 from skcalib._fit.published.sampled_views import SampledViews
 from skcalib._fit.published.trees import PlainTreeGrower
+from skcalib._fit.second_stage import add_second_stage
 from skcalib._fit.trees import Growth, TreeGrower
 from skcalib.calibration._auto_columns import free_columns, is_copy
 from skcalib.calibration._tree_text import describe_trees
@@ -35,6 +36,9 @@ class MBCTCalibrator(MapMixin, BaseCalibrator):
     empirical Bayes. A split is made only where its Bayes factor supports it, so growth
     stops by itself, with no hold-out. Rows of one segment may be reordered.
 
+    These trees are lookup tables. A second stage of small boosted trees then learns
+    what they miss, such as that a rare id behaves unlike a common one.
+
     Parameters
     ----------
     estimator : classifier
@@ -50,6 +54,11 @@ class MBCTCalibrator(MapMixin, BaseCalibrator):
         leaves out the score, a column that a ``*_column`` parameter names, a copy of
         the labels or weights, row numbers, unique text, lists, and all of a sparse
         matrix. Prediction then needs only the columns that were split on.
+    second_stage : "auto" or None, default="auto"
+        ``"auto"`` boosts binary trees on the tables' output, the quantities, and the
+        counts and click rates of the ids and their pairs. It keeps them only if they
+        gain on held-out rows. None keeps the lookup tables alone, which are smaller
+        and several times faster. So do ``shrinkage=None`` and a ``max_depth`` below 2.
     criterion : {"mdce", "log_loss"}, default="mdce"
         What ranks the splits: the multi-view calibration error, or the log loss.
     n_views : int, default=None
@@ -90,7 +99,7 @@ class MBCTCalibrator(MapMixin, BaseCalibrator):
     split_by_ : list of str or int
         The columns that the fit could split on.
     feature_importances_ : ndarray of shape (len(split_by_),)
-        Each column's share of the gain in the criterion: all zero if none was used.
+        Each column's share of the gain of both stages: all zero if none was used.
     estimator_ : classifier
         The fitted estimator whose scores are calibrated.
     classes_ : ndarray of shape (n_classes,)
@@ -111,6 +120,7 @@ class MBCTCalibrator(MapMixin, BaseCalibrator):
         estimator: Estimator,
         *,
         split_by: Sequence[ColumnKey] | str = "auto",
+        second_stage: str | None = "auto",
         criterion: str = "mdce",
         n_views: int | None = None,
         n_estimators: int = 20,
@@ -128,6 +138,7 @@ class MBCTCalibrator(MapMixin, BaseCalibrator):
     ) -> None:
         self.estimator = estimator
         self.split_by = split_by
+        self.second_stage = second_stage
         self.criterion = criterion
         self.n_views = n_views
         self.n_estimators = n_estimators
@@ -144,17 +155,19 @@ class MBCTCalibrator(MapMixin, BaseCalibrator):
         self.verbose = verbose
 
     def export_text(self, *, max_leaves: int | None = 5) -> str:
-        """Describe the splits, and the leaves that changed the most.
+        """Describe the splits, the leaves that changed the most, and any second stage.
 
         Parameters
         ----------
         max_leaves : int or None, default=5
-            How many leaves of each split to list. None lists them all.
+            How many leaves of each split to list, and how many features of the
+            second stage. None lists them all.
 
         Returns
         -------
         str
-            A row's corrections multiply: one from each split in which it has a leaf.
+            A row's corrections multiply: one from each split in which it has a leaf,
+            and one from the second stage.
         """
         check_is_fitted(self)
         self._positive_index()
@@ -163,6 +176,7 @@ class MBCTCalibrator(MapMixin, BaseCalibrator):
         return describe_trees(self.map_, self.fields_, self.leaves_, max_leaves)
 
     def _check_parameters(self) -> None:
+        check_choice(self.second_stage, "second_stage", ["auto", None])
         check_choice(self.criterion, "criterion", ["mdce", "log_loss"])
         check_choice(self.shrinkage, "shrinkage", ["auto", None])
         check_number(self.n_estimators, "n_estimators", 1, integer=True)
@@ -231,11 +245,13 @@ class MBCTCalibrator(MapMixin, BaseCalibrator):
         for _ in tqdm(grower.grow(), name, grower.n_steps, disable=not self.verbose):
             pass
         forest = grower.result()
+        if self.second_stage and isinstance(grower, TreeGrower):
+            forest = add_second_stage(grower, forest)
         gains = np.array([forest.gains[column.fields].sum() for column in columns])
         self.split_by_ = column_names_of(self.fields_)
         self.feature_importances_ = gains / (gains.sum() or 1)
         # A column that was named keeps a field, to be checked whatever the fit found.
-        used = {table.cells.field for table in forest.map.tables}
+        used = forest.map.fields_read
         idle = [column.groups for column in columns if used.isdisjoint(column.fields)]
         self.map_, self.leaves_ = forest.map, forest.leaves
         self._drop_unused_fields([] if self._splits_by_all else idle)

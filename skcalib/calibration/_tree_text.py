@@ -7,6 +7,7 @@ from scipy.special import expit
 
 from skcalib._data.fields import Field
 from skcalib._model.maps import CalibrationMap
+from skcalib._model.second_stage import SCORE_FEATURES, SecondStage
 
 
 def describe_trees(
@@ -44,4 +45,25 @@ def describe_trees(
             lines.append(f"|--- {where}: {count[leaf]:,.0f} rows, {change}")
         if rest := len(count) - len(order):
             lines.append(f"|--- {rest:,} more")
+    if fitted.second_stage is not None:
+        lines += _describe_second_stage(fitted.second_stage, fields, max_leaves)
     return "\n".join(lines) or "No split: one curve serves all rows."
+
+
+def _describe_second_stage(
+    stage: SecondStage, fields: Sequence[Field], max_features: int | None
+) -> list[str]:
+    names = list(SCORE_FEATURES)
+    for lookup in stage.lookups:
+        read = " and ".join(
+            str(fields[f].name) for f in stage.fields_of(lookup.grouping)
+        )
+        is_bin = lookup.statistic == "bin"
+        names.append(read if is_bin else f"{lookup.statistic} by {read}")
+    used = np.argsort(-stage.gains, kind="stable")[: np.count_nonzero(stage.gains)]
+    listed = used[:max_features]
+    lines = [f"Second stage: {len(stage.trees)} trees on {len(used)} features"]
+    lines += [f"|--- {names[i]}: {stage.gains[i]:.0%} of its gain" for i in listed]
+    if rest := len(used) - len(listed):
+        lines.append(f"|--- {rest:,} more")
+    return lines

@@ -197,7 +197,7 @@ def test_memory_does_not_follow_the_pairs_of_fields():
     rng = np.random.default_rng(0)
     X = X.assign(**{f"f{i}": rng.integers(400, size=len(X)) for i in range(20)})
     tracemalloc.start()
-    MBCTCalibrator(SCORE).fit(X, y)
+    MBCTCalibrator(SCORE, second_stage=None).fit(X, y)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 100e6

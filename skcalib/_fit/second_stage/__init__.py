@@ -6,12 +6,13 @@ another's. Trees can, if they learn from rows that the tables have not seen:
 
 1. ``folds`` divides the rows by hash.
 2. ``held_out`` refits the tables without a fold, and samples that fold's rows.
-3. ``features`` describes each sampled row's ids, from the other folds alone.
-4. ``boosting`` grows the trees, and keeps them if further held-out rows agree.
+3. ``leakage`` stops the fit if a cross-fitted score gives the labels away.
+4. ``features`` describes each sampled row's ids, from the other folds alone.
+5. ``boosting`` grows the trees, and keeps them if further held-out rows agree.
 
 ``stage`` runs the steps. This is stacked generalization (Wolpert, 1992).
 """
 
-from skcalib._fit.second_stage.stage import fit_second_stage
+from skcalib._fit.second_stage.stage import add_second_stage
 
-__all__ = ["fit_second_stage"]
+__all__ = ["add_second_stage"]

@@ -1,7 +1,7 @@
 """Grow trees on held-out rows with LightGBM, and keep them as far as evidence allows.
 
 The sample is divided again, to choose the number of trees and to measure their gain.
-With ``d`` the fall in log loss of each independent unit, the gain lies::
+With ``d`` the fall in the loss of each independent unit, the gain lies::
 
     z = sum(d) / sqrt(sum((d - mean d)**2))
 
@@ -19,6 +19,7 @@ from typing import TYPE_CHECKING, Any, cast
 import numpy as np
 
 from skcalib._fit.second_stage.held_out import Sample
+from skcalib._math.families import Family, Tweedie
 from skcalib._model.binary_trees import LEAF, MAX_LEAVES, BinaryTrees
 
 if TYPE_CHECKING:
@@ -36,7 +37,6 @@ MAX_MULTIPLIER = 0.8
 #: A high rate with a strong penalty, in units of the Hessian, takes long steps in large
 #: leaves and short ones in small leaves. So few trees suffice, and they hardly overfit.
 PARAMETERS = {
-    "objective": "binary",
     "learning_rate": 0.3,
     "lambda_l2": 300.0,
     "num_leaves": MAX_LEAVES,
@@ -50,7 +50,7 @@ PARAMETERS = {
 
 
 def boost(
-    features: np.ndarray, sample: Sample, needed: float, n_threads: int
+    features: np.ndarray, sample: Sample, family: Family, needed: float, n_threads: int
 ) -> tuple[BinaryTrees, np.ndarray] | None:
     """Return trees and each feature's gain, or None without the evidence ``needed``.
 
@@ -60,9 +60,14 @@ def boost(
     import lightgbm
 
     X, start = np.ascontiguousarray(features.T), sample.total + sample.offset
-    parameters = PARAMETERS | {"num_threads": n_threads}
+    parameters = PARAMETERS | {"objective": "binary", "num_threads": n_threads}
+    weight = sample.weight
+    if isinstance(family, Tweedie):
+        # LightGBM's power must be below 2, and its loss has no dispersion.
+        power, weight = min(family.power, 1.99), weight / family.dispersion
+        parameters |= {"objective": "tweedie", "tweedie_variance_power": power}
     data = lightgbm.Dataset(
-        X, sample.y, weight=sample.weight, init_score=start, params=parameters
+        X, sample.y, weight=weight, init_score=start, params=parameters
     )
     part = sample.unit % N_PARTS
     n_validated = int(np.ceil(N_PARTS * VALIDATION_ROWS / len(part)))
@@ -86,7 +91,7 @@ def boost(
             X[rows], num_iteration=n_trees, raw_score=True, num_threads=n_threads
         )
     rows = np.any(validated, axis=0)
-    z = standard_errors_gained(sample[rows], MAX_MULTIPLIER * change[rows])
+    z = standard_errors_gained(family, sample[rows], MAX_MULTIPLIER * change[rows])
     if z <= needed:
         return None
     booster = lightgbm.train(parameters, data, n_trees)
@@ -94,12 +99,13 @@ def boost(
     return read_trees(booster, multiplier), booster.feature_importance("gain")
 
 
-def standard_errors_gained(sample: Sample, change: np.ndarray) -> float:
-    """Return ``z`` for adding ``change`` to the sample's logits."""
+def standard_errors_gained(family: Family, sample: Sample, change: np.ndarray) -> float:
+    """Return ``z`` for adding ``change`` to the sample's predictions."""
     start = sample.total + sample.offset
-    fall = np.logaddexp(0, start) - np.logaddexp(0, start + change) + sample.y * change
+    # A row's loss falls by its change times the gradient halfway along it.
+    _, gradient, _ = family.loss_terms(start + change / 2, sample.y, sample.weight)
     unit = np.unique(sample.unit, return_inverse=True)[1]
-    by_unit = np.bincount(unit, sample.weight * fall)
+    by_unit = np.bincount(unit, -gradient * change)
     error = np.sqrt(len(by_unit)) * by_unit.std()
     return float(by_unit.sum() / error) if error else 0.0
 

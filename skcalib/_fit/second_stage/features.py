@@ -4,12 +4,12 @@ For a cell with ``n`` observations, the statistics are::
 
     count        n
     mean label   sum(y - mean y) / (n var(y) + 1)
-    mean score   sum(base - mean base) / (n + 1)
 
 The 1 shrinks a small cell towards 0, which is also what an unseen one gets. A sampled
 row takes them from the folds that its tables were refitted on, and a served row from
 the whole log. Leaving out only the row itself would not do: within one cell, the mean
-of the others gives a row's label away.
+of the others gives a row's label away. So would a cell's mean score, where the score
+was cross-fitted, and that is why it is no feature.
 """
 
 from collections.abc import Iterator, Sequence
@@ -22,6 +22,7 @@ from skcalib._engine.rows import Rows, RowSource
 from skcalib._fit.backfit import cell_of
 from skcalib._fit.second_stage.folds import FOLD, Folds, observations
 from skcalib._fit.second_stage.held_out import STEP, Sample, round_off
+from skcalib._math.families import Family
 from skcalib._math.sums import Keyed
 from skcalib._model.binary_trees import LEAF, BinaryTrees
 from skcalib._model.second_stage import (
@@ -52,6 +53,7 @@ def describe_cells(
     groupings: Sequence[Cells],
     ids: Sequence[int],
     bins: Sequence[int],
+    family: Family,
     folds: Folds,
     sample: Sample,
 ) -> list[Feature]:
@@ -65,8 +67,9 @@ def describe_cells(
     sizes = {grouping: len(groupings[grouping]) + 1 for grouping in ids}
     summed = source.sum(partial(_sums_by_cell_and_fold, sizes, folds.n_folds))
     for (grouping, size), sums in zip(sizes.items(), summed, strict=True):
-        by_fold = sums.dense(size * folds.n_folds).reshape(-1, size, folds.n_folds)
-        overall = by_fold.sum(axis=(1, 2))
+        by_fold = sums.dense(size * folds.n_folds).values
+        by_fold = by_fold.reshape(-1, size, folds.n_folds)
+        mean = sums["y"].sum() / sums["count"].sum()
         by_fold[:, -1] = 0  # The rows that are in no cell have nothing in common.
         sampled = np.zeros((len(by_fold), len(sample.y)))
         scale = np.ones(len(sample.y))
@@ -74,8 +77,9 @@ def describe_cells(
             rows = sample.fold == fold
             sampled[:, rows] = by_fold[:, found[grouping][rows]] @ training
             scale[rows] = 1 / training.mean()
-        held_out = _statistics(sampled, overall, scale)
-        for statistic, served in _statistics(by_fold.sum(axis=2), overall).items():
+        held_out = _statistics(family, sampled, mean, scale)
+        whole = _statistics(family, by_fold.sum(axis=2), mean)
+        for statistic, served in whole.items():
             if size > FEW_CELLS or statistic == "mean label":
                 features.append(
                     Feature(grouping, statistic, held_out[statistic], served)
@@ -87,24 +91,21 @@ def _sums_by_cell_and_fold(
     sizes: dict[int, int], n_folds: int, rows: Rows
 ) -> Iterator[Keyed]:
     count = observations(rows)
-    statistics = [count, count * rows.y, count * rows.state["base"]]
+    statistics = {"count": count, "y": count * rows.y}
     for grouping, size in sizes.items():
         keys = cell_of(rows, grouping).astype(np.intp) * n_folds + rows.state[FOLD]
         yield Keyed(keys, size * n_folds, statistics)
 
 
 def _statistics(
-    sums: np.ndarray, overall: np.ndarray, scale: np.ndarray | float = 1.0
+    family: Family, sums: np.ndarray, mean: np.ndarray, scale: np.ndarray | float = 1.0
 ) -> dict[Statistic, np.ndarray]:
     """Return the statistics. ``scale`` takes a count up to that of the whole log."""
-    count, labels, scores = sums
-    _, rate, mean_score = overall / overall[0]
+    count, labels = sums
+    excess = family.in_events(labels - count * mean, mean)
     return {
         "count": round_off(np.log1p(count * scale)),
-        "mean label": round_off(
-            (labels - count * rate) / (count * rate * (1 - rate) + 1)
-        ),
-        "mean score": round_off((scores - count * mean_score) / (count + 1)),
+        "mean label": round_off(excess / (count * family.hessian(mean) + 1)),
     }
 
 

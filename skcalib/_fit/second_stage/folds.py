@@ -1,13 +1,16 @@
 """Divide a log into folds that do not depend on the order or the spelling of its rows.
 
-A row's *key* is a hash of its score and its codes. Copies of a row share a key, and so
-do the clicks and the non-clicks of a log that was grouped into counts. Rows with one
-key are in one fold. Where clusters are named, each is in one fold instead.
+A row's *key* is a hash of its score, and of how often each of its values occurs in the
+log. So it stays the same if the ids are hashed or the columns reordered. Copies of a
+row share a key, and so do the clicks and the non-clicks of a log that was grouped into
+counts. Rows with one key are in one fold. Where clusters are named, each of them is in
+one fold instead.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Self
+from functools import partial
+from typing import NamedTuple, Self
 
 import numpy as np
 
@@ -27,7 +30,7 @@ REFIT_BUDGET = 600_000
 #: to a quarter of its gain, and on the others it avoids most of the harm.
 RANDOM_FOLDS_LIMIT = 0.5
 #: Scores that agree to this many logits give one key, whatever their precision.
-SCORE_STEP = 2.0**-8
+SCORE_STEP = 2.0**-10
 
 #: The entries of ``Rows.state``. A *unit* is a key, or a cluster where there are any.
 KEY, UNIT, FOLD = "key", "unit", "fold"
@@ -37,9 +40,9 @@ KEY, UNIT, FOLD = "key", "unit", "fold"
 class Folds:
     """Which fold a row is in, and which folds each held-out fold is predicted from.
 
-    ``assign`` gives a block its ``KEY``, ``UNIT`` and ``FOLD``. The trees' validation
-    never divides a unit. ``training`` has a mask of all folds for each held-out one.
-    ``limit`` is how far evidence from such folds may move a logit.
+    ``assign`` gives a block its ``FOLD``, and may set its ``UNIT`` anew. The trees'
+    validation never divides a unit. ``training`` has a mask of all folds for each
+    held-out one. ``limit`` is how far evidence from such folds may move a logit.
     """
 
     assign: Callable[[Rows], Rows]
@@ -51,7 +54,7 @@ class Folds:
         """Return random folds, each predicted from all the others."""
         n_held_out = int(np.clip(round(REFIT_BUDGET / n_observations), 1, N_FOLDS))
         training = {fold: np.arange(N_FOLDS) != fold for fold in range(n_held_out)}
-        return cls(assign_by_hash, training, RANDOM_FOLDS_LIMIT)
+        return cls(_fold_by_unit, training, RANDOM_FOLDS_LIMIT)
 
     @property
     def n_folds(self) -> int:
@@ -59,12 +62,32 @@ class Folds:
         return len(next(iter(self.training.values())))
 
 
-def assign_by_hash(rows: Rows) -> Rows:
-    """Give each row its key, its unit and a random fold."""
+def _fold_by_unit(rows: Rows) -> Rows:
+    return rows.with_state(**{FOLD: (rows.state[UNIT] % N_FOLDS).astype(np.uint8)})
+
+
+def assign_keys(source: RowSource, sizes: Mapping[int, int]) -> None:
+    """Give the rows their ``KEY`` and ``UNIT``, by the fields of these sizes."""
+    sums = source.sum(partial(_count_values, sizes))
+    # Cutting at an odd fraction keeps rounding errors from changing a count.
+    hashes = {
+        field: hash_rows([np.floor(each.dense(size)["count"] + 0.37)])
+        for (field, size), each in zip(sizes.items(), sums, strict=True)
+    }
+    source.advance(partial(_with_keys, hashes))
+
+
+def _count_values(sizes: Mapping[int, int], rows: Rows) -> Iterator[Keyed]:
+    count = observations(rows)
+    for field, size in sizes.items():
+        yield Keyed(rows.codes[field], size, {"count": count})
+
+
+def _with_keys(hashes: Mapping[int, np.ndarray], rows: Rows) -> Rows:
     # A sum of hashes is the same in any order of the columns.
     mixed = hash_rows([np.rint(rows.score / SCORE_STEP)])
-    for codes in rows.codes:
-        mixed += hash_rows([codes])
+    for field, of_code in hashes.items():
+        mixed += of_code.take(rows.codes[field])
     key = unit = hash_rows([mixed])
     if rows.cluster is not None:
         # A cluster's number is only valid in its block, so its lowest key names it.
@@ -72,30 +95,27 @@ def assign_by_hash(rows: Rows) -> Rows:
         lowest = np.full(len(clusters), np.iinfo(np.int64).max)
         np.minimum.at(lowest, index, key)
         unit = hash_rows([lowest])[index]
-    return rows.with_state(**{KEY: key, UNIT: unit, FOLD: unit % N_FOLDS})
+    return rows.with_state(**{KEY: key, UNIT: unit})
 
 
-@dataclass(frozen=True)
-class Totals:
-    """The observations of each label in a whole log."""
+class Totals(NamedTuple):
+    """A whole log's observations, those with a label above 0, and its summed label."""
 
-    non_clicks: float
-    clicks: float
+    n_observations: float
+    n_positive: float
+    label: float
 
     @classmethod
     def of(cls, source: RowSource) -> Self:
-        """Count them, in one pass."""
-        (sums,) = source.sum(_count_by_label)
-        return cls(*sums.dense(2)[0].tolist())
-
-    @property
-    def n_observations(self) -> float:
-        """The observations of both labels."""
-        return self.non_clicks + self.clicks
+        """Add them up, in one pass."""
+        (sums,) = source.sum(_block_totals)
+        return cls(*(sums[name].item() for name in cls._fields))
 
 
-def _count_by_label(rows: Rows) -> list[Keyed]:
-    return [Keyed((rows.y > 0).astype(np.intp), 2, [observations(rows)])]
+def _block_totals(rows: Rows) -> list[Keyed]:
+    count = observations(rows)
+    positive, label = count @ (rows.y > 0), count @ rows.y
+    return [Keyed.totals(n_observations=count.sum(), n_positive=positive, label=label)]
 
 
 def observations(rows: Rows) -> np.ndarray:

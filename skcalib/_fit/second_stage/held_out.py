@@ -24,7 +24,8 @@ from skcalib._fit.second_stage.folds import (
     Totals,
     observations,
 )
-from skcalib._fit.smooth import SmoothPrior
+from skcalib._fit.shrinkage import INDEPENDENT, Prior
+from skcalib._math.families import Binomial, Family
 from skcalib._math.sums import Keyed, Sums
 from skcalib._model.curves import Curves
 from skcalib._model.tables import Cells
@@ -48,13 +49,15 @@ _SHARE = "share of weight"
 class Sample:
     """Held-out rows in an order of their own, with the copies of each merged.
 
-    ``weight`` counts observations where all matter equally. The labels were sampled
-    at unequal rates, by the log and then here, so ``y`` has the logit ``total +
-    offset``. ``total`` is the refitted tables' logit, and ``base`` the global curve's.
+    ``count`` is the number of observations, and so is ``weight`` where all of them
+    matter equally. ``base`` is the global curve's output, and ``total`` that of the
+    refitted tables. The labels were sampled at unequal rates, by the log and then
+    here, which adds ``offset`` to the logit of ``y``.
     """
 
     y: np.ndarray
     weight: np.ndarray
+    count: np.ndarray
     base: np.ndarray
     total: np.ndarray
     offset: np.ndarray
@@ -75,7 +78,8 @@ def sample_held_out(
     source: RowSource,
     curves: Curves,
     tables: Sequence[Cells],
-    priors: dict[int, SmoothPrior | None],
+    priors: dict[int, Prior],
+    family: Family,
     folds: Folds,
     totals: Totals,
 ) -> Sample:
@@ -84,19 +88,28 @@ def sample_held_out(
     Only the tables in ``priors`` correct anything. The source is left with each row's
     cell in all of them.
     """
-    held_out = np.array([totals.non_clicks, totals.clicks])
-    held_out *= len(folds.training) / folds.n_folds
-    rates = round_off(np.minimum(SAMPLE_PER_LABEL / held_out, 1) ** 0.25) ** 4
+    rates = _sampling_rates(family, folds, totals)
     parts = []
     for fold, training in folds.training.items():
-        fit = Backfit(_TrainingRows(source, training), curves)
+        fit = Backfit(_TrainingRows(source, training), curves, family)
         for table, cells in enumerate(tables):
-            fit.add(cells, priors.get(table))
+            fit.add(cells, priors.get(table, INDEPENDENT))
         for rate in SWEEP_RATES:
             fit.sweep(list(priors), rate)
             fit.refit_line()
         parts += source.sum(partial(_sampled_rows, fold, rates))
-    return _read_sample(np.hstack([part.values for part in parts]))
+    return _read_sample(parts)
+
+
+def _sampling_rates(family: Family, folds: Folds, totals: Totals) -> np.ndarray:
+    """Return the shares of the held-out rows to sample: of label 0, and of others."""
+    n_positive = totals.n_positive
+    if not isinstance(family, Binomial):
+        # Only a logit can allow for unequal rates by an offset.
+        n_positive = totals.n_observations / 2
+    by_label = np.array([totals.n_observations - n_positive, n_positive])
+    held_out = by_label * len(folds.training) / folds.n_folds
+    return np.exp(round_off(np.log(np.minimum(SAMPLE_PER_LABEL / held_out, 1))))
 
 
 class _TrainingRows:
@@ -125,24 +138,37 @@ def _sampled_rows(fold: int, rates: np.ndarray, rows: Rows) -> list[Keyed]:
     """Sum a fold's sampled rows under keys that only copies share."""
     limits = rates.take((rows.y > 0).astype(np.intp)) * 2.0**HASH_BITS
     rows = rows[np.flatnonzero((rows.state[FOLD] == fold) & (rows.state[KEY] < limits))]
-    state, ones = rows.state, np.ones(len(rows.y))
-    count = observations(rows)
-    weight = rows.as_drawn().weighted(ones)
-    offset = np.log(rows.sampling * rates[1] / rates[0])
-    # A float holds a unit exactly only if it is cut short.
-    alike = [rows.y, state["base"], state["logit"], offset * ones, fold * ones]
-    alike += [state[UNIT] >> (HASH_BITS - 32), *rows.codes]
+    state, count = rows.state, observations(rows)
+    weight = rows.as_drawn().weighted(np.ones(len(count)))
+    # Copies agree in these, so dividing their sums by the count gives them back.
+    shared = {
+        "y": rows.y,
+        "base": state["base"],
+        "total": state["current"],
+        "offset": np.log(rows.sampling * rates[1] / rates[0]),
+        "fold": fold,
+        "unit": state[UNIT] % 2**32,  # A float could not hold all of its digits.
+        **{f"code {field}": codes for field, codes in enumerate(rows.codes)},
+    }
+    sums = {"count": count, "weight": weight, "squares": weight**2 / count}
+    sums |= {name: count * values for name, values in shared.items()}
     key = hash_rows([state[KEY], state[UNIT], rows.y, *rows.codes])
-    sums = [count, weight, weight**2 / count, *(count * values for values in alike)]
     return [Keyed(key, 2**HASH_BITS, sums)]
 
 
-def _read_sample(sums: np.ndarray) -> Sample:
-    count, weight, weighted_importance = sums[:3]
-    y, base, total, offset = round_off(sums[3:7] / count)
-    whole = np.rint(sums[7:] / count).astype(np.int64)
-    # This is Kish's effective sample size: unequal weights make for fewer rows.
-    weight = weight * weight.sum() / (weighted_importance.sum() or 1)
-    weight = weight.astype(np.float32).astype(np.float64)
-    sample = Sample(y, weight, base, total, offset, whole[0], whole[1], whole[2:])
-    return sample[np.lexsort((y, total, base, sample.unit))]
+def _read_sample(parts: Sequence[Sums]) -> Sample:
+    sums = {name: np.hstack([part[name] for part in parts]) for name in parts[0].names}
+    count, weight = sums["count"], sums["weight"]
+    # The weights add up to Kish's effective sample size.
+    weight = weight * weight.sum() / (sums["squares"].sum() or 1)
+    codes = [values for name, values in sums.items() if name.startswith("code")]
+    sample = Sample(
+        *(a.astype(np.float32).astype(float) for a in (sums["y"] / count, weight)),
+        round_off(count),
+        *(round_off(sums[name] / count) for name in ("base", "total", "offset")),
+        *(
+            np.rint(np.divide(values, count)).astype(np.int64)
+            for values in (sums["fold"], sums["unit"], codes)
+        ),
+    )
+    return sample[np.lexsort((sample.y, sample.total, sample.base, sample.unit))]

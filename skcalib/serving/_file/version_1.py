@@ -37,6 +37,7 @@ CHANGES: dict[str, dict[str, Any]] = {
         **_EVERY_CALIBRATOR,
     },
     "MBCTCalibrator": {
+        "params.second_stage": None,
         "params.cluster_column": None,
         "params.negative_rate": 1.0,
         # A lone name was a list of one, and "auto" had no other meaning.
