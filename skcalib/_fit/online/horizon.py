@@ -93,16 +93,18 @@ def add_mixture_terms(
 ) -> np.ndarray:
     """Add the terms of a batch of ``size`` rows to the sums of its horizon.
 
-    The best weight is lowered by its standard deviation over the origins. Where they
-    disagree the stream has changed its habits before, and may do so while it is served.
+    Where the origins disagree, the stream has changed its habits before and may do so
+    while it is served. An even mixture has the least to lose then, so the best weight
+    moves towards a half by up to two of its standard deviations over the origins.
     """
     sums = sums * np.exp2(-size / MIXTURE_HALF_LIFE / HORIZONS)[:, None]
     if origins:
         gradient, hessian = np.transpose(origins) + MIXTURE_PRECISION
         mean = gradient.sum() / hessian.sum()
         variance = np.average((gradient / hessian - mean) ** 2, weights=hessian)
+        move = np.clip(0.5 - mean, -2 * np.sqrt(variance), 2 * np.sqrt(variance))
         gradient, hessian = np.mean(origins, axis=0)
-        sums[_nearest(horizon)] += gradient - np.sqrt(variance) * hessian, hessian
+        sums[_nearest(horizon)] += gradient + move * hessian, hessian
     return sums
 
 

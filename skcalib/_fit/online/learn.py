@@ -1,7 +1,7 @@
 """Learn a batch of a stream, step by step.
 
 The rows are put in order and cut into steps, which are learned one after another
-(``online_step``). On the way they serve as a backtest of how long a correction lasts
+(``step``). On the way they serve as a backtest of how long a correction lasts
 (``horizon``).
 """
 

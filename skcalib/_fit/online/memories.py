@@ -16,6 +16,10 @@ a *component*: the part of the coefficient that is about as old as its band. The
 is the coefficient now. The cells of a term share the prior variances ``v``, which
 maximise the marginal likelihood, so a band in which nothing changed gets none.
 
+A steady drift moves too little within a short band to be noticed there. So a term also
+has a *volatility*, the variance that it has lately gained for each unit of ``H``, and
+as in a random walk ``volatility * H[k]`` is added to each ``v[k]`` but the oldest.
+
 Arrays have the shape (memories, cells), with the longest memory last.
 """
 
@@ -27,14 +31,22 @@ import numpy as np
 HALF_LIVES = 64.0 * 4.0 ** np.array([0, 1, 2, 3, 4, 5, 6, 7, 9, 11])
 #: A prior variance is set this many standard errors below its estimate. More leaves a
 #: calibrated stream more alone, and follows a small drift later.
-CAUTION = 2.0
+CAUTION = 3.0
 #: The chi-square at which newer rows contradict a band. Less gathers the rows after a
 #: jump sooner, and more often takes noise for one.
-REFUTED = 4.0
+REFUTED = 3.0
 #: The two newest bands are never refuted. In a restless stream they always would be.
 FIRST_ALIGNED = 2
-#: A prior variance of this size is believed on the evidence of thin cells.
-TYPICAL_VARIANCE = 0.3
+#: A prior variance of this size is believed on the evidence of thin cells. More learns
+#: rare ids sooner, and more often takes a few lucky clicks for a change.
+TYPICAL_VARIANCE = 0.07
+#: The volatility is a mean over about this many clicks. More is steadier, and leaves
+#: the estimates noisy for longer after a single jump.
+VOLATILITY_CLICKS = 500.0
+#: Added to a memory's ``H``, so that one of a few clicks implies no great volatility.
+FEW_CLICKS = 10.0
+#: What a band's variance has beyond this is a jump, which says nothing of a drift.
+DRIFT_VARIANCE = 0.03
 #: The largest prior variance, which allows steps of about ten in the logit.
 LARGEST_VARIANCE = 100.0
 
@@ -67,20 +79,28 @@ def smooth(sums: np.ndarray, variances: np.ndarray) -> Posterior:
 
 
 def fit_variances(
-    sums: np.ndarray, variances: np.ndarray, term: np.ndarray
-) -> np.ndarray:
+    sums: np.ndarray, variances: np.ndarray, volatility: np.ndarray, term: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Improve the prior variances (memories, terms), given each cell's ``term``.
 
+    Also returns the volatility that these sums alone imply for each term.
     Each band takes two steps of Fisher scoring. The oldest goes first, so that what
     can be explained as lasting is.
     """
-    (gradient, hessian), newer = _bands(sums, variances[:, term])
-    variances = variances.copy()
-    mean, variance = np.zeros((2, len(term)))
 
     def by_term(values: np.ndarray) -> np.ndarray:
-        return np.bincount(term, values, variances.shape[1])
+        return np.bincount(term, values, len(volatility))
 
+    # The walk's part is left out of the fit, where it would hide a lasting jump.
+    clicks = np.array([by_term(hessian) for hessian in sums[1]])
+    in_band = np.diff(clicks, axis=0, prepend=0)
+    walk = (volatility * in_band).clip(0, DRIFT_VARIANCE)
+    walk[-1] = 0
+    variances = (variances - walk).clip(0)
+    # A step up from an empty band cannot be told from that band's own, older step.
+    variances[:-1] *= in_band[1:] > 0
+    (gradient, hessian), newer = _bands(sums, variances[:, term])
+    mean, variance = np.zeros((2, len(term)))
     for k in reversed(range(len(hessian))):
         residual = newer[0, k] - newer[1, k] * mean
         for _ in range(2):
@@ -101,7 +121,8 @@ def fit_variances(
         variance += variances[k, term]
         variance /= 1 + hessian[k] * variance
         mean += variance * (gradient[k] - hessian[k] * mean)
-    return variances
+    implied = variances.clip(max=DRIFT_VARIANCE) / (clicks + FEW_CLICKS)
+    return variances + walk, implied[:-1].max(axis=0, initial=0)
 
 
 def align_bands(sums: np.ndarray) -> np.ndarray:

@@ -59,6 +59,8 @@ class StreamState:
     offsets: np.ndarray
     #: (memories, terms) The prior variances. See ``memories``.
     variances: np.ndarray
+    #: (terms,) How fast each term has lately drifted. See ``memories``.
+    volatility: np.ndarray
     #: (terms, horizons, fading times) The backtests' losses. See ``horizon``.
     losses: np.ndarray
     #: (horizons, 2) The backtests' gradient and Hessian for the full model's weight.
@@ -101,6 +103,7 @@ class StreamState:
             rates=rates,
             offsets=np.arange(n_terms + 1),
             variances=variances,
+            volatility=np.zeros(n_terms),
             losses=np.zeros((n_terms, len(HORIZONS), len(FADING_TIMES))),
             mixture_sums=np.zeros((len(HORIZONS), 2)),
             sums=np.zeros((n_terms, 2, len(rates))),
@@ -138,7 +141,7 @@ class StreamState:
         blank = self.blank(self.rates, 0)
         arrays: dict[str, Any] = {
             name: np.concatenate([getattr(self, name), getattr(blank, name)[:1]])
-            for name in ("losses", *_CELL_ARRAYS)
+            for name in ("volatility", "losses", *_CELL_ARRAYS)
         }
         return replace(
             self,

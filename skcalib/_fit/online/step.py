@@ -1,7 +1,7 @@
 """Add one step of a stream, whose rows count as simultaneous, to its state.
 
 The past gives each coefficient a prior (``memories``), the step is fitted under it
-(``online_newton``), and the step's Newton sums join the decaying ones.
+(``newton``), and the step's Newton sums join the decaying ones.
 """
 
 from dataclasses import replace
@@ -12,6 +12,7 @@ from scipy.special import expit
 
 from skcalib._engine.rows import Rows
 from skcalib._fit.online.memories import (
+    VOLATILITY_CLICKS,
     align_bands,
     fit_variances,
     remaining,
@@ -105,9 +106,15 @@ def learn_step(
         sums = _fit_both_models(step, weight, mean_before, terms, priors)
         state.sums[cells] = align_bands(aged + sums[:, None] * share).transpose(2, 0, 1)
         of_panel = state.read(panel, now)
-        variances = fit_variances(of_panel, state.variances, panel_terms)
+        variances, implied = fit_variances(
+            of_panel, state.variances, state.volatility, panel_terms
+        )
         variances[-1, STAND_IN] = max(variances[-1, STAND_IN], STAND_IN_VARIANCE)
         state = replace(state, variances=variances)
+    # Late rows differ from the present, but do not show that it is moving.
+    clicks = sums[HESSIAN, PLAIN_LEVEL] * (now > state.clock)
+    kept = np.exp(-clicks / VOLATILITY_CLICKS)
+    state = replace(state, volatility=kept * state.volatility + (1 - kept) * implied)
     known = smooth(of_panel, variances.take(panel_terms, axis=1)).components
     at = np.searchsorted(cells, panel).clip(max=len(cells) - 1)
     return replace(state, clock=now), sums[:, at] * (cells[at] == panel), known

@@ -170,7 +170,7 @@ def stream_state(part: StreamState) -> None:
         "the offsets do not divide the values into terms",
     )
     blank = StreamState.blank(part.rates, len(offsets) - 1 - FIRST_FIELD)
-    shared = ("variances", "losses", "mixture_sums", "label_sums")
+    shared = ("variances", "volatility", "losses", "mixture_sums", "label_sums")
     shapes = {name: getattr(blank, name).shape for name in shared}
     shapes |= dict.fromkeys(["counts", "stamps"], (n_cells,))
     n_stand_ins = int(offsets[FIRST_FIELD]) - FIRST_FIELD
@@ -178,7 +178,8 @@ def stream_state(part: StreamState) -> None:
     shapes["sums"] = (n_cells, 2, len(part.rates))
     for name, shape in shapes.items():
         _require(getattr(part, name).shape == shape, f"{name} must have shape {shape}")
-    least = min(a.min() for a in (part.counts, part.variances, part.label_sums))
+    sizes = part.counts, part.variances, part.volatility, part.label_sums
+    least = min(a.min() for a in sizes)
     _require(min(least, part.horizon) >= 0, "a count or a variance is negative")
 
 

@@ -222,6 +222,7 @@ RECORDS: dict[str, Layout] = {
             "stand_ins": Part("stand_ins", floats()),
             "substitutes": Part("substitutes", floats()),
             "variances": Part("variances", floats(2)),
+            "volatility": Part("volatility", floats()),
             "mixture_sums": Part("mixture_sums", floats(2)),
             "label_sums": Part("label_sums", floats(2)),
             "losses": Part("losses", floats(3)),

@@ -47,5 +47,7 @@ def convert_stream(old: dict[str, Any]) -> dict[str, Any]:
         panel = state.panel()
         sums, term = state.read(panel, state.clock), state.term_of(panel)
         for _ in range(4):
-            new["variances"] = fit_variances(sums, new["variances"], term)
+            new["variances"], _ = fit_variances(
+                sums, new["variances"], state.volatility, term
+            )
     return new

@@ -27,6 +27,7 @@ def test_the_prior_variances_are_recovered():
     hessian = np.full((3, n_cells), 20.0)
     gradient = rng.normal(hessian * steps[::-1].cumsum(axis=0)[::-1], np.sqrt(hessian))
     sums, variances = np.cumsum([gradient, hessian], axis=1), np.zeros((3, 1))
+    term = np.zeros(n_cells, dtype=int)
     for _ in range(10):
-        variances = fit_variances(sums, variances, np.zeros(n_cells, dtype=int))
+        variances, _ = fit_variances(sums, variances, np.zeros(1), term)
     assert_allclose(variances[:, 0], truth, atol=0.04)
