@@ -3,6 +3,7 @@
 import datetime as dt
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -27,11 +28,13 @@ from skcalib._data.vocabulary import (
     keep_codes,
     learning_codes,
 )
+from skcalib._data.weights import Weights
 from skcalib._engine.rows import Rows
 from skcalib._fit.online.learn import learn
 from skcalib._fit.online.memories import HALF_LIVES
 from skcalib._fit.online.state import StreamState, is_sweep_due, live_codes, sweep
 from skcalib._fit.online.timeline import ticks_in_order
+from skcalib._fit.online.weight_runs import read_runs
 from skcalib.calibration._streaming import StreamingMixin
 
 SECOND = np.timedelta64(1, "s")
@@ -175,6 +178,13 @@ class RefineCalibrator(StreamingMixin, BaseCalibrator):
 
     def _stream_columns(self) -> list[ColumnKey]:
         return self._field_columns() + as_column_list(self.time_column, "time_column")
+
+    def _read_and_learn(
+        self, X: MatrixLike, logit: np.ndarray, y: np.ndarray, weights: Weights
+    ) -> None:
+        runs, weights = read_runs(self.state_.weight_runs, logit, y, weights)
+        super()._read_and_learn(X, logit, y, weights)
+        self.state_ = replace(self.state_, weight_runs=runs)
 
     def _learn(
         self,

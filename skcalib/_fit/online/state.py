@@ -78,6 +78,8 @@ class StreamState:
     substitutes: np.ndarray
     #: (3, labels) The recent rows' count, weight, and weight times importance.
     label_sums: np.ndarray
+    #: (2, labels) The latest weight, and its run of rows. See ``weight_runs``.
+    weight_runs: np.ndarray
     centre: float = 0.0
     clock: float = 0.0
     #: The rows that are expected before the next update.
@@ -113,6 +115,7 @@ class StreamState:
             stand_ins=np.empty(0),
             substitutes=np.empty(0),
             label_sums=np.zeros((3, 2)),
+            weight_runs=np.zeros((2, 2)),
         )
 
     def recode(self, sources: Sequence[np.ndarray]) -> Self:

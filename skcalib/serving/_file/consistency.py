@@ -170,7 +170,8 @@ def stream_state(part: StreamState) -> None:
         "the offsets do not divide the values into terms",
     )
     blank = StreamState.blank(part.rates, len(offsets) - 1 - FIRST_FIELD)
-    shared = ("variances", "volatility", "losses", "mixture_sums", "label_sums")
+    shared: tuple[str, ...] = ("variances", "volatility", "losses", "mixture_sums")
+    shared += ("label_sums", "weight_runs")
     shapes = {name: getattr(blank, name).shape for name in shared}
     shapes |= dict.fromkeys(["counts", "stamps"], (n_cells,))
     n_stand_ins = int(offsets[FIRST_FIELD]) - FIRST_FIELD

@@ -225,6 +225,7 @@ RECORDS: dict[str, Layout] = {
             "volatility": Part("volatility", floats()),
             "mixture_sums": Part("mixture_sums", floats(2)),
             "label_sums": Part("label_sums", floats(2)),
+            "weight_runs": Part("weight_runs", floats(2)),
             "losses": Part("losses", floats(3)),
             "offsets": Part("offsets", INTEGERS),
             "sums": Part("sums", floats(3)),

@@ -300,3 +300,13 @@ def test_fit_transform_uses_no_later_label(make_stream, clock):
     )
     assert_allclose(a[:3000], b[:3000])
     assert excess(truth, a) < 0.3 * excess(truth, X["pctr"])
+
+
+def test_sampling_weights_in_tiny_batches_are_not_counts(make_stream):
+    X, y, truth = make_stream(15_000, ctr=0.02)
+    kept = np.flatnonzero(y | (np.random.default_rng(1).random(len(y)) < 0.02))
+    model, losses = refine(group_by=["item", "site"]), []
+    for rows in np.array_split(kept, len(kept) // 3):
+        model.partial_fit(X.iloc[rows], y[rows], sample_weight=np.where(y[rows], 1, 50))
+        losses.append(excess(truth[:500], model.predict_proba(X[:500])[:, 1]))
+    assert np.mean(losses[len(losses) // 2 :]) < 3e-4
