@@ -6,6 +6,7 @@ from skcalib._base.score_function import ScoreFunction
 from skcalib.calibration import (
     IsotonicGroupCalibrator,
     MBCTCalibrator,
+    MBCTRegressor,
     RefineCalibrator,
     TemperatureScaler,
 )
@@ -57,6 +58,7 @@ __all__ = [
     "IsotonicGroupCalibrator",
     "KaplanMeierWinRate",
     "MBCTCalibrator",
+    "MBCTRegressor",
     "OutbidRate",
     "PopularityPropensity",
     "PositionDebiasWrapper",

@@ -69,6 +69,9 @@ class ExternalScore(BaseClassifier):
         """Return the checked score: one column, or one for each class."""
         raise NotImplementedError
 
+    def _scored_class(self) -> int:
+        return 1 if self.kind == "value" else super()._scored_class()
+
     def _unlabelled(self) -> Self:
         """Return a copy that scores class 1 of 0 and 1, whatever the user's labels."""
         score: Self = clone(self).set_params(pos_label=None)

@@ -32,6 +32,7 @@ import numpy as np
 
 from skcalib._engine.rows import Rows, RowSource
 from skcalib._fit.backfit import Backfit
+from skcalib._fit.evidence import allow_for_clusters
 from skcalib._fit.global_curve import fit_global_curve
 from skcalib._fit.histogram import MIDDLE_BIN, Axis, score_histogram
 from skcalib._math.families import Tweedie
@@ -104,11 +105,6 @@ def prepare_values(source: RowSource, power: float) -> tuple[Tweedie, Limits]:
     limits = Limits.of(sums, power)
     y = limits.of_excess(sums["excess"] / sums["weight"], limits.fence)
     mean = np.average(y, weights=sums["weight"])
-    if not mean:
-        raise ValueError(
-            "y is 0 in every row that has any weight, so it shows no scale. Fit on "
-            "more rows."
-        )
     variance = np.average((y - mean) ** 2, weights=sums["weight"])
     least = MIN_VARIATION**2 * mean ** (2 - power)
     rough = Tweedie(power, max(variance / mean**power, least))
@@ -119,7 +115,10 @@ def prepare_values(source: RowSource, power: float) -> tuple[Tweedie, Limits]:
     excess = limits.of_excess(sums["excess"] / sums["weight"], limits.cap)
     dispersion = max(sums["weight"] @ excess**2 / sums["hessian"].sum(), least)
     source.advance(partial(_cap_by_curve, curve, limits))
-    return Tweedie(power, float(dispersion)), limits
+    family = Tweedie(power, float(dispersion))
+    if sums["n_clustered"].any():
+        allow_for_clusters(source, family)
+    return family, limits
 
 
 def restore_values(fit: Backfit, tables: Sequence[int], limits: Limits) -> None:
@@ -159,6 +158,7 @@ def _by_excess(curve: Knots | None, power: float, rows: Rows) -> list[Keyed]:
         "excess": rows.weighted(excess),
         "hessian": rows.weighted(family.hessian(mean)),
         "n_positive": count * (rows.y > 0),
+        "n_clustered": ones * (rows.cluster is not None),
     }
     # The bins are narrow in relative terms, whatever the values' unit.
     bins = Axis(zoom=2.0**60).bin_of(excess.clip(-(2.0**60), 2.0**60))

@@ -1,33 +1,28 @@
 """Boosted multi-way calibration trees."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
-from sklearn.utils.validation import check_is_fitted, check_random_state
-from tqdm import tqdm
+from sklearn.utils.validation import check_random_state
 
 from skcalib._base.calibrator import BaseCalibrator
-from skcalib._base.mapped import MapMixin
 from skcalib._base.parameters import check_choice, check_number
 from skcalib._base.protocols import CrossValidation, Estimator, Label
 from skcalib._data.fields import Field
-from skcalib._data.frames import ColumnKey, MatrixLike, VectorLike, as_column_list
-from skcalib._data.identity import weight_columns
-from skcalib._data.views import Views, column_names_of
+from skcalib._data.frames import ColumnKey
+from skcalib._data.views import Views
 from skcalib._engine.rows import RowSource
 from skcalib._fit.published.sampled_views import SampledViews
 from skcalib._fit.published.trees import PlainTreeGrower
-from skcalib._fit.second_stage import add_second_stage
-from skcalib._fit.trees import Growth, TreeGrower
-from skcalib.calibration._auto_columns import free_columns, is_copy
-from skcalib.calibration._tree_text import describe_trees
+from skcalib._fit.trees import Forest, Growth
+from skcalib._math.families import BINOMIAL
+from skcalib.calibration._trees import TreesMixin
 
 #: The smallest leaf without shrinkage, and twice the bin of a sampled view.
 PLAIN_LEAF_SIZE = 1000
 
 
-class MBCTCalibrator(MapMixin, BaseCalibrator):
+class MBCTCalibrator(TreesMixin, BaseCalibrator):
     """Find and correct the segments in which a score is wrong, with boosted trees.
 
     Multiple Boosting Calibration Trees (Huang et al., 2022) split multi-way, one child
@@ -38,6 +33,8 @@ class MBCTCalibrator(MapMixin, BaseCalibrator):
 
     These trees are lookup tables. A second stage of small boosted trees then learns
     what they miss, such as that a rare id behaves unlike a common one.
+
+    Three or more classes are :ref:`calibrated one against the rest <many-classes>`.
 
     Parameters
     ----------
@@ -115,6 +112,8 @@ class MBCTCalibrator(MapMixin, BaseCalibrator):
     array([1., 0.])
     """
 
+    _multiclass = True
+
     def __init__(
         self,
         estimator: Estimator,
@@ -154,35 +153,10 @@ class MBCTCalibrator(MapMixin, BaseCalibrator):
         self.random_state = random_state
         self.verbose = verbose
 
-    def export_text(self, *, max_leaves: int | None = 5) -> str:
-        """Describe the splits, the leaves that changed the most, and any second stage.
-
-        Parameters
-        ----------
-        max_leaves : int or None, default=5
-            How many leaves of each split to list, and how many features of the
-            second stage. None lists them all.
-
-        Returns
-        -------
-        str
-            A row's corrections multiply: one from each split in which it has a leaf,
-            and one from the second stage.
-        """
-        check_is_fitted(self)
-        self._positive_index()
-        if max_leaves is not None:
-            check_number(max_leaves, "max_leaves", 0, integer=True)
-        return describe_trees(self.map_, self.fields_, self.leaves_, max_leaves)
-
     def _check_parameters(self) -> None:
-        check_choice(self.second_stage, "second_stage", ["auto", None])
+        super()._check_parameters()
         check_choice(self.criterion, "criterion", ["mdce", "log_loss"])
         check_choice(self.shrinkage, "shrinkage", ["auto", None])
-        check_number(self.n_estimators, "n_estimators", 1, integer=True)
-        check_number(self.max_depth, "max_depth", 0, integer=True)
-        if self.min_leaf_size is not None:
-            check_number(self.min_leaf_size, "min_leaf_size", 0)
         if self.n_views is not None:
             check_number(self.n_views, "n_views", 1, integer=True)
             if self.criterion != "mdce":
@@ -191,70 +165,17 @@ class MBCTCalibrator(MapMixin, BaseCalibrator):
                     f"{self.criterion!r}. Leave n_views at None."
                 )
 
-    @property
-    def _splits_by_all(self) -> bool:
-        return isinstance(self.split_by, str) and self.split_by == "auto"
-
-    def _field_columns(self) -> list[ColumnKey]:
-        return [] if self._splits_by_all else as_column_list(self.split_by, "split_by")
-
-    def _candidate_columns(self, X: MatrixLike) -> list[ColumnKey]:
-        if self._splits_by_all:
-            return free_columns(self, X)
-        return super()._candidate_columns(X)
-
-    def _columns_read(self, X: MatrixLike) -> MatrixLike:
-        return X if self._splits_by_all else super()._columns_read(X)
-
-    def _start_fit(
-        self,
-        X: MatrixLike,
-        y: VectorLike,
-        sample_weight: VectorLike | None,
-        **options: Any,
-    ) -> tuple[MatrixLike, np.ndarray, np.ndarray]:
-        X, target, weight = super()._start_fit(X, y, sample_weight, **options)
-        self.split_by_ = self._candidate_columns(X)
-        if self._splits_by_all:
-            taken = self._find_score_columns(X) + weight_columns(X, weight)
-            self.split_by_ = [
-                name
-                for name in self.split_by_
-                if name not in taken and not is_copy(X, name, target)
-            ]
-        return X, target, weight
-
-    def _survey_columns(self, X: MatrixLike) -> list[ColumnKey]:
-        return self.split_by_
-
     def _select_fields(self, views: Views) -> list[Field]:
-        if self._splits_by_all and views.names_rows:
-            return []
-        if self.shrinkage is None:
-            return [views.groups]
-        return views.fields
+        fields = super()._select_fields(views)
+        return fields if self.shrinkage else fields[:1]
 
-    def _fit_source(self, log: RowSource) -> None:
-        sizes, columns = [f.size for f in self.fields_], self._column_fields()
-        grower: TreeGrower | PlainTreeGrower
+    def _grow_forest(self, source: RowSource) -> Forest:
         if self.shrinkage:
-            grower = TreeGrower(log, sizes, columns, self._growth())
-        else:
-            grower = PlainTreeGrower(log, sizes, self._growth())
-        name = type(self).__name__
-        for _ in tqdm(grower.grow(), name, grower.n_steps, disable=not self.verbose):
-            pass
-        forest = grower.result()
-        if self.second_stage and isinstance(grower, TreeGrower):
-            forest = add_second_stage(grower, forest)
-        gains = np.array([forest.gains[column.fields].sum() for column in columns])
-        self.split_by_ = column_names_of(self.fields_)
-        self.feature_importances_ = gains / (gains.sum() or 1)
-        # A column that was named keeps a field, to be checked whatever the fit found.
-        used = forest.map.fields_read
-        idle = [column.groups for column in columns if used.isdisjoint(column.fields)]
-        self.map_, self.leaves_ = forest.map, forest.leaves
-        self._drop_unused_fields([] if self._splits_by_all else idle)
+            return self._finish(self._grow_tables(source, self._growth(), BINOMIAL))
+        sizes = [field.size for field in self.fields_]
+        grower = PlainTreeGrower(source, sizes, self._growth())
+        self._run(grower)
+        return grower.result()
 
     def _growth(self) -> Growth:
         least = self.min_leaf_size

@@ -17,10 +17,11 @@ def describe_trees(
     max_leaves: int | None,
 ) -> str:
     """List each split that corrects something, with its most telling leaves."""
-    fields = [*fields, Field("(score)", "float", expit(fitted.score_edges), True)]
+    edges = (np.exp if fitted.scale == "value" else expit)(fitted.score_edges)
+    fields = [*fields, Field("(score)", "float", edges, True)]
     labels = [field.labels() for field in fields]
     labels[-1] = labels[-1][1:]  # The score's bins have no code for missing.
-    unit = "odds" if fitted.scale == "logit" else "probability"
+    unit = {"logit": "odds", "value": "value"}.get(fitted.scale, "probability")
 
     def condition(field: int, code: int) -> str:
         name, label = fields[field].name, labels[field][code]
