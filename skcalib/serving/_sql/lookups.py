@@ -5,7 +5,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skcalib._math.link import to_logit
 from skcalib._model.curves import Curves
 from skcalib._model.maps import CalibrationMap
 from skcalib._model.steps import Groups, StepCurves
@@ -103,21 +102,3 @@ def _choose_buckets(knots: np.ndarray, n_curves: int) -> Buckets:
     low, high = np.quantile(knots, [0.01, 0.99]).tolist() if len(knots) else (0.0, 0.0)
     width = max(high - low, 1e-6 * abs(high), 1e-12) * 2 * n_curves / (len(knots) + 1)
     return Buckets(low, high, 2.0 ** -int(np.ceil(np.log2(width))))
-
-
-def probability_edges(edges: np.ndarray, sign: int) -> np.ndarray:
-    """Move edges on ``sign * logit(p)`` to ``sign * p``, to the last bit.
-
-    Engines round logarithms differently, which would move a score that sits on an edge.
-    """
-    low = np.full(len(edges), -1)
-    high = np.full(len(edges), np.float64(1).view(np.int64) + 1)
-    while (open_ := high - low > 1).any():
-        middle = (low + high).clip(0) // 2
-        reached = sign * to_logit(middle.view(np.float64)) >= edges
-        lower = reached == (sign > 0)
-        high = np.where(open_ & lower, middle, high)
-        low = np.where(open_ & ~lower, middle, low)
-    if sign > 0:
-        return high.view(np.float64)
-    return np.where(low < 0, 1.0, -low.clip(0).view(np.float64))

@@ -10,8 +10,8 @@ from skcalib._model.maps import CalibrationMap, SoftmaxMap
 from skcalib._model.plan import Plan, Stage
 from skcalib._model.sources import LARGEST_LOGIT, LoggedScore
 from skcalib._model.steps import StepCurves
+from skcalib.serving._edges import probability_edges
 from skcalib.serving._sql import inputs, maps
-from skcalib.serving._sql.lookups import probability_edges
 from skcalib.serving._sql.query import Query
 from skcalib.serving._sql.syntax import Sql, call, case, clip, count_edges, literal
 
