@@ -113,7 +113,9 @@ class ValueNoise(NamedTuple):
         unit = mean.clip(mean[informative].min()) ** (power - 1) / importance
         cap, heaviness = _tail(y[y > 0] / unit[y > 0], count[y > 0])
         capped = np.minimum(y, cap * unit)
-        allowed = WHALE_ALLOWANCE / (1 - heaviness) * (weight @ (y - capped))
+        # One more value at the cap stands for the tail that a few values cannot show.
+        above_cap = weight @ (y - capped) + np.max(importance * capped)
+        allowed = WHALE_ALLOWANCE / (1 - heaviness) * above_cap
         whale_share = allowed / (allowed + weight @ capped)
         level = (weight @ capped) / (weight @ mean)
         residual, heavy = capped - level * mean, weight * importance
