@@ -47,6 +47,9 @@ N_WHALES = 10
 WHALE_ALLOWANCE = 2.0
 #: The allowance is infinite at a heaviness of 1, where the values have no mean.
 MAX_HEAVINESS = 0.8
+#: A tail is taken to be that heavy until shown otherwise, with the weight of this many
+#: values. More is safer on logs with a handful of purchases, and finds less in them.
+PRIOR_VALUES = 5
 
 
 @dataclass(frozen=True)
@@ -151,7 +154,8 @@ def _tail(size: np.ndarray, count: np.ndarray) -> tuple[float, float]:
     rank, n_tail = np.cumsum(count), np.sqrt(count.sum())
     ends = np.searchsorted(rank, np.array([min(N_WHALES, n_tail), n_tail]) + 1e-6)
     cap, start = size[ends.clip(max=len(size) - 1)]
-    heaviness = count @ np.log(np.maximum(size / start, 1)) / n_tail
+    logs = count @ np.log(np.maximum(size / start, 1))
+    heaviness = (logs + PRIOR_VALUES * MAX_HEAVINESS) / (n_tail + PRIOR_VALUES)
     return float(cap), min(float(heaviness), MAX_HEAVINESS)
 
 
