@@ -10,6 +10,7 @@ from sklearn.base import BaseEstimator
 from skcalib._base.calibrator import BaseCalibrator
 from skcalib._base.inner import last_step
 from skcalib._base.parameters import check_number
+from skcalib._base.regressor import BaseValueCalibrator
 from skcalib._data.frames import (
     ColumnKey,
     MatrixLike,
@@ -44,6 +45,8 @@ def predict_before_and_after(
     if predicts_values(estimator):
         given = {"y_true": y, "kind": "value", "pos_label": pos_label}
         after = estimator.predict(X)
+        if isinstance(model, BaseValueCalibrator):
+            before = np.exp(model._logits(model._start_predict(inner)))
     elif len(getattr(estimator, "classes_", ())) > 2:
         given = {"y_true": y, "labels": estimator.classes_, "pos_label": pos_label}
         after = estimator.predict_proba(X)

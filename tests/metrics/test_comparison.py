@@ -25,6 +25,8 @@ from sklearn.preprocessing import FunctionTransformer
 from skcalib import (
     IsotonicGroupCalibrator,
     MBCTCalibrator,
+    MBCTRegressor,
+    RefineCalibrator,
     ScoreColumn,
     TemperatureScaler,
     compare_calibrators,
@@ -201,3 +203,21 @@ def test_it_prints_saves_and_plots_with_names_as_text(tmp_path):
 def test_mistakes_are_named(change, message):
     with pytest.raises((TypeError, ValueError), match=message):
         compare_calibrators(**{"models": FIXED, "X": X, "y": Y} | change)
+
+
+def test_a_logged_value_is_a_candidate_beside_its_calibrator():
+    raw, y = ScoreColumn("p", kind="value"), 5 * Y * RNG.lognormal(0, 0.5, N)
+    models = {"raw": raw, "new": MBCTRegressor(raw, split_by=["site"])}
+    result = compare_calibrators(models, X, y, cv=2)
+    deviance = mean_tweedie_deviance(y, X.p, power=1.5)
+    assert result.summary.deviance[0] == pytest.approx(deviance)
+    assert figures(result, "deviance_change")[1, 2] < 0
+
+
+def test_stretches_of_a_candidates_time_are_the_unit_of_evidence():
+    day = np.arange(600) // 20
+    log = X.iloc[day].assign(day=day, true=TRUE[day] + 1e-9 * np.arange(600))
+    models = FIXED | {"timed": RefineCalibrator(RAW, time_column="day")}
+    result = compare_calibrators(models, log, Y[day], cv=TimeSeriesSplit(2))
+    one_each = compare_calibrators(FIXED, X[10:30], Y[10:30])
+    assert figures(result)[1] == pytest.approx(figures(one_each)[1], abs=1e-5)

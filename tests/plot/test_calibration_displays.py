@@ -15,7 +15,7 @@ from sklearn.linear_model import PoissonRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
-from skcalib import ScoreColumn, TemperatureScaler
+from skcalib import MBCTRegressor, ScoreColumn, TemperatureScaler
 from skcalib.plot import PCOCOverTimeDisplay, ReliabilityDisplay, SegmentPCOCDisplay
 
 RNG = np.random.default_rng(0)
@@ -222,3 +222,11 @@ def test_many_classes_are_drawn_by_the_top_label_or_by_one_class():
         observed, predicted = calibration_curve(y, p, n_bins=10, strategy="quantile")
         assert display.curves["before"].observed == pytest.approx(observed)
         assert display.curves["before"].predicted == pytest.approx(predicted)
+
+
+def test_a_calibrator_of_values_is_drawn_before_and_after():
+    X, y = pd.DataFrame({"v": 9 * P, "g": GROUP}), Y * 40.5 * (1 + COUNT)
+    model = MBCTRegressor(ScoreColumn("v", kind="value")).fit(X, y)
+    curves = ReliabilityDisplay.from_estimator(model, X, y, n_bins=1).curves
+    assert curves["before"].predicted == pytest.approx([X.v.mean()])
+    assert curves["after"].predicted == pytest.approx([model.predict(X).mean()])
