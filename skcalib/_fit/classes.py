@@ -16,22 +16,16 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy.special import chdtrc
 
 from skcalib._engine.rows import Rows, RowSource
 from skcalib._fit.evidence import weigh_evidence
+from skcalib._fit.global_curve import fits_better
 from skcalib._fit.histogram import score_histogram
 from skcalib._fit.softmax import fit_softmax
-from skcalib._math.families import BINOMIAL
 from skcalib._math.link import to_logit
 from skcalib._math.sums import Keyed
 from skcalib._model.curves import Curves
 from skcalib._model.maps import CalibrationMap, ClassMaps, SoftmaxMap
-
-#: A class without tables keeps its own curve only if a chi-squared test, with this many
-#: degrees of freedom and at this level, finds it better than temperature scaling alone.
-#: Otherwise the noise of many curves would add up to a loss.
-CURVE_PARAMETERS, CURVE_SIGNIFICANCE = 3, 0.01
 
 #: The attributes of ``Rows`` that a fit may replace, and that each class needs afresh.
 _KEPT = ("score", "y", "weight", "importance", "cluster")
@@ -55,7 +49,10 @@ def fit_class_maps(
         weigh_evidence(source, binary=True, clustered=clustered)
         fitted = fit_binary()
         is_one_curve = fitted.scale == "logit" and not fitted.fields_read
-        if not is_one_curve or _curve_helps(source, fitted.curves):
+        # The noise of many curves that are not needed would add up to a loss.
+        if not is_one_curve or fits_better(
+            score_histogram(source), fitted.curves, Curves.line()
+        ):
             maps[label] = fitted
     return ClassMaps(softmax, maps)
 
@@ -97,15 +94,3 @@ def _one_against_the_rest(label: int, rows: Rows) -> Rows:
         sampling=1.0,
         cluster_variance=0.0,
     )
-
-
-def _curve_helps(source: RowSource, curves: Curves) -> bool:
-    """Compare a curve with the score that it started from, by their likelihoods."""
-    histogram = score_histogram(source)
-    y, weight = histogram.observed / histogram.weight, histogram.weight
-    before, after = (
-        BINOMIAL.loss_terms(logit + histogram.offset, y, weight)[0]
-        for logit in (histogram.score, curves.apply(histogram.score))
-    )
-    statistic = 2 * max(before - after, 0)
-    return bool(chdtrc(CURVE_PARAMETERS, statistic) < CURVE_SIGNIFICANCE)

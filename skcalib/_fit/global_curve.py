@@ -12,12 +12,13 @@ it are averaged by their marginal likelihood, in Laplace's approximation.
 
 import numpy as np
 from scipy.optimize import isotonic_regression
+from scipy.special import chdtrc
 
 from skcalib._fit.histogram import Histogram
 from skcalib._fit.platt import fit_platt
 from skcalib._fit.stand_ins import find_stand_ins
 from skcalib._math.newton import minimize
-from skcalib._model.curves import Knots, interpolate
+from skcalib._model.curves import Curves, Knots, interpolate
 
 #: Where the knots stand, as quantiles of the score: evenly, and closer in the tails.
 KNOT_QUANTILES = np.array(
@@ -33,6 +34,9 @@ SLOPE_PRIOR_SD = 10.0
 #: Beyond the scores seen, Platt's slope holds for this many logits of output. After
 #: that it is at most 1, so that a steep curve does not saturate and tie its scores.
 LINE_REACH = 8.0
+#: A fitted curve beats a simpler one if a chi-squared test with this many degrees of
+#: freedom says so, at this level. A higher level keeps more curves that are only noise.
+CURVE_PARAMETERS, CURVE_SIGNIFICANCE = 3, 0.01
 
 
 def fit_global_curve(histogram: Histogram) -> Knots:
@@ -89,6 +93,18 @@ def fit_smooth_curve(histogram: Histogram) -> Knots:
     least = MIN_SLOPE * min(slope, max(np.ptp(heights), 1e-4) / np.ptp(x))
     heights = make_increasing(x, heights, np.abs(basis).T @ weight, least)
     return _extend((x, heights), histogram.score[0], histogram.score[-1], slope)
+
+
+def fits_better(histogram: Histogram, fitted: Curves, simpler: Curves) -> bool:
+    """Compare a fitted curve with a simpler one, by their likelihood ratio."""
+    score, weight = histogram.score, histogram.weight
+    y, offset = histogram.observed / weight, histogram.offset
+    loss, simpler_loss = (
+        histogram.family.loss_terms(curves.apply(score) + offset, y, weight)[0]
+        for curves in (fitted, simpler)
+    )
+    statistic = 2 * max(simpler_loss - loss, 0)
+    return bool(chdtrc(CURVE_PARAMETERS, statistic) < CURVE_SIGNIFICANCE)
 
 
 def _extend(knots: Knots, low: float, high: float, slope: float) -> Knots:

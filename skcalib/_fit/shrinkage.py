@@ -161,11 +161,13 @@ class CellSums:
             shrunk = (total + prior * pooled) / (noise + prior)
             importance = np.maximum(total / noise, shrunk)
         elif "squared_residual" in named:
-            # This is the sandwich estimate of a cell's variance. It keeps one large
-            # value from counting as evidence: that takes several rows which agree.
+            # A count's variance is its mean, so the sums are divided by the variance
+            # that the residuals show over that mean. One large value is then a single
+            # event, and evidence takes several rows that agree.
             squares, hessian = named.pop("squared_residual"), named["hessian"] + 1e-300
             pooled = max(squares.sum() / hessian.sum(), TINY)
-            importance = np.maximum(squares / hessian, pooled)
+            own = squares / np.maximum(hessian, named["observed"])
+            importance = np.maximum(own, pooled)
         if len(named) < len(sums.names):
             named = {name: values / importance for name, values in named.items()}
         return cls(importance, "residual_base" in named, **named)

@@ -33,11 +33,12 @@ import numpy as np
 from skcalib._engine.rows import Rows, RowSource
 from skcalib._fit.backfit import Backfit
 from skcalib._fit.evidence import allow_for_clusters
-from skcalib._fit.global_curve import fit_global_curve
+from skcalib._fit.global_curve import fit_global_curve, fits_better
 from skcalib._fit.histogram import MIDDLE_BIN, Axis, score_histogram
+from skcalib._fit.platt import NARROW_SD
 from skcalib._math.families import Tweedie
 from skcalib._math.sums import Keyed, Sums
-from skcalib._model.curves import Knots, interpolate
+from skcalib._model.curves import Curves, Knots, interpolate
 
 #: The cap is at this multiple of ``sqrt(n)`` rows from the top. More guards small
 #: segments better, and hides more of a segment's own taste for large purchases.
@@ -139,6 +140,23 @@ def restore_values(fit: Backfit, tables: Sequence[int], limits: Limits) -> None:
     (sums,) = source.sum(partial(_capped_totals, limits))
     factor = (sums["y"] / sums["capped"]).item()
     source.advance(partial(_limit_rows, limits, limits.cap, factor))
+    if not tables:
+        _prefer_one_factor(fit)
+
+
+def _prefer_one_factor(fit: Backfit) -> None:
+    """Replace the global curve by one factor, unless the values reject that."""
+    family, curves = fit.family, fit.to_map().curves
+    histogram = score_histogram(fit.source, family=family)
+    score, weight = histogram.score, histogram.weight
+    y, raw = histogram.observed / weight, family.mean(score)
+    # Nearly constant scores cannot show that other scores deserve a slope of 1.
+    if np.cov(score, aweights=weight, ddof=0) < NARROW_SD**2:
+        return
+    observed, expected = (weight @ family.in_events(v, raw) for v in (y, raw))
+    line = Curves.line(shift=float(np.log(observed / expected)))
+    if not fits_better(histogram, curves, line):
+        fit.curves, fit.shift, fit.slope = line, 0.0, 1.0
 
 
 def _fenced(limits: Limits, rows: Rows) -> Rows:

@@ -1,0 +1,211 @@
+"""MBCTRegressor, against simulated truth."""
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose
+from sklearn.dummy import DummyRegressor
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.frozen import FrozenEstimator
+from sklearn.linear_model import LinearRegression, LogisticRegression, TweedieRegressor
+from sklearn.metrics import d2_tweedie_score, mean_tweedie_deviance
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeRegressor
+
+from skcalib import MBCTCalibrator, MBCTRegressor, ScoreColumn, ScoreFunction
+
+SCORE = ScoreColumn("score", kind="value")
+
+
+def make_values(n=20_000, effect=0.5, buyers=0.2, tail=0.8, seed=0):
+    """Return rows, their values and their true means. The score misses the shop."""
+    rng = np.random.default_rng(seed)
+    x, shop = rng.normal(size=n), rng.integers(20, size=n)
+    score = np.exp(0.7 * x)
+    mean = score * np.exp(effect * np.cos(shop**2))
+    y = (
+        (rng.random(n) < buyers)
+        * mean
+        / buyers
+        * rng.lognormal(-(tail**2) / 2, tail, n)
+    )
+    X = pd.DataFrame(
+        {"score": score, "shop": shop, "user": rng.integers(n // 3, size=n)}
+    )
+    return X, y, mean
+
+
+def error(mean, predicted):
+    return mean_tweedie_deviance(mean, predicted, power=1.5)
+
+
+def fit_predict(X, y, weight=None, at=None, **options):
+    model = MBCTRegressor(SCORE, **options).fit(X, y, weight)
+    return model.predict(X if at is None else at)
+
+
+@pytest.mark.parametrize("power", [1, 1.5, 2])
+@pytest.mark.parametrize("buyers", [0.2, 1])
+def test_it_finds_each_shop_s_factor_and_keeps_the_total(power, buyers):
+    X, y, mean = make_values(buyers=buyers)
+    model = MBCTRegressor(SCORE, power=power, second_stage=None).fit(X, y)
+    assert error(mean, model.predict(X)) < 0.2 * error(mean, X["score"])
+    assert model.predict(X).sum() == pytest.approx(y.sum(), rel=0.03)
+    assert model.feature_importances_[model.split_by_.index("shop")] > 0.9
+    assert "value x" in model.export_text()
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(("buyers", "tail"), [(0.05, 1.5), (1, 1.5), (1, 0.1)])
+def test_heavy_or_light_tails_are_no_evidence(buyers, tail, seed):
+    X, y, mean = make_values(effect=0, buyers=buyers, tail=tail, seed=seed)
+    one_factor = mean * np.sum(y / mean**0.5) / np.sum(mean**0.5)
+    noise = mean_tweedie_deviance(y, mean, power=1.5)
+    assert error(mean, fit_predict(X, y)) < error(mean, one_factor) + 0.002 * noise
+
+
+@pytest.mark.parametrize("size", [1e3, 1e5, 1e12])
+def test_one_whale_moves_neither_its_segment_nor_the_rest(size):
+    X, y, _ = make_values()
+    before = fit_predict(X, y)
+    y[0] = size * y[y > 0].mean()
+    change = np.abs(fit_predict(X, y) / before - 1)
+    assert change[X["shop"] == X["shop"][0]].mean() < 0.02
+    assert np.quantile(change, 0.999) < 0.03
+
+
+def test_a_small_segment_of_large_values_is_no_whale():
+    X, y, mean = make_values(buyers=1, tail=0.5, effect=0)
+    X.loc[:99, "shop"], y[:100] = 99, 30 * y[:100]
+    ratio = fit_predict(X, y) / mean
+    assert ratio[:100].mean() == pytest.approx(30, rel=0.2)
+    assert ratio[100:].mean() == pytest.approx(1, rel=0.03)
+
+
+@pytest.mark.parametrize(("of_y", "of_score"), [(1e6, 1e6), (1e-6, 1e-6), (100, 1)])
+def test_the_currency_does_not_matter(of_y, of_score):
+    X, y, _ = make_values()
+    scaled = fit_predict(X.assign(score=of_score * X["score"]), of_y * y)
+    # The score's bins differ a little, and so do the cells of the rows at their edges.
+    assert np.quantile(np.abs(scaled / of_y / fit_predict(X, y) - 1), 0.99) < 0.01
+
+
+def test_weights_are_copies_in_any_unit_and_any_order():
+    X, y, _ = make_values(6000)
+    weight = np.random.default_rng(0).integers(4, size=len(y))
+    rows = np.random.default_rng(1).permutation(np.repeat(np.arange(len(y)), weight))
+    options = {"at": X, "second_stage": None}
+    expected = fit_predict(X, y, weight, **options)
+    assert_allclose(fit_predict(X.iloc[rows], y[rows], **options), expected, rtol=1e-6)
+    assert_allclose(fit_predict(X, y, weight / 1e5, **options), expected, rtol=1e-6)
+
+
+def test_weights_undo_the_sampling_of_zeros():
+    X, y, mean = make_values(60_000, buyers=0.05)
+    kept = (y > 0) | (np.arange(len(y)) % 10 == 0)
+    predicted = fit_predict(X[kept], y[kept], np.where(y[kept], 1, 10), at=X)
+    assert error(mean, predicted) < 0.2 * error(mean, X["score"])
+
+
+def test_the_rows_of_one_user_are_not_independent():
+    X, y, mean = make_values(effect=0, buyers=1)
+    rng, user = np.random.default_rng(0), np.arange(len(y)) // 50
+    X, y = (
+        X.assign(user=user, shop=user % 100),
+        y * rng.lognormal(-0.18, 0.6, 400)[user],
+    )
+    naive, clustered = (
+        error(mean, fit_predict(X, y, split_by=["shop"], cluster_column=column))
+        for column in (None, "user")
+    )
+    assert clustered < naive / 3
+
+
+def test_predictions_of_zero_or_less_get_their_own_mean():
+    X, y, mean = make_values(effect=0)
+    X.loc[:3999, "score"] = [0, -3] * 2000
+    predicted = fit_predict(X, y, split_by=())
+    assert_allclose(predicted[:4000], y[:4000].mean(), rtol=0.06)
+    assert error(mean[4000:], predicted[4000:]) < 0.003
+
+
+@pytest.mark.parametrize("score", [0.0, 5.0])
+@pytest.mark.parametrize("y", [[3.0] * 40, [0.0] * 39 + [120.0]])
+def test_a_constant_score_gets_the_mean(score, y):
+    X = pd.DataFrame({"score": score, "shop": np.arange(40) % 4})
+    assert_allclose(fit_predict(X, y), 3, rtol=0.05)
+
+
+def test_a_perfect_score_stays_perfect():
+    X, _, _ = make_values(2000)
+    assert_allclose(
+        fit_predict(X, X["score"].to_numpy() * 2), X["score"] * 2, rtol=1e-3
+    )
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        LinearRegression(),
+        DummyRegressor(),
+        DecisionTreeRegressor(max_depth=8),
+        make_pipeline(StandardScaler(), TweedieRegressor(power=1.5)),
+        GridSearchCV(LinearRegression(), {"positive": [False]}, cv=2),
+        HistGradientBoostingRegressor(loss="poisson", max_iter=10),
+    ],
+    ids=lambda inner: type(inner).__name__,
+)
+def test_any_regressor_is_cross_fitted_and_detached(inner):
+    X, y, mean = make_values(10_000, effect=0.8, buyers=0.5)
+    X = X.assign(x=np.log(X["score"]))[["x", "shop"]]
+    model = MBCTRegressor(inner, hide_columns=["shop"], second_stage=None, cv=3)
+    predicted = model.fit(X, y, np.arange(len(y)) % 2 + 1).predict(X)
+    raw = model.estimator_.predict(X[["x"]])
+    assert error(mean, predicted) < 0.3 * error(mean, raw.clip(0.1))
+    assert_allclose(model.detach("raw").predict(X.assign(raw=raw)), predicted)
+    assert model.score(X, y) == pytest.approx(d2_tweedie_score(y, predicted, power=1.5))
+
+
+def test_a_column_a_function_and_a_frozen_model_agree():
+    X, y, _ = make_values(4000)
+    function = ScoreFunction(lambda X: X["score"], kind="value")
+    assert_allclose(SCORE.predict(X), X["score"])
+    for inner in (function, FrozenEstimator(function)):
+        model = MBCTRegressor(inner, split_by=["shop"]).fit(X, y)
+        assert_allclose(model.predict(X), fit_predict(X, y, split_by=["shop"]))
+
+
+def test_the_second_stage_learns_that_rare_ids_differ():
+    X, y, mean = make_values(40_000, effect=0, buyers=1, tail=0.5)
+    rng = np.random.default_rng(0)
+    X["user"] = rng.permutation(10**5)[rng.zipf(1.15, len(y)) % 10**5].astype(str)
+    factor = np.where(X.groupby("user")["user"].transform("size") < 3, 1.6, 1)
+    factor = np.where(X["shop"] < 10, factor, 1 / factor)
+    old, new = slice(30_000), slice(30_000, None)
+    with_stage, without = (
+        error(
+            (mean * factor)[new],
+            fit_predict(X[old], (y * factor)[old], at=X[new], second_stage=stage),
+        )
+        for stage in ("auto", None)
+    )
+    assert with_stage < 0.8 * without
+
+
+@pytest.mark.parametrize(
+    ("model", "y", "kind", "message"),
+    [
+        (MBCTRegressor(SCORE), [1, -2, 3], ValueError, "-2.* row 1.*not be negative"),
+        (MBCTRegressor(SCORE), [1, np.nan, 3], ValueError, "NaN in row 1"),
+        (MBCTRegressor(SCORE), [0, 0, 0], ValueError, "0 in every row"),
+        (MBCTRegressor(SCORE, power=0), [1, 2, 3], ValueError, r"power .* \[1, 2\]"),
+        (MBCTRegressor(ScoreColumn("score")), [1, 2, 3], TypeError, "kind='value'"),
+        (MBCTRegressor(LogisticRegression()), [1, 2, 3], TypeError, "be a regressor"),
+        (MBCTCalibrator(SCORE), [0, 1, 1], TypeError, "MBCTRegressor"),
+    ],
+)
+def test_bad_input_is_named(model, y, kind, message):
+    with pytest.raises(kind, match=message):
+        model.fit(pd.DataFrame({"score": [0.1, 0.2, 0.3]}), y)
