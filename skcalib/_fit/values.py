@@ -137,16 +137,22 @@ def restore_values(fit: Backfit, tables: Sequence[int], limits: Limits) -> None:
     source.advance(partial(_limit_rows, limits, limits.fence, 1.0))
     for _ in range(LINE_STEPS):
         fit.refit_line()
+    if not tables:
+        _prefer_one_factor(fit, limits.power)
     (sums,) = source.sum(partial(_capped_totals, limits))
     factor = (sums["y"] / sums["capped"]).item()
     source.advance(partial(_limit_rows, limits, limits.cap, factor))
-    if not tables:
-        _prefer_one_factor(fit)
 
 
-def _prefer_one_factor(fit: Backfit) -> None:
+def _prefer_one_factor(fit: Backfit, power: float) -> None:
     """Replace the global curve by one factor, unless the values reject that."""
-    family, curves = fit.family, fit.to_map().curves
+    curves = fit.to_map().curves
+    # The values are no longer capped, so they are noisier than the fit's family says.
+    (sums,) = fit.source.sum(partial(_by_excess, curves.knots(0), power))
+    noise = (sums["excess"] ** 2 / sums["weight"]).sum() / sums["hessian"].sum()
+    if not noise:
+        return
+    family = Tweedie(power, float(noise))
     histogram = score_histogram(fit.source, family=family)
     score, weight = histogram.score, histogram.weight
     y, raw = histogram.observed / weight, family.mean(score)

@@ -5,6 +5,7 @@ from numbers import Integral
 from typing import Any
 
 import numpy as np
+from sklearn.base import is_regressor
 
 from skcalib._base.inner import unfreeze
 from skcalib._base.score_column import ScoreColumn
@@ -185,12 +186,16 @@ def stream_state(part: StreamState) -> None:
 
 
 def _classifier(model: Any, n_classes: int) -> None:
+    _has_width(model)
     labels = model.classes_.tolist()
     _require(len(labels) == n_classes > 1, f"there must be {n_classes} classes")
     one_type = len(set(map(type, labels))) == 1
     _require(one_type and _ascends(model.classes_), "the classes do not ascend")
     if n_classes == 2 or isinstance(model, ScoreColumn):
         model._positive_index(strict=False)
+
+
+def _has_width(model: Any) -> None:
     if (names := vars(model).get("feature_names_in_")) is not None:
         width = vars(model).get("n_features_in_")
         _require(len(names) == width, "feature_names_in and n_features_in disagree")
@@ -205,15 +210,32 @@ def _knows_columns(model: Any, keys: list[Any]) -> None:
 
 
 def score_column(model: ScoreColumn) -> None:
-    _classifier(model, max(2, len(model._columns())))
+    has_classes = "classes_" in vars(model)
+    _require(has_classes != is_regressor(model), "classes and kind disagree")
+    if has_classes:
+        _classifier(model, max(2, len(model._columns())))
+
+
+def _maps_in(model: Any) -> Sequence[CalibrationMap]:
+    if isinstance(model.map_, ClassMaps):
+        return model.map_.maps
+    return [] if isinstance(model.map_, SoftmaxMap) else [model.map_]
 
 
 def calibrator(model: Any) -> None:
-    softmax, inner = isinstance(model.map_, SoftmaxMap), unfreeze(model.estimator_)
-    _classifier(model, len(model.map_.shift) if softmax else 2)
-    _require(not softmax or len(model.classes_) > 2, "a softmax needs three classes")
-    same = np.array_equal(getattr(inner, "classes_", []), model.classes_)
-    _require(same, "the estimator inside is not fitted to the same classes")
+    inner, of_values = unfreeze(model.estimator_), is_regressor(model)
+    _require(is_regressor(inner) == of_values, "the estimator is of another kind")
+    scales_fit = all((each.scale == "value") == of_values for each in _maps_in(model))
+    _require(scales_fit, "only a regressor's map has the scale 'value'")
+    if of_values:
+        _has_width(model)
+    else:
+        softmax = getattr(model.map_, "softmax", model.map_)
+        many = isinstance(softmax, SoftmaxMap)
+        _classifier(model, len(softmax.shift) if many else 2)
+        _require(not many or len(model.classes_) > 2, "a softmax needs three classes")
+        same = np.array_equal(getattr(inner, "classes_", []), model.classes_)
+        _require(same, "the estimator inside is not fitted to the same classes")
     keys, named = model._score_columns_, []
     if isinstance(inner, ScoreColumn):
         named = inner._columns()
@@ -225,12 +247,11 @@ def calibrator(model: Any) -> None:
     visible = keys if model._inner_columns_ is None else model._inner_columns_
     _require(set(keys) <= set(visible), "inner_columns lacks a score's column")
     _knows_columns(model, [*visible, *(f.name for f in model.fields_)])
-    if softmax:
-        return
-    sizes = [*(f.size for f in model.fields_), len(model.map_.score_edges) + 1]
-    _check_codes([each.cells for each in model.map_.tables], sizes, "table")
-    if (stage := model.map_.second_stage) is not None:
-        _check_codes(stage.groupings, sizes[:-1], "grouping")
+    for fitted in _maps_in(model):
+        sizes = [*(f.size for f in model.fields_), len(fitted.score_edges) + 1]
+        _check_codes([each.cells for each in fitted.tables], sizes, "table")
+        if (stage := fitted.second_stage) is not None:
+            _check_codes(stage.groupings, sizes[:-1], "grouping")
 
 
 def _describes_cells(model: Any, name: str, n_rows: int) -> None:
@@ -243,7 +264,7 @@ def _describes_cells(model: Any, name: str, n_rows: int) -> None:
 def hierarchy(model: Any) -> None:
     _describes_cells(model, "group_sums", 4)
     n_levels = len(column_names_of(model.fields_))
-    for i, each in enumerate(model.map_.tables):
+    for i, each in (pair for m in _maps_in(model) for pair in enumerate(m.tables)):
         parent, field = each.cells.parent, each.cells.field
         nested = (parent, field) == (i - 1, n_levels - 1 - i) and each.curve is not None
         trend = parent == ROOT and each.curve is None

@@ -28,6 +28,7 @@ from skcalib._model.tables import Cells, LookupTable
 from skcalib.calibration import (
     IsotonicGroupCalibrator,
     MBCTCalibrator,
+    MBCTRegressor,
     RefineCalibrator,
     TemperatureScaler,
 )
@@ -264,6 +265,14 @@ _CALIBRATOR = {
     "fields": Part("fields_", list_of(instance(Field))),
     "map": Part("map_", instance(CalibrationMap)),
 }
+_ANY_CLASSES = {"map": Part("map_", instance(CalibrationMap, ClassMaps))}
+_TREES = {
+    "split_by": Part("split_by_", list_of(COLUMN)),
+    "leaves": Part("leaves_", list_of(floats(2))),
+    "feature_importances": Part("feature_importances_", floats()),
+}
+#: A predicted value has no classes.
+_NO_CLASSES = {"classes": Part("classes_", Rule("null", lambda value: value is None))}
 _PROPENSITY = {
     **_CLASSIFIER,
     "fields": Part("fields_", list_of(instance(Field))),
@@ -272,7 +281,11 @@ _PROPENSITY = {
 
 #: Estimators, stored as their parameters and these fitted attributes.
 ESTIMATORS: dict[str, Layout] = {
-    "ScoreColumn": Layout(ScoreColumn, _CLASSIFIER, check.score_column),
+    "ScoreColumn": Layout(
+        ScoreColumn,
+        _CLASSIFIER | {"classes": Part("classes_", optional(array("labels")))},
+        check.score_column,
+    ),
     "TemperatureScaler": Layout(
         TemperatureScaler,
         {
@@ -287,19 +300,16 @@ ESTIMATORS: dict[str, Layout] = {
         IsotonicGroupCalibrator,
         {
             **_CALIBRATOR,
+            **_ANY_CLASSES,
             "group_sums": Part("group_sums_", list_of(floats(2))),
         },
         check.hierarchy,
     ),
     "MBCTCalibrator": Layout(
-        MBCTCalibrator,
-        {
-            **_CALIBRATOR,
-            "split_by": Part("split_by_", list_of(COLUMN)),
-            "leaves": Part("leaves_", list_of(floats(2))),
-            "feature_importances": Part("feature_importances_", floats()),
-        },
-        check.forest,
+        MBCTCalibrator, _CALIBRATOR | _ANY_CLASSES | _TREES, check.forest
+    ),
+    "MBCTRegressor": Layout(
+        MBCTRegressor, _CALIBRATOR | _NO_CLASSES | _TREES, check.forest
     ),
     "RefineCalibrator": Layout(
         RefineCalibrator,
