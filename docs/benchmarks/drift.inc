@@ -73,6 +73,8 @@ CTR    Drift       Raw    Last 1,000  Last 10,000  Last 100,000  Refine
 0.5%   none        0.000  2.126       0.225        0.046         0.028
 0.5%   abrupt      2.606  1.881       0.460        1.977         0.319
 0.5%   gradual     1.075  2.096       0.302        1.356         0.516
+0.5%   by segment  1.955  3.672       1.862        1.741         1.012
+0.5%   slope       1.087  3.296       0.992        0.767         0.288
 =====  ==========  =====  ==========  ===========  ============  ======
 
 **Speed.** The fits read 1,000,000 rows with the same three fields as text, and up to
