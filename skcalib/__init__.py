@@ -45,7 +45,14 @@ from skcalib.objectives import (
     ESMMClassifier,
     PrivilegedDistiller,
 )
-from skcalib.serving import load, save, sql_lookup_tables, to_sql
+from skcalib.serving import (
+    load,
+    register_onnx_converters,
+    save,
+    sql_lookup_tables,
+    to_onnx,
+    to_sql,
+)
 
 __all__ = [
     "BoostedWinRate",
@@ -87,7 +94,9 @@ __all__ = [
     "multicalibration_error",
     "normalized_entropy",
     "pcoc",
+    "register_onnx_converters",
     "save",
     "sql_lookup_tables",
+    "to_onnx",
     "to_sql",
 ]

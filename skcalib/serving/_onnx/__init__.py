@@ -1,0 +1,7 @@
+"""Write a plan as an ONNX graph of standard operators, in double precision.
+
+``graph`` collects the nodes, and ``search`` builds lookups from them. ``inputs`` turns
+columns into codes, ``links`` and ``maps`` mirror ``_math/link.py`` and ``_model``, and
+``models`` walks the plan. ``converters`` puts the result behind a live classifier, for
+skl2onnx.
+"""
