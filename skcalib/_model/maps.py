@@ -24,6 +24,18 @@ LOG_VALUE_LIMIT = 300.0
 
 
 @dataclass(frozen=True, eq=False)
+class Cap:
+    """Keeps a map's output within ``limit`` of a ``curve`` of the raw score.
+
+    The curve takes and gives logits, or the logarithms of values, whatever the map's
+    scale. So ``exp(limit)`` is the largest factor on a row's odds, or on its value.
+    """
+
+    curve: Curves
+    limit: float
+
+
+@dataclass(frozen=True, eq=False)
 class CalibrationMap:
     """Turns a raw logit and the codes of some fields into a probability.
 
@@ -37,9 +49,10 @@ class CalibrationMap:
     4. Each of the row's cells adds ``shift + slope * base`` to ``base``.
     5. A ``second_stage`` adds its trees' output, given ``base`` and that sum.
     6. The sum moves back from the scale to a probability strictly inside (0, 1).
+    7. A ``cap`` clips that between the probabilities of its two bounds.
 
     On the scale "value" the score is the logarithm of a predicted value, such as
-    revenue. Step 1 leaves it as it is, and the last step takes the exponential.
+    revenue. Step 1 leaves it as it is, and step 6 takes the exponential.
     """
 
     curves: Curves
@@ -47,6 +60,7 @@ class CalibrationMap:
     score_edges: np.ndarray = field(default_factory=lambda: np.empty(0))
     scale: Literal["logit", "log", "identity", "value"] = "logit"
     second_stage: SecondStage | None = None
+    cap: Cap | None = None
 
     def locate(
         self, score: np.ndarray, codes: Sequence[np.ndarray]
@@ -81,6 +95,9 @@ class CalibrationMap:
             if self.second_stage is not None:
                 total += self.second_stage.apply(base, total, own)
             proba[part] = self.from_scale(total)
+        if self.cap is not None:
+            centre, limit = self.cap.curve.apply(score), self.cap.limit
+            proba = proba.clip(*map(self.from_link, (centre - limit, centre + limit)))
         return proba
 
     def apply_one(self, score: float, codes: Sequence[int] = ()) -> float:
@@ -95,12 +112,20 @@ class CalibrationMap:
             total += shift + slope * base
         if self.second_stage is not None:
             total += self.second_stage.apply_one(base, total, codes)
-        if self.scale == "logit":
-            return to_probability_one(total)
+        if self.scale in ("logit", "value"):
+            proba = self._from_link_one(total)
+        else:
+            proba = self.from_scale(np.array(total)).item()
+        if self.cap is None:
+            return proba
+        centre, limit = self.cap.curve.apply_one(score), self.cap.limit
+        low, high = map(self._from_link_one, (centre - limit, centre + limit))
+        return min(max(proba, low), high)
+
+    def _from_link_one(self, z: float) -> float:
         if self.scale == "value":
-            return math.exp(min(max(total, -LOG_VALUE_LIMIT), LOG_VALUE_LIMIT))
-        proba = float(np.exp(min(total, 0.0))) if self.scale == "log" else total
-        return min(max(proba, MARGIN), 1 - MARGIN)
+            return math.exp(min(max(z, -LOG_VALUE_LIMIT), LOG_VALUE_LIMIT))
+        return to_probability_one(z)
 
     @cached_property
     def _branches(self) -> Branches:
@@ -139,12 +164,20 @@ class CalibrationMap:
 
     def from_scale(self, total: np.ndarray) -> np.ndarray:
         """Turn a corrected sum into a probability, or a value."""
-        if self.scale == "logit":
-            return to_probability(total)
-        if self.scale == "value":
-            return np.exp(np.clip(total, -LOG_VALUE_LIMIT, LOG_VALUE_LIMIT))
+        if self.scale in ("logit", "value"):
+            return self.from_link(total)
         proba = np.exp(np.minimum(total, 0)) if self.scale == "log" else total
         return np.clip(proba, MARGIN, 1 - MARGIN)
+
+    def from_link(self, z: np.ndarray) -> np.ndarray:
+        """Turn a logit into a probability, or a logarithm into a value."""
+        if self.scale == "value":
+            return np.exp(np.clip(z, -LOG_VALUE_LIMIT, LOG_VALUE_LIMIT))
+        return to_probability(z)
+
+    def to_link(self, output: np.ndarray) -> np.ndarray:
+        """Return the logit of a probability, or the logarithm of a value."""
+        return np.log(output) if self.scale == "value" else to_logit(output)
 
 
 @dataclass(frozen=True, eq=False)

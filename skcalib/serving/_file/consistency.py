@@ -15,7 +15,7 @@ from skcalib._data.views import column_names_of
 from skcalib._fit.online.state import FIRST_FIELD, StreamState
 from skcalib._model.binary_trees import LEAF, MAX_LEAVES, BinaryTrees
 from skcalib._model.curves import Curves
-from skcalib._model.maps import CalibrationMap, ClassMaps, SoftmaxMap
+from skcalib._model.maps import CalibrationMap, Cap, ClassMaps, SoftmaxMap
 from skcalib._model.second_stage import SCORE_FEATURES, SecondStage
 from skcalib._model.steps import Groups, StepCurves
 from skcalib._model.tables import ROOT, Cells, LookupTable
@@ -126,6 +126,11 @@ def second_stage(part: SecondStage) -> None:
     _require(part.trees.feature.max() < n_features, "a tree reads an unknown feature")
     _require(len(part.gains) == n_features, "gains and features differ in number")
     _require(part.limit >= 0, "the limit is negative")
+
+
+def cap(part: Cap) -> None:
+    _require(len(part.curve) == 1, "a cap has more than one curve")
+    _require(0 <= part.limit <= LARGEST, "the limit is out of range")
 
 
 def calibration_map(part: CalibrationMap) -> None:

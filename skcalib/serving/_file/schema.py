@@ -21,7 +21,7 @@ from skcalib._data.fields import Field
 from skcalib._fit.online.state import StreamState
 from skcalib._model.binary_trees import BinaryTrees
 from skcalib._model.curves import Curves
-from skcalib._model.maps import CalibrationMap, ClassMaps, SoftmaxMap
+from skcalib._model.maps import CalibrationMap, Cap, ClassMaps, SoftmaxMap
 from skcalib._model.second_stage import Lookup, SecondStage, Statistic
 from skcalib._model.steps import Groups, StepCurves
 from skcalib._model.tables import Cells, LookupTable
@@ -155,6 +155,11 @@ RECORDS: dict[str, Layout] = {
         },
         check.second_stage,
     ),
+    "Cap": Layout(
+        Cap,
+        {"curve": Part("curve", instance(Curves)), "limit": Part("limit", NUMBER)},
+        check.cap,
+    ),
     "CalibrationMap": Layout(
         CalibrationMap,
         {
@@ -163,6 +168,7 @@ RECORDS: dict[str, Layout] = {
             "curves": Part("curves", instance(Curves)),
             "tables": Part("tables", list_of(instance(LookupTable))),
             "second_stage": Part("second_stage", optional(instance(SecondStage))),
+            "cap": Part("cap", optional(instance(Cap))),
         },
         check.calibration_map,
     ),
