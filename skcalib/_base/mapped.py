@@ -112,6 +112,7 @@ class MapMixin(ScoreSourceMixin):
             self._select_fields,
             named=bool(self._field_columns()),
             negative_rate=self._negative_rate(),
+            time_column=next(iter(self._time_columns()), None),
         )
         self._set_fields(views, self._weigh_evidence(source, clustered))
         every = [field for column in views for field in column.fields]

@@ -40,3 +40,13 @@ def check_flag(value: Any, name: str) -> None:
     """Require True or False."""
     if not isinstance(value, bool | np.bool_):
         raise TypeError(f"{name} must be True or False, got {value!r}.")
+
+
+def check_shrinkage(shrinkage: object, time_column: object) -> None:
+    """Require a known ``shrinkage``, and one that can make use of a time."""
+    check_choice(shrinkage, "shrinkage", ["auto", None])
+    if shrinkage is None and time_column is not None:
+        raise ValueError(
+            f"time_column={time_column!r} cannot take effect with shrinkage=None, the "
+            "published method. Set shrinkage='auto', or leave the time out."
+        )

@@ -49,6 +49,9 @@ class ScoreSourceMixin(WrapperMixin):
     estimator_: Any
     cv: Any
 
+    #: Whether a ``time_column`` makes the fit a forecast, which is served without it.
+    _forecasts = False
+
     def _score_rows(
         self,
         X: MatrixLike,
@@ -159,26 +162,36 @@ class ScoreSourceMixin(WrapperMixin):
 
     def _cluster_columns(self) -> list[ColumnKey]:
         """Return ``cluster_column`` as a list, which is empty if there is none."""
-        keys = as_column_list(getattr(self, "cluster_column", None), "cluster_column")
+        return self._lone_column("cluster_column")
+
+    def _time_columns(self) -> list[ColumnKey]:
+        """Return the ``time_column`` of a forecast in the same way."""
+        return self._lone_column("time_column") if self._forecasts else []
+
+    def _lone_column(self, parameter: str) -> list[ColumnKey]:
+        keys = as_column_list(getattr(self, parameter, None), parameter)
         if len(keys) > 1:
-            raise TypeError(f"cluster_column={keys!r} must name one column.")
+            raise TypeError(f"{parameter}={keys!r} must name one column.")
         return keys
 
     def _hidden_columns(self) -> list[ColumnKey]:
-        """Hide the clusters too, so that predictions do not need them."""
+        """Hide the clusters and the time too, so that predictions do not need them."""
         hidden, inner = super()._hidden_columns(), unfreeze(self.estimator)
-        if isinstance(inner, ScoreColumn) or not self._cluster_columns():
+        fit_only = dict.fromkeys(self._cluster_columns() + self._time_columns())
+        if isinstance(inner, ScoreColumn) or not fit_only:
             return hidden
         known = (
             getattr(inner, "feature_names_in_", []) if is_fixed(self.estimator) else []
         )
         named = getattr(self, "split_by", getattr(self, "group_by", ()))
         needed = [*hidden, *known, *as_column_list(named, "the fields")]
-        return hidden + [key for key in self._cluster_columns() if key not in needed]
+        return hidden + [key for key in fit_only if key not in needed]
 
     def _check_columns(self, X: MatrixLike) -> None:
         """Name a missing column before any time goes into cross-fitting."""
         for key in self._field_columns():
+            resolve_column(X, key)
+        for key in self._time_columns():
             resolve_column(X, key)
 
     def _find_score_columns(self, X: MatrixLike) -> list[ColumnKey]:

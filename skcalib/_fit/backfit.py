@@ -16,6 +16,7 @@ Between passes, ``Rows.state`` holds these arrays for each block:
 """
 
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from functools import partial
 from typing import NamedTuple, Self
@@ -157,6 +158,15 @@ class Backfit:
         self.estimates: dict[int, CellEstimates] = {}
         source.advance(partial(_start, curves))
 
+    def restart(self, source: RowSource) -> Self:
+        """Return a fit of the same cells from zero, to another view of the rows."""
+        fresh = copy(self)
+        Backfit.__init__(fresh, source, self.curves, self.family)
+        fresh.tables = [LookupTable.neutral(table.cells) for table in self.tables]
+        fresh.variances = [np.zeros(len(table.cells)) for table in self.tables]
+        fresh.priors = self.priors
+        return fresh
+
     def add(self, cells: Cells, prior: Prior = INDEPENDENT) -> int:
         """Append a table that corrects nothing yet, and return its number."""
         self.source.advance(partial(locate, len(self.tables), cells))
@@ -230,6 +240,10 @@ class Backfit:
         slope = (gradient / (hessian + SLOPE_DAMPING)).clip(-0.5, 0.5).item()
         slope = max(slope, MIN_SLOPE - self.slope)
         shift = (level - slope * mean_base).item()
+        self.move_line(shift, slope)
+
+    def move_line(self, shift: float, slope: float) -> None:
+        """Add to the global curve's level and slope."""
         self.source.advance(partial(_move_all, shift, slope))
         self.shift, self.slope = self.shift + shift, self.slope + slope
 

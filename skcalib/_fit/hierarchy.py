@@ -36,6 +36,7 @@ from skcalib._fit.histogram import MIDDLE_BIN, Axis, Histogram, score_histogram
 from skcalib._fit.shrinkage import INDEPENDENT, CellEstimates, CellSums, RowStatistics
 from skcalib._fit.sir import blended_sir, plain_sir
 from skcalib._fit.stand_ins import StandIns, find_stand_ins
+from skcalib._fit.time.forward import follow_time
 from skcalib._fit.trends import Trends
 from skcalib._math.families import BINOMIAL
 from skcalib._math.sums import Keyed, Sums, sum_by
@@ -56,11 +57,13 @@ def fit_hierarchy(
     sizes: Sequence[int],
     columns: Sequence[ColumnFields],
     min_size: float,
+    timed: bool = False,
 ) -> CalibrationMap:
     """Give each group a shrunken level and slope, and large ones a shape.
 
     The first fields are the groups of ``columns``, the finest first. The tables of the
-    hierarchy come first in the map, and those of any trends after them.
+    hierarchy come first in the map, and those of any trends after them. If the rows
+    are ``timed``, the levels and slopes are a forecast.
     """
     stand_ins = find_stand_ins(score_histogram(source))
     histogram = stand_ins.real
@@ -68,10 +71,10 @@ def fit_hierarchy(
     curve = blended_sir(curve, *histogram.pooled(SHAPE_BINS)) or curve
     served = curve[0], curve[1] - histogram.offset
     fitted = CalibrationMap(Curves.pack([served]))
-    if sizes:
+    if sizes or timed:
         # Stand-in rows tell of their groups like any other, at the score of their rate.
         source.advance(partial(_impute_scores, stand_ins, curve))
-        fitted = _fit_groups(source, served, sizes, columns, min_size, histogram)
+        fitted = _fit_groups(source, served, sizes, columns, min_size, histogram, timed)
         source.advance(_restore_scores)
     curves = [fitted.curves.knots(c) for c in range(len(fitted.curves))]
     return replace(fitted, curves=Curves.pack(stand_ins.level_off_each(curve, curves)))
@@ -93,6 +96,7 @@ def _fit_groups(
     columns: Sequence[ColumnFields],
     min_size: float,
     histogram: Histogram,
+    timed: bool,
 ) -> CalibrationMap:
     """Fit the groups on top of the global ``curve``."""
     fit = _NestedBackfit(source, Curves.pack([curve]))
@@ -117,7 +121,20 @@ def _fit_groups(
     fitted = fit.to_map()
     for table in tables:
         fitted = _add_shapes(source, fitted, table, fit.events[table], histogram)
-    return fitted
+    return _forecast(fit, fitted, trends.tables + tables) if timed else fitted
+
+
+def _forecast(
+    fit: Backfit, shaped: CalibrationMap, tables: Sequence[int]
+) -> CalibrationMap:
+    """Follow the time with the levels and slopes of a fit, and keep its shapes."""
+    old_shift = fit.shift
+    follow_time(fit, tables)
+    pairs = zip(fit.to_map().tables, shaped.tables, strict=True)
+    return CalibrationMap(
+        replace(shaped.curves, y=shaped.curves.y + fit.shift - old_shift),
+        [replace(new, curve=old.curve) for new, old in pairs],
+    )
 
 
 def fit_plain_hierarchy(

@@ -15,9 +15,16 @@ from typing import Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from skcalib._data.columns import TEMPORAL, Column, read_column, read_measurements
+from skcalib._data.columns import (
+    TEMPORAL,
+    Column,
+    get_column,
+    read_column,
+    read_measurements,
+)
 from skcalib._data.fields import Field
 from skcalib._data.frames import ColumnKey, MatrixLike
+from skcalib._data.instants import as_instants
 from skcalib._data.observations import Census, Reading, cells_and_labels
 from skcalib._data.views import UNIQUE_SHARE, Views, column_names_of
 from skcalib._data.weights import Weights
@@ -27,6 +34,7 @@ from skcalib._engine.rows import Rows, RowSource
 from skcalib._engine.source import Blocks
 from skcalib._engine.survey import Survey, SurveyAlgebra, Tally
 from skcalib._fit.partitions import cluster_is_a_field
+from skcalib._fit.time.stretches import TIME, cut_into_stretches
 
 Block = TypeVar("Block")
 
@@ -109,11 +117,13 @@ def start_fit(
     *,
     named: bool,
     negative_rate: float,
+    time_column: ColumnKey | None = None,
 ) -> Start:
     """Learn the columns' vocabularies and the meaning of the weights, and encode rows.
 
     ``select`` says which of a column's fields the model will use. Columns that the user
     has not ``named`` are left out where they cannot be read, or only name the rows.
+    With a ``time_column``, each row is given its stretch of time.
     """
     surveyor = _Surveyor(table.read, columns, named, negative_rate)
     algebra = Several([SurveyAlgebra(bounded=True), CensusAlgebra(), Totals()])
@@ -131,7 +141,7 @@ def start_fit(
     # Copies of a row agree in these fields, and other rows may not.
     keys = [field for column in views for field in select(column)[:2]]
     fields = [field for column in views for field in column.fields]
-    encoder = _Encoder(table.read, fields, negative_rate)
+    encoder = _Encoder(table.read, fields, negative_rate, time_column)
     blocks, plain = table.blocks, not totals["n_important"]
     if not stated:
         if keys and not census.is_fine:
@@ -145,6 +155,8 @@ def start_fit(
     plain = plain and negative_rate == 1
     encoder = replace(encoder, plain=plain, unweighted=not totals["n_weighted"])
     source = blocks.to_source(encoder.encode)
+    if time_column is not None:
+        cut_into_stretches(source)
     sizes = {fields.index(field): field.size for field in keys}
     clustered = totals["n_clustered"] > 0 and not cluster_is_a_field(source, sizes)
     return Start(views, source, clustered)
@@ -249,6 +261,7 @@ class _Encoder(Generic[Block]):
     read: Callable[[Block], Batch]
     fields: Sequence[Field]
     negative_rate: float
+    time_column: ColumnKey | None = None
     keys: Sequence[Field] = ()
     reading: Reading | None = None
     plain: bool = False
@@ -270,5 +283,11 @@ class _Encoder(Generic[Block]):
             None if self.plain and self.unweighted else weights.weight,
             None if self.plain else weights.importance,
             codes,
+            self._times(batch.X),
             cluster=weights.cluster,
         )
+
+    def _times(self, X: MatrixLike) -> dict[str, np.ndarray]:
+        if (key := self.time_column) is None:
+            return {}
+        return {TIME: as_instants(get_column(X, key), key).astype(np.float64)}

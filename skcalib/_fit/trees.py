@@ -153,6 +153,26 @@ class TreeGrower:
             self.fit.settle(self.active)
         yield
 
+    def add_dormant_tables(self) -> list[int]:
+        """Give columns without a table one that corrects nothing, while there is room.
+
+        A column whose error has changed over time may show none on average.
+        """
+        used = {self.paths[table] for table in self.active}
+        idle = [
+            self.roots[column.groups]
+            for column in self.columns
+            if column.groups in self.roots and used.isdisjoint(zip(column.fields))
+        ]
+        idle.sort(key=lambda candidate: -np.float32(candidate.support()))
+        room = self.growth.n_trees - self._count_trees(ROOT) + 1
+        return [self._root_table(candidate) for candidate in idle[:room]]
+
+    def keep_tables_that_correct(self) -> None:
+        """Make the active tables those that now change any prediction."""
+        tables = enumerate(self.fit.tables)
+        self.active = [i for i, own in tables if own.shift.any() or own.slope.any()]
+
     def result(self) -> Forest:
         """Return the trees. A table's gain is shared by the fields on its path."""
         fitted, used = self.fit.to_map(), self._with_ancestors(self.active)
@@ -245,8 +265,7 @@ class TreeGrower:
                 continue
             seen.add(fields)
             # A field with no effect of its own gets a table only once it is a parent.
-            if above not in self.paths:
-                self._add(self.roots[above[0]])
+            self._root_table(self.roots[above[0]])
             parent_sizes = self._splittable(above, fields)
             nodes, values = heaviest(parent_sizes, self._splittable((field,), fields))
             grid = Grid(np.flatnonzero(nodes), self.roots[field].cells.codes[values])
@@ -373,6 +392,11 @@ class TreeGrower:
         self.added.append(candidate)
         return self.fit.add(cells, candidate.prior)
 
+    def _root_table(self, candidate: Candidate) -> int:
+        """Return the table of a field's own candidate, which is added if need be."""
+        path = (candidate.cells.field,)
+        return self.paths.index(path) if path in self.paths else self._add(candidate)
+
     def _gain(self, table: int) -> float:
         estimate = self.fit.estimates.get(table)
         return estimate.gains[self.growth.criterion] if estimate else 0.0
@@ -384,6 +408,6 @@ class TreeGrower:
 
     def _count_trees(self, parent: int) -> int:
         """Count the trees, one for each deepest table, if ``parent`` were split."""
-        used = self._with_ancestors([*self.active, parent])
+        used = self._with_ancestors([t for t in (*self.active, parent) if t != ROOT])
         inner = {parent} | {self.fit.tables[table].cells.parent for table in used}
         return 1 + len(set(used) - inner)

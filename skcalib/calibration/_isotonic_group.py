@@ -6,7 +6,7 @@ import numpy as np
 
 from skcalib._base.calibrator import BaseCalibrator
 from skcalib._base.mapped import MapMixin
-from skcalib._base.parameters import check_choice, check_number
+from skcalib._base.parameters import check_number, check_shrinkage
 from skcalib._base.protocols import CrossValidation, Estimator, Label
 from skcalib._data.fields import Field
 from skcalib._data.frames import ColumnKey, MatrixLike, as_column_list
@@ -51,6 +51,11 @@ class IsotonicGroupCalibrator(MapMixin, BaseCalibrator):
         groups badly, so it needs a ``min_group_size`` in the thousands.
     bin_size : float, default=1000
         The weight in each bin of the published SIR. Used if ``shrinkage=None``.
+    time_column : str or int, default=None
+        When each row happened, as numbers or dates in any order. The fit then aims at
+        the time after the log: it follows lasting drift, discounts passing shocks, and
+        keeps what predicted later rows from earlier ones. Only ``fit`` needs it, and
+        the estimator does not get it. See :ref:`guide-time`.
     cluster_column : str or int, default=None
         The user or session, whose rows are not independent evidence. Only ``fit``
         needs it.
@@ -90,6 +95,8 @@ class IsotonicGroupCalibrator(MapMixin, BaseCalibrator):
 
     _multiclass = True
 
+    _forecasts = True
+
     def __init__(
         self,
         estimator: Estimator,
@@ -98,6 +105,7 @@ class IsotonicGroupCalibrator(MapMixin, BaseCalibrator):
         min_group_size: float = 0,
         shrinkage: str | None = "auto",
         bin_size: float = 1000,
+        time_column: ColumnKey | None = None,
         cluster_column: ColumnKey | None = None,
         negative_rate: float = 1.0,
         cv: CrossValidation = 5,
@@ -110,6 +118,7 @@ class IsotonicGroupCalibrator(MapMixin, BaseCalibrator):
         self.min_group_size = min_group_size
         self.shrinkage = shrinkage
         self.bin_size = bin_size
+        self.time_column = time_column
         self.cluster_column = cluster_column
         self.negative_rate = negative_rate
         self.cv = cv
@@ -185,7 +194,7 @@ class IsotonicGroupCalibrator(MapMixin, BaseCalibrator):
 
     def _check_parameters(self) -> None:
         check_number(self.min_group_size, "min_group_size", 0)
-        check_choice(self.shrinkage, "shrinkage", ["auto", None])
+        check_shrinkage(self.shrinkage, self.time_column)
         check_number(self.bin_size, "bin_size", 0, above=True)
 
     def _field_columns(self) -> list[ColumnKey]:
@@ -202,7 +211,8 @@ class IsotonicGroupCalibrator(MapMixin, BaseCalibrator):
             if self.shrinkage is None:
                 fitted = fit_plain_hierarchy(log, sizes, least, self.bin_size)
             else:
-                fitted = fit_hierarchy(log, sizes, self._column_fields(), least)
+                columns, timed = self._column_fields(), bool(self._time_columns())
+                fitted = fit_hierarchy(log, sizes, columns, least, timed)
             group_sums.extend(summarize_groups(log, fitted))
             return fitted
 

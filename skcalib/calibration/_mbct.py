@@ -6,7 +6,7 @@ import numpy as np
 from sklearn.utils.validation import check_random_state
 
 from skcalib._base.calibrator import BaseCalibrator
-from skcalib._base.parameters import check_choice, check_number
+from skcalib._base.parameters import check_choice, check_number, check_shrinkage
 from skcalib._base.protocols import CrossValidation, Estimator, Label
 from skcalib._data.fields import Field
 from skcalib._data.frames import ColumnKey
@@ -72,6 +72,11 @@ class MBCTCalibrator(TreesMixin, BaseCalibrator):
     shrinkage : "auto" or None, default="auto"
         None grows the published trees, whose nodes multiply the probability by
         clicks over expected clicks. They overfit.
+    time_column : str or int, default=None
+        When each row happened, as numbers or dates in any order. The fit then aims at
+        the time after the log: it follows lasting drift, discounts passing shocks, and
+        keeps what predicted later rows from earlier ones. Only ``fit`` needs it, and
+        the estimator does not get it. See :ref:`guide-time`.
     cluster_column : str or int, default=None
         The user or session, whose rows are not independent evidence. Only ``fit``
         needs it.
@@ -126,6 +131,7 @@ class MBCTCalibrator(TreesMixin, BaseCalibrator):
         max_depth: int = 3,
         min_leaf_size: float | None = None,
         shrinkage: str | None = "auto",
+        time_column: ColumnKey | None = None,
         cluster_column: ColumnKey | None = None,
         negative_rate: float = 1.0,
         cv: CrossValidation = 5,
@@ -144,6 +150,7 @@ class MBCTCalibrator(TreesMixin, BaseCalibrator):
         self.max_depth = max_depth
         self.min_leaf_size = min_leaf_size
         self.shrinkage = shrinkage
+        self.time_column = time_column
         self.cluster_column = cluster_column
         self.negative_rate = negative_rate
         self.cv = cv
@@ -156,7 +163,7 @@ class MBCTCalibrator(TreesMixin, BaseCalibrator):
     def _check_parameters(self) -> None:
         super()._check_parameters()
         check_choice(self.criterion, "criterion", ["mdce", "log_loss"])
-        check_choice(self.shrinkage, "shrinkage", ["auto", None])
+        check_shrinkage(self.shrinkage, self.time_column)
         if self.n_views is not None:
             check_number(self.n_views, "n_views", 1, integer=True)
             if self.criterion != "mdce":

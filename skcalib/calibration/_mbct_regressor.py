@@ -44,6 +44,11 @@ class MBCTRegressor(TreesMixin, BaseValueCalibrator):
         The most fields on a path. With 1, the fields' factors only multiply.
     min_leaf_size : float, default=None
         A child with less total weight stays with its parent. By default 0.
+    time_column : str or int, default=None
+        When each row happened, as numbers or dates in any order. The fit then aims at
+        the time after the log: it follows lasting drift, discounts passing shocks, and
+        keeps what predicted later rows from earlier ones. Only ``fit`` needs it, and
+        the estimator does not get it. See :ref:`guide-time`.
     cluster_column : str or int, default=None
         The user or session, whose rows are not independent evidence. Only ``fit``
         needs it.
@@ -91,6 +96,7 @@ class MBCTRegressor(TreesMixin, BaseValueCalibrator):
         n_estimators: int = 20,
         max_depth: int = 3,
         min_leaf_size: float | None = None,
+        time_column: ColumnKey | None = None,
         cluster_column: ColumnKey | None = None,
         cv: CrossValidation = 5,
         n_jobs: int | None = None,
@@ -104,6 +110,7 @@ class MBCTRegressor(TreesMixin, BaseValueCalibrator):
         self.n_estimators = n_estimators
         self.max_depth = max_depth
         self.min_leaf_size = min_leaf_size
+        self.time_column = time_column
         self.cluster_column = cluster_column
         self.cv = cv
         self.n_jobs = n_jobs

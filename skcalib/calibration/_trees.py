@@ -15,6 +15,7 @@ from skcalib._data.views import Views, column_names_of
 from skcalib._engine.rows import RowSource
 from skcalib._fit.published.trees import PlainTreeGrower
 from skcalib._fit.second_stage import add_second_stage
+from skcalib._fit.time.forward import follow_time
 from skcalib._fit.trees import Forest, Growth, TreeGrower
 from skcalib._math.families import Family
 from skcalib._model.maps import CalibrationMap
@@ -31,6 +32,8 @@ class TreesMixin(MapMixin):
     max_depth: int
     min_leaf_size: float | None
     verbose: bool
+
+    _forecasts = True
 
     def export_text(self, *, max_leaves: int | None = 5) -> str:
         """Describe the splits, the leaves that changed the most, and any second stage.
@@ -136,8 +139,12 @@ class TreesMixin(MapMixin):
         return grower
 
     def _finish(self, grower: TreeGrower) -> Forest:
+        folds = None
+        if self._time_columns():
+            folds = follow_time(grower.fit, grower.active, grower.add_dormant_tables())
+            grower.keep_tables_that_correct()
         forest = grower.result()
-        return add_second_stage(grower, forest) if self.second_stage else forest
+        return add_second_stage(grower, forest, folds) if self.second_stage else forest
 
     def _run(self, grower: TreeGrower | PlainTreeGrower) -> None:
         name = type(self).__name__

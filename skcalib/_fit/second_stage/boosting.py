@@ -45,16 +45,25 @@ PARAMETERS = {
     "max_bin": 31,
     "deterministic": True,
     "force_col_wise": True,
+    # With sparse, bundled features, LightGBM's cv has crashed on some subsets of rows.
+    "enable_bundle": False,
+    "is_enable_sparse": False,
     "verbosity": -1,
 }
 
 
 def boost(
-    features: np.ndarray, sample: Sample, family: Family, needed: float, n_threads: int
+    features: np.ndarray,
+    sample: Sample,
+    family: Family,
+    needed: float,
+    n_threads: int,
+    forward: bool = False,
 ) -> tuple[BinaryTrees, np.ndarray] | None:
     """Return trees and each feature's gain, or None without the evidence ``needed``.
 
-    ``features`` has the shape (n_features, n_rows).
+    ``features`` has the shape (n_features, n_rows). With ``forward``, the sample's
+    folds are in time order, and each is predicted by trees from those before it.
     """
     # Importing LightGBM is slow, and a process that only serves never needs it.
     import lightgbm
@@ -69,23 +78,22 @@ def boost(
     data = lightgbm.Dataset(
         X, sample.y, weight=weight, init_score=start, params=parameters
     )
-    part = sample.unit % N_PARTS
-    n_validated = int(np.ceil(N_PARTS * VALIDATION_ROWS / len(part)))
-    validated = [part == each for each in range(min(n_validated, N_PARTS))]
-    if not all(rows.any() and not rows.all() for rows in validated):
+    splits = _splits(sample, forward)
+    if not splits or not all(train.any() and test.any() for train, test in splits):
         return None
+    validated = [test for _, test in splits]
     history = lightgbm.cv(
         parameters,
         data,
         MAX_TREES,
-        [(np.flatnonzero(~rows), np.flatnonzero(rows)) for rows in validated],
+        [(np.flatnonzero(train), np.flatnonzero(test)) for train, test in splits],
         callbacks=[lightgbm.early_stopping(PATIENCE, verbose=False)],
         return_cvbooster=True,
     )
     trial = cast(lightgbm.CVBooster, history["cvbooster"])
     n_trees = trial.best_iteration
 
-    change = np.zeros(len(part))
+    change = np.zeros(len(X))
     for rows, booster in zip(validated, trial.boosters, strict=True):
         change[rows] = booster.predict(
             X[rows], num_iteration=n_trees, raw_score=True, num_threads=n_threads
@@ -97,6 +105,15 @@ def boost(
     booster = lightgbm.train(parameters, data, n_trees)
     multiplier = MAX_MULTIPLIER * (1 - (needed / z) ** 2)
     return read_trees(booster, multiplier), booster.feature_importance("gain")
+
+
+def _splits(sample: Sample, forward: bool) -> list[tuple[np.ndarray, np.ndarray]]:
+    """Return masks of the rows that each trial trains on, and validates on."""
+    if forward:
+        return [(sample.fold < k, sample.fold == k) for k in np.unique(sample.fold)[1:]]
+    part = sample.unit % N_PARTS
+    n_validated = int(np.ceil(N_PARTS * VALIDATION_ROWS / len(part)))
+    return [(part != k, part == k) for k in range(min(n_validated, N_PARTS))]
 
 
 def standard_errors_gained(family: Family, sample: Sample, change: np.ndarray) -> float:

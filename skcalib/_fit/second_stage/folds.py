@@ -34,6 +34,9 @@ SCORE_STEP = 2.0**-10
 
 #: The entries of ``Rows.state``. A *unit* is a key, or a cluster where there are any.
 KEY, UNIT, FOLD = "key", "unit", "fold"
+#: Further entries, where the rows have been predicted beforehand: the tables' held-out
+#: output, and what to add to it for the error that a whole stretch of time shares.
+HELD_OUT, OFFSET = "held out", "offset"
 
 
 @dataclass(frozen=True)
@@ -43,11 +46,13 @@ class Folds:
     ``assign`` gives a block its ``FOLD``, and may set its ``UNIT`` anew. The trees'
     validation never divides a unit. ``training`` has a mask of all folds for each
     held-out one. ``limit`` is how far evidence from such folds may move a logit.
+    ``forward`` folds are in time order, and their rows already hold ``HELD_OUT``.
     """
 
     assign: Callable[[Rows], Rows]
     training: dict[int, np.ndarray]
     limit: float
+    forward: bool = False
 
     @classmethod
     def by_hash(cls, n_observations: float) -> Self:

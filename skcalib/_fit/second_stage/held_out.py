@@ -18,7 +18,9 @@ from skcalib._engine.rows import Rows, RowSource, Statistics
 from skcalib._fit.backfit import Backfit
 from skcalib._fit.second_stage.folds import (
     FOLD,
+    HELD_OUT,
     KEY,
+    OFFSET,
     UNIT,
     Folds,
     Totals,
@@ -89,16 +91,23 @@ def sample_held_out(
     cell in all of them.
     """
     rates = _sampling_rates(family, folds, totals)
-    parts = []
+    located, parts = Backfit(source, curves, family), []
+    for table, cells in enumerate(tables):
+        located.add(cells, priors.get(table, INDEPENDENT))
     for fold, training in folds.training.items():
-        fit = Backfit(_TrainingRows(source, training), curves, family)
-        for table, cells in enumerate(tables):
-            fit.add(cells, priors.get(table, INDEPENDENT))
-        for rate in SWEEP_RATES:
-            fit.sweep(list(priors), rate)
-            fit.refit_line()
+        if not folds.forward:
+            refit(located, list(priors), training)
         parts += source.sum(partial(_sampled_rows, fold, rates))
     return _read_sample(parts)
+
+
+def refit(fit: Backfit, tables: Sequence[int], training: np.ndarray) -> Backfit:
+    """Fit some tables again from zero, to the rows of the ``training`` folds."""
+    fit = fit.restart(_TrainingRows(fit.source, training))
+    for rate in SWEEP_RATES:
+        fit.sweep(tables, rate)
+        fit.refit_line()
+    return fit
 
 
 def _sampling_rates(family: Family, folds: Folds, totals: Totals) -> np.ndarray:
@@ -144,8 +153,8 @@ def _sampled_rows(fold: int, rates: np.ndarray, rows: Rows) -> list[Keyed]:
     shared = {
         "y": rows.y,
         "base": state["base"],
-        "total": state["current"],
-        "offset": np.log(rows.sampling * rates[1] / rates[0]),
+        "total": state.get(HELD_OUT, state["current"]),
+        "offset": np.log(rows.sampling * rates[1] / rates[0]) + state.get(OFFSET, 0),
         "fold": fold,
         "unit": state[UNIT] % 2**32,  # A float could not hold all of its digits.
         **{f"code {field}": codes for field, codes in enumerate(rows.codes)},

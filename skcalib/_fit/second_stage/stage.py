@@ -64,7 +64,8 @@ def add_second_stage(
     scores = round_off(score_features(sample.base, sample.total))
     matrix = np.vstack([scores, *(feature.sampled for feature in features)])
     needed = LATER_EVIDENCE if priors else FIRST_EVIDENCE
-    boosted = boost(matrix, sample, family, needed, grower.growth.n_threads)
+    n_threads = grower.growth.n_threads
+    boosted = boost(matrix, sample, family, needed, n_threads, folds.forward)
     if boosted is None:
         return forest
     stage = assemble_stage(groupings, features, *boosted, folds.limit)

@@ -32,12 +32,14 @@ CHANGES: dict[str, dict[str, Any]] = {
         **_EVERY_CALIBRATOR,
     },
     "IsotonicGroupCalibrator": {
+        "params.time_column": None,
         "params.cluster_column": None,
         "params.negative_rate": 1.0,
         **_EVERY_CALIBRATOR,
     },
     "MBCTCalibrator": {
         "params.second_stage": None,
+        "params.time_column": None,
         "params.cluster_column": None,
         "params.negative_rate": 1.0,
         # A lone name was a list of one, and "auto" had no other meaning.
