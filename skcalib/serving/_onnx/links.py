@@ -20,7 +20,9 @@ def _compress(z: Tensor, bend: float, limit: float) -> Tensor:
 
 def to_log(p: Tensor) -> Tensor:
     """Return finite logarithms of numbers that are not negative."""
-    return _compress(p.apply("Log"), link.INPUT_BEND, link.INPUT_LIMIT)
+    # Some runtimes give every subnormal number one logarithm. No root is subnormal.
+    log = p.apply("Sqrt").apply("Log") * 2
+    return _compress(log, link.INPUT_BEND, link.INPUT_LIMIT)
 
 
 def to_logit(p: Tensor) -> Tensor:
