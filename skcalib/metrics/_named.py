@@ -11,6 +11,7 @@ from skcalib._data.fields import N_BINS, Field, is_whole
 from skcalib._data.frames import as_array, column_names, is_frame, unbatch
 from skcalib._data.vectors import check_length
 from skcalib._data.views import Views
+from skcalib.metrics._types import Columns
 
 #: Chooses among the views of a column.
 Selector: TypeAlias = Callable[[Views], list[Field]]
@@ -47,7 +48,7 @@ def named_columns(values: Any, name: str) -> dict[str, Any]:
 
 
 def encode_groups(
-    groups: Any,
+    groups: Columns,
     weight: np.ndarray,
     n_bins: int = N_BINS,
     select: Selector | None = None,
@@ -66,7 +67,7 @@ def encode_groups(
     return encoded
 
 
-def encode_ids(groups: Any, n_rows: int) -> list[np.ndarray]:
+def encode_ids(groups: Columns, n_rows: int) -> list[np.ndarray]:
     """Number the distinct values of each column, in any order and with no bins."""
     codes = []
     for name, values in named_columns(groups, "groups").items():
@@ -78,7 +79,7 @@ def encode_ids(groups: Any, n_rows: int) -> list[np.ndarray]:
     return codes
 
 
-def library_of(*inputs: Any) -> str | None:
+def library_of(*inputs: object) -> str | None:
     """Name the library of the first frame or series among the inputs, if any."""
     for values in map(unbatch, inputs):
         if is_frame(values) or nw.dependencies.is_into_series(values):

@@ -3,14 +3,18 @@
 from typing import Any, Self
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
+from sklearn.base import BaseEstimator
 
 from skcalib._base.parameters import check_number
 from skcalib._data.fields import encode_values
 from skcalib._data.frames import MatrixLike, take_rows
 from skcalib._data.vectors import check_length
 from skcalib.debias import DelayedFeedbackWrapper
-from skcalib.plot._display import Display, draw_line
+from skcalib.metrics._types import Columns
+from skcalib.plot._display import Display, Style, draw_line
 from skcalib.plot._nested import find_model
 
 #: Each curve has this many points, and averages over at most this many rows.
@@ -72,13 +76,13 @@ class DelayCurveDisplay(Display):
     @classmethod
     def from_estimator(
         cls,
-        estimator: Any,
+        estimator: BaseEstimator,
         X: MatrixLike,
         *,
-        groups: Any = None,
+        groups: Columns | None = None,
         n_groups: int = 6,
         name: str = "all rows",
-        ax: Any = None,
+        ax: Axes | None = None,
         **kwargs: Any,
     ) -> Self:
         """Draw the fitted curve, averaged over the rows of ``X`` or of each group.
@@ -123,7 +127,7 @@ class DelayCurveDisplay(Display):
         xlabel = "Age in days" if model._reads_durations_ else "Age"
         return cls(ages, np.array(shares), names, xlabel=xlabel).plot(ax, **kwargs)
 
-    def _draw(self, ax: Any, style: dict[str, Any]) -> list[Any]:
+    def _draw(self, ax: Axes, style: Style) -> list[Line2D]:
         ax.set(xlabel=self.xlabel, ylabel="Conversions that have arrived")
         ax.set_ylim(0, 1.02)
         ax.yaxis.set_major_formatter(PercentFormatter(1))

@@ -4,6 +4,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.model_selection import KFold, cross_val_predict
 
 from skcalib import (
@@ -90,3 +91,32 @@ def test_the_comparisons_interval_covers_the_true_change(shift):
         halves.append(found.log_loss_change_high - found.log_loss_change)
     assert covered >= 36
     assert np.mean(halves) < 3 * np.std(errors)
+
+
+class RateOfEachId(ClassifierMixin, BaseEstimator):
+    def fit(self, X, y):
+        ids, self.classes_ = X[:, 1].astype(int), np.array([0, 1])
+        self.rate_ = (np.bincount(ids, y) + 15) / (np.bincount(ids) + 50)
+        return self
+
+    def predict(self, X):
+        return self.predict_proba(X).argmax(axis=1)
+
+    def predict_proba(self, X):
+        p = self.rate_[X[:, 1].astype(int)]
+        return np.column_stack([1 - p, p])
+
+
+def test_the_interval_allows_for_a_fit_that_learnt_only_noise():
+    """A plain paired t interval covers in 171 of these 200 logs."""
+    models, covered = {"raw": ScoreColumn(0), "noise": RateOfEachId()}, 0
+    for seed in range(200):
+        rng = np.random.default_rng(seed)
+        X = np.column_stack([np.full(2000, 0.3), rng.integers(30, size=2000)])
+        y, cv = rng.random(2000) < 0.3, KFold(5)
+        p = cross_val_predict(RateOfEachId(), X, y, cv=cv, method="predict_proba")[:, 1]
+        true = np.mean(0.3 * np.log(0.3 / p) + 0.7 * np.log(0.7 / (1 - p)))
+        found = compare_calibrators(models, X, y, cv=cv, group_by=[]).summary
+        low, high = (found[f"log_loss_change_{end}"][1] for end in ("low", "high"))
+        covered += low <= true <= high
+    assert covered >= 182

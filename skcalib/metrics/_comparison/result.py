@@ -159,7 +159,8 @@ def _best(found: Comparison) -> Row:
 
 
 def _headline(found: Comparison) -> str:
-    said = f"{count(found.rows)} held-out rows in {found.n_folds} folds."
+    folds = f"{found.n_folds} folds" if found.n_folds > 1 else "one fold"
+    said = f"{count(found.rows)} held-out rows in {folds}."
     if found.negative_rate != 1:
         said += f" Rows are weighted to undo negative_rate={found.negative_rate:g}."
     if found.n_clusters:
