@@ -10,10 +10,9 @@ from sklearn.base import BaseEstimator
 
 from skcalib._base.parameters import check_number
 from skcalib._data.fields import encode_values
-from skcalib._data.frames import MatrixLike, take_rows
+from skcalib._data.frames import MatrixLike, VectorLike, take_rows
 from skcalib._data.vectors import check_length
 from skcalib.debias import DelayedFeedbackWrapper
-from skcalib.metrics._types import Columns
 from skcalib.plot._display import Display, Style, draw_line
 from skcalib.plot._nested import find_model
 
@@ -79,7 +78,7 @@ class DelayCurveDisplay(Display):
         estimator: BaseEstimator,
         X: MatrixLike,
         *,
-        groups: Columns | None = None,
+        groups: VectorLike | None = None,
         n_groups: int = 6,
         name: str = "all rows",
         ax: Axes | None = None,
