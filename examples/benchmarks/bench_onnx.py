@@ -18,7 +18,7 @@ from skcalib import (
 from skcalib.datasets import make_ctr_log
 
 SCORE = ScoreColumn("pctr")
-FIELDS = ["item", "category", "device", "bid", "x0", "x1", "x2"]
+FIELDS = ["item", "category", "device", "bid", "x0", "x1"]
 MODELS = {
     "temperature": TemperatureScaler(SCORE),
     "group isotonic": IsotonicGroupCalibrator(SCORE, group_by=FIELDS[:2]),
@@ -33,10 +33,12 @@ N_CANDIDATES = 200
 
 
 def make_log():
-    """Return a log whose score has a smooth error too, which a second stage learns."""
+    """Return a log whose score errs by how common the item is, for a second stage."""
     log = make_ctr_log(220_000, n_items=10_000, as_frame=True, random_state=0)
     X = log.data[["pctr", *FIELDS]]
-    error = np.sin(X["x0"] + X["x1"] + X["x2"])
+    error = (
+        np.log(X.groupby("item")["item"].transform("size") / 100) * np.tanh(X["x0"]) / 2
+    )
     return X.assign(pctr=expit(logit(X["pctr"]) + error)), log.target
 
 

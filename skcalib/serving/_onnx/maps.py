@@ -37,7 +37,13 @@ def apply_map(
     total = add_up([base, *shifts, *([add_up(slopes) * base] if slopes else [])])
     if fitted.second_stage is not None:
         total += _second_stage(fitted.second_stage, base, total, codes)
-    return links.from_scale(total, fitted.scale)
+    output = links.from_scale(total, fitted.scale)
+    if fitted.cap is None:
+        return output
+    centre, limit = _interpolate(fitted.cap.curve, score, None), fitted.cap.limit
+    link = "value" if fitted.scale == "value" else "logit"
+    low, high = (links.from_scale(z, link) for z in (centre - limit, centre + limit))
+    return output.apply("Max", low).apply("Min", high)
 
 
 def apply_softmax(fitted: SoftmaxMap, logits: Sequence[Tensor]) -> list[Tensor]:

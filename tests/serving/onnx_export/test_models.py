@@ -1,6 +1,8 @@
 """An exported model gives what ``predict_proba`` does, or NaN where that raises."""
 
+from copy import copy
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import onnx
@@ -14,17 +16,39 @@ from sklearn.pipeline import make_pipeline
 
 from skcalib import MBCTCalibrator, ScoreColumn, TemperatureScaler, load, save, to_onnx
 from skcalib._base.planning import plan_of
+from skcalib._model.curves import Curves
+from skcalib._model.maps import Cap
 from skcalib._model.plan import Plan
 from skcalib.serving._onnx.models import translate
 from tests.serving import cases
 from tests.serving import test_version_1 as version_1
 from tests.serving.onnx_export.models import NAMES, fitted, make_log, requests_for
-from tests.serving.onnx_export.runtime import assert_agrees, feeds_of, run, session_of
+from tests.serving.onnx_export.runtime import (
+    assert_agrees,
+    expected,
+    feeds_of,
+    run,
+    session_of,
+)
 
 
 @pytest.mark.parametrize("name", NAMES)
 def test_graph_equals_predict_proba(name):
     assert_agrees(fitted(name), requests_for(name))
+
+
+@pytest.mark.parametrize(
+    "name", ["second stage", "mbct_plain", "isotonic_plain", "values", "classes"]
+)
+def test_a_cap_on_the_correction_holds_on_every_scale(name):
+    model, X = copy(fitted(name)), requests_for(name)
+    capped = partial(replace, cap=Cap(Curves.line(0.9, -0.2), 0.3))
+    if name == "classes":
+        model.map_ = replace(model.map_, maps=list(map(capped, model.map_.maps)))
+    else:
+        model.map_ = capped(model.map_)
+    assert not np.allclose(expected(model, X), expected(fitted(name), X))
+    assert_agrees(model, X)
 
 
 @pytest.mark.parametrize("name", ["second stage", "values"])
@@ -77,7 +101,7 @@ def test_only_the_rows_that_python_refuses_get_nan(name, columns, bad):
     assert_array_equal(after[len(bad) :], before[len(bad) :])
 
 
-def test_a_loaded_model_exports_the_same_bytes(tmp_path):
+def test_a_loaded_model_exports_the_same_graph(tmp_path):
     model = fitted("second stage")
     save(model, tmp_path / "model.json")
     assert to_onnx(load(tmp_path / "model.json")) == to_onnx(model)
