@@ -22,6 +22,7 @@ from skcalib._data.views import Views, column_names_of
 from skcalib._data.weights import Weights
 from skcalib._engine.memory import OneBlock
 from skcalib._engine.rows import RowSource, keep_codes
+from skcalib._fit.cap import add_cap
 from skcalib._fit.classes import fit_class_maps
 from skcalib._fit.columns import ColumnFields
 from skcalib._fit.evidence import weigh_evidence
@@ -44,6 +45,7 @@ class MapMixin(ScoreSourceMixin):
 
     fields_: list[Field]
     map_: Any
+    max_correction: float | None = None
 
     def calibrate_one(self, row: Mapping[ColumnKey, object]) -> float:
         """Calibrate one logged score, without the overhead of a batch.
@@ -129,9 +131,17 @@ class MapMixin(ScoreSourceMixin):
     ) -> CalibrationMap | ClassMaps:
         """Call ``fit_binary`` once, or with three or more classes once for each."""
         n_classes = len(getattr(self, "classes_", ()))
+
+        def fit_capped() -> CalibrationMap:
+            if self.max_correction is None:
+                return fit_binary()
+            # Among many classes, one's odds rise both as it gains and as others lose.
+            factor = self.max_correction ** (0.5 if n_classes > 2 else 1)
+            return add_cap(source, fit_binary(), factor)
+
         if n_classes > 2:
-            return fit_class_maps(source, n_classes, fit_binary)
-        return fit_binary()
+            return fit_class_maps(source, n_classes, fit_capped)
+        return fit_capped()
 
     def _maps_by_class(self) -> Iterator[tuple[object, CalibrationMap, slice]]:
         """Yield each map, its class if there are many, and where its tables stand."""

@@ -51,6 +51,9 @@ class IsotonicGroupCalibrator(MapMixin, BaseCalibrator):
         groups badly, so it needs a ``min_group_size`` in the thousands.
     bin_size : float, default=1000
         The weight in each bin of the published SIR. Used if ``shrinkage=None``.
+    max_correction : float, default=None
+        The largest factor, up or down, on a row's odds after the global curve. The
+        order within a group is kept. See :ref:`guide-explaining`.
     time_column : str or int, default=None
         When each row happened, as numbers or dates in any order. The fit then aims at
         the time after the log: it follows lasting drift, discounts passing shocks, and
@@ -105,6 +108,7 @@ class IsotonicGroupCalibrator(MapMixin, BaseCalibrator):
         min_group_size: float = 0,
         shrinkage: str | None = "auto",
         bin_size: float = 1000,
+        max_correction: float | None = None,
         time_column: ColumnKey | None = None,
         cluster_column: ColumnKey | None = None,
         negative_rate: float = 1.0,
@@ -118,6 +122,7 @@ class IsotonicGroupCalibrator(MapMixin, BaseCalibrator):
         self.min_group_size = min_group_size
         self.shrinkage = shrinkage
         self.bin_size = bin_size
+        self.max_correction = max_correction
         self.time_column = time_column
         self.cluster_column = cluster_column
         self.negative_rate = negative_rate
@@ -195,6 +200,8 @@ class IsotonicGroupCalibrator(MapMixin, BaseCalibrator):
     def _check_parameters(self) -> None:
         check_number(self.min_group_size, "min_group_size", 0)
         check_shrinkage(self.shrinkage, self.time_column)
+        if self.max_correction is not None:
+            check_number(self.max_correction, "max_correction", 1)
         check_number(self.bin_size, "bin_size", 0, above=True)
 
     def _field_columns(self) -> list[ColumnKey]:

@@ -72,6 +72,9 @@ class MBCTCalibrator(TreesMixin, BaseCalibrator):
     shrinkage : "auto" or None, default="auto"
         None grows the published trees, whose nodes multiply the probability by
         clicks over expected clicks. They overfit.
+    max_correction : float, default=None
+        The largest factor, up or down, on a row's odds after the global curve. It
+        holds for both stages together. See :ref:`guide-explaining`.
     time_column : str or int, default=None
         When each row happened, as numbers or dates in any order. The fit then aims at
         the time after the log: it follows lasting drift, discounts passing shocks, and
@@ -131,6 +134,7 @@ class MBCTCalibrator(TreesMixin, BaseCalibrator):
         max_depth: int = 3,
         min_leaf_size: float | None = None,
         shrinkage: str | None = "auto",
+        max_correction: float | None = None,
         time_column: ColumnKey | None = None,
         cluster_column: ColumnKey | None = None,
         negative_rate: float = 1.0,
@@ -150,6 +154,7 @@ class MBCTCalibrator(TreesMixin, BaseCalibrator):
         self.max_depth = max_depth
         self.min_leaf_size = min_leaf_size
         self.shrinkage = shrinkage
+        self.max_correction = max_correction
         self.time_column = time_column
         self.cluster_column = cluster_column
         self.negative_rate = negative_rate

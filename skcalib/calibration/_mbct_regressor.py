@@ -44,6 +44,9 @@ class MBCTRegressor(TreesMixin, BaseValueCalibrator):
         The most fields on a path. With 1, the fields' factors only multiply.
     min_leaf_size : float, default=None
         A child with less total weight stays with its parent. By default 0.
+    max_correction : float, default=None
+        The largest factor, up or down, on a row's value after the global curve. It
+        holds for both stages together. See :ref:`guide-explaining`.
     time_column : str or int, default=None
         When each row happened, as numbers or dates in any order. The fit then aims at
         the time after the log: it follows lasting drift, discounts passing shocks, and
@@ -96,6 +99,7 @@ class MBCTRegressor(TreesMixin, BaseValueCalibrator):
         n_estimators: int = 20,
         max_depth: int = 3,
         min_leaf_size: float | None = None,
+        max_correction: float | None = None,
         time_column: ColumnKey | None = None,
         cluster_column: ColumnKey | None = None,
         cv: CrossValidation = 5,
@@ -110,6 +114,7 @@ class MBCTRegressor(TreesMixin, BaseValueCalibrator):
         self.n_estimators = n_estimators
         self.max_depth = max_depth
         self.min_leaf_size = min_leaf_size
+        self.max_correction = max_correction
         self.time_column = time_column
         self.cluster_column = cluster_column
         self.cv = cv

@@ -64,6 +64,8 @@ class TreesMixin(MapMixin):
         check_choice(self.second_stage, "second_stage", ["auto", None])
         check_number(self.n_estimators, "n_estimators", 1, integer=True)
         check_number(self.max_depth, "max_depth", 0, integer=True)
+        if self.max_correction is not None:
+            check_number(self.max_correction, "max_correction", 1)
         if self.min_leaf_size is not None:
             check_number(self.min_leaf_size, "min_leaf_size", 0)
 

@@ -32,6 +32,7 @@ CHANGES: dict[str, dict[str, Any]] = {
         **_EVERY_CALIBRATOR,
     },
     "IsotonicGroupCalibrator": {
+        "params.max_correction": None,
         "params.time_column": None,
         "params.cluster_column": None,
         "params.negative_rate": 1.0,
@@ -39,6 +40,7 @@ CHANGES: dict[str, dict[str, Any]] = {
     },
     "MBCTCalibrator": {
         "params.second_stage": None,
+        "params.max_correction": None,
         "params.time_column": None,
         "params.cluster_column": None,
         "params.negative_rate": 1.0,
