@@ -40,5 +40,5 @@ html_static_path = ["_static"]
 html_css_files = ["wide.css"]
 html_title = "skcalib"
 html_show_sourcelink = False
-html_sidebars = {"benchmarks": [], "getting_started": []}
+html_sidebars = {"getting_started": []}
 html_theme_options = {"secondary_sidebar_items": ["page-toc"]}
