@@ -103,6 +103,8 @@ def value_methods(about):
         "MBCT, tables": partial(mbct, second_stage=None),
         "MBCT": mbct,
     }
+    if time := about["time"]:
+        methods["MBCT, with time"] = partial(mbct, time_column=time)
     return methods
 
 
@@ -133,6 +135,9 @@ def class_methods(about, scores):
         "Group isotonic": isotonic,
         "MBCT": mbct,
     }
+    if time := about["time"]:
+        methods["Group isotonic, with time"] = partial(isotonic, time_column=time)
+        methods["MBCT, with time"] = partial(mbct, time_column=time)
     return methods
 
 

@@ -19,7 +19,7 @@ import numpy as np
 
 from skcalib._engine.rows import Rows, RowSource
 from skcalib._fit.evidence import weigh_evidence
-from skcalib._fit.global_curve import fits_better
+from skcalib._fit.global_curve import fits_differently
 from skcalib._fit.histogram import score_histogram
 from skcalib._fit.softmax import fit_softmax
 from skcalib._math.link import to_logit
@@ -50,8 +50,8 @@ def fit_class_maps(
         fitted = fit_binary()
         is_one_curve = fitted.scale == "logit" and not fitted.fields_read
         # The noise of many curves that are not needed would add up to a loss.
-        if not is_one_curve or fits_better(
-            score_histogram(source), fitted.curves, Curves.line()
+        if not is_one_curve or fits_differently(
+            score_histogram(source), fitted.curves, Curves.line(), n_classes
         ):
             maps[label] = fitted
     return ClassMaps(softmax, maps)

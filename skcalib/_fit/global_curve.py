@@ -34,8 +34,9 @@ SLOPE_PRIOR_SD = 10.0
 #: Beyond the scores seen, Platt's slope holds for this many logits of output. After
 #: that it is at most 1, so that a steep curve does not saturate and tie its scores.
 LINE_REACH = 8.0
-#: A fitted curve beats a simpler one if a chi-squared test with this many degrees of
-#: freedom says so, at this level. A higher level keeps more curves that are only noise.
+#: A fitted curve differs from a simpler one if a chi-squared test with this many
+#: degrees of freedom says so, at this level. A higher level keeps more curves that are
+#: only noise.
 CURVE_PARAMETERS, CURVE_SIGNIFICANCE = 3, 0.01
 
 
@@ -95,16 +96,22 @@ def fit_smooth_curve(histogram: Histogram) -> Knots:
     return _extend((x, heights), histogram.score[0], histogram.score[-1], slope)
 
 
-def fits_better(histogram: Histogram, fitted: Curves, simpler: Curves) -> bool:
-    """Compare a fitted curve with a simpler one, by their likelihood ratio."""
+def fits_differently(
+    histogram: Histogram, fitted: Curves, simpler: Curves, n_tests: int = 1
+) -> bool:
+    """Tell whether the likelihood ratio sets a fitted curve apart from a simpler one.
+
+    A curve that forecasts a new level differs by fitting the past worse. The level
+    of the test is shared among ``n_tests`` curves.
+    """
     score, weight = histogram.score, histogram.weight
     y, offset = histogram.observed / weight, histogram.offset
     loss, simpler_loss = (
         histogram.family.loss_terms(curves.apply(score) + offset, y, weight)[0]
         for curves in (fitted, simpler)
     )
-    statistic = 2 * max(simpler_loss - loss, 0)
-    return bool(chdtrc(CURVE_PARAMETERS, statistic) < CURVE_SIGNIFICANCE)
+    statistic = 2 * abs(simpler_loss - loss)
+    return bool(chdtrc(CURVE_PARAMETERS, statistic) < CURVE_SIGNIFICANCE / n_tests)
 
 
 def _extend(knots: Knots, low: float, high: float, slope: float) -> Knots:

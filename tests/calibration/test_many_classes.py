@@ -112,6 +112,20 @@ def test_a_class_without_rows_keeps_a_small_probability(model, shrinkage):
     assert_allclose(proba.sum(axis=1), 1)
 
 
+@each_model
+def test_with_a_time_it_serves_the_mix_that_lasts(model):
+    X, _, truth = make_classes(20_000, effect=0)
+    day, rng = np.arange(len(X)) // 200, np.random.default_rng(1)
+    z = np.log(truth) + np.outer(day / 100, [1.5, 0, 0, 0])
+    X, y = X.assign(day=day), (z + rng.gumbel(size=z.shape)).argmax(axis=1)
+    latest = softmax(np.log(truth) + np.array([1.5, 0, 0, 0]), axis=1)
+    timed, plain = (
+        error(latest, clone(model).set_params(time_column=c).fit(X, y).predict_proba(X))
+        for c in ("day", None)
+    )
+    assert timed < plain / 3
+
+
 def test_the_fit_is_described_class_by_class():
     X, y, _ = make_classes(4000)
     isotonic, mbct = (clone(model).fit(X, y) for model in MODELS)

@@ -123,6 +123,19 @@ def test_the_rows_of_one_user_are_not_independent():
     assert clustered < naive / 3
 
 
+@pytest.mark.parametrize("split_by", [(), ["shop"]])
+def test_with_a_time_it_serves_the_level_that_lasts(split_by):
+    X, y, mean = make_values(effect=0.5 * len(split_by), buyers=1, tail=0.5)
+    day = np.arange(len(y)) // 200
+    X, y = X.assign(day=day), y * np.exp(day / 100)
+    options = {"split_by": split_by, "second_stage": None}
+    timed, plain = (
+        error(mean * np.e, fit_predict(X, y, time_column=column, **options))
+        for column in ("day", None)
+    )
+    assert timed < plain / 3
+
+
 def test_predictions_of_zero_or_less_get_their_own_mean():
     X, y, mean = make_values(effect=0)
     X.loc[:3999, "score"] = [0, -3] * 2000
