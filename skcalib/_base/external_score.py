@@ -5,12 +5,13 @@ from typing import Self
 import numpy as np
 from scipy.special import expit, softmax
 from sklearn.base import clone
+from sklearn.metrics import r2_score
 from sklearn.utils import RegressorTags, Tags
 from sklearn.utils.metaestimators import available_if
 
 from skcalib._base.classifier import BaseClassifier
 from skcalib._base.protocols import Label
-from skcalib._data.frames import MatrixLike
+from skcalib._data.frames import MatrixLike, VectorLike
 from skcalib._math.link import to_log, to_logit
 
 
@@ -57,6 +58,29 @@ class ExternalScore(BaseClassifier):
         if self.kind == "value":
             return self._read(self._start_predict(X))[:, 0].copy()
         return super().predict(X)
+
+    def score(
+        self, X: MatrixLike, y: VectorLike, sample_weight: VectorLike | None = None
+    ) -> float:
+        """Return the negative log loss, or with kind="value" the R² of the score.
+
+        Parameters
+        ----------
+        X : dataframe, array or sparse matrix of shape (n_samples, n_features)
+            The rows to score.
+        y : array-like of shape (n_samples,)
+            Their labels or values.
+        sample_weight : array-like of shape (n_samples,), default=None
+            How many times each row counts.
+
+        Returns
+        -------
+        float
+            Higher is better.
+        """
+        if self.kind == "value":
+            return float(r2_score(y, self.predict(X), sample_weight=sample_weight))
+        return super().score(X, y, sample_weight)
 
     def _logits(self, X: MatrixLike) -> np.ndarray:
         """Return finite logits, with one column for each column of the score."""

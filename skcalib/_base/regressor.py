@@ -4,7 +4,7 @@ from inspect import isclass
 from typing import Any, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, RegressorMixin, is_classifier
+from sklearn.base import BaseEstimator, RegressorMixin, is_classifier, is_regressor
 from sklearn.frozen import FrozenEstimator
 from sklearn.metrics import d2_tweedie_score
 from sklearn.utils import Tags
@@ -204,10 +204,15 @@ def _check_regressor(estimator: Any) -> None:
             f"{inner!r} has kind={inner.kind!r}, but a predicted value is needed. Pass "
             "kind='value'."
         )
-    predicts = (
-        hasattr(inner, "fit") and hasattr(inner, "predict") and not isclass(inner)
-    )
-    if not predicts or (hasattr(inner, "__sklearn_tags__") and is_classifier(inner)):
+    if isclass(inner) or not hasattr(inner, "__sklearn_tags__"):
+        is_usable = (
+            hasattr(inner, "predict") and hasattr(inner, "fit") and not isclass(inner)
+        )
+    else:
+        # A stack of regressors has no predict until it is fitted.
+        predicts = hasattr(inner, "predict") or is_regressor(inner)
+        is_usable = predicts and not is_classifier(inner)
+    if not is_usable:
         raise TypeError(
             f"estimator must be a regressor, got {estimator!r}. For a logged "
             "prediction, pass ScoreColumn(column, kind='value'), and for a native "

@@ -4,8 +4,13 @@ import numpy as np
 import pandas as pd
 import pytest
 from numpy.testing import assert_allclose
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.dummy import DummyRegressor
-from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.ensemble import (
+    HistGradientBoostingRegressor,
+    StackingRegressor,
+    VotingRegressor,
+)
 from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, TweedieRegressor
 from sklearn.metrics import d2_tweedie_score, mean_tweedie_deviance
@@ -167,6 +172,13 @@ def test_a_perfect_score_stays_perfect():
         make_pipeline(StandardScaler(), TweedieRegressor(power=1.5)),
         GridSearchCV(LinearRegression(), {"positive": [False]}, cv=2),
         HistGradientBoostingRegressor(loss="poisson", max_iter=10),
+        VotingRegressor(
+            [("line", make_pipeline(StandardScaler(), LinearRegression()))]
+        ),
+        StackingRegressor([("line", LinearRegression())], cv=2),
+        TransformedTargetRegressor(
+            LinearRegression(), func=np.log1p, inverse_func=np.expm1
+        ),
     ],
     ids=lambda inner: type(inner).__name__,
 )
@@ -185,6 +197,7 @@ def test_a_column_a_function_and_a_frozen_model_agree():
     X, y, _ = make_values(4000)
     function = ScoreFunction(lambda X: X["score"], kind="value")
     assert_allclose(SCORE.predict(X), X["score"])
+    assert SCORE.score(X, X["score"]) == 1
     for inner in (function, FrozenEstimator(function)):
         model = MBCTRegressor(inner, split_by=["shop"]).fit(X, y)
         assert_allclose(model.predict(X), fit_predict(X, y, split_by=["shop"]))

@@ -16,7 +16,7 @@ from typing import Any
 
 import numpy as np
 from sklearn import config_context
-from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.base import BaseEstimator, clone, is_classifier, is_regressor
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.ensemble import VotingClassifier
 from sklearn.frozen import FrozenEstimator
@@ -186,8 +186,8 @@ def _fit_classifier(model: BaseEstimator, rows: TrainingRows) -> None:
     if rows.sample_weight is not None and not _takes_weights(model):
         if rows.importance is None:
             raise TypeError(
-                f"sample_weight was given, but {model!r} takes none. Choose a "
-                "classifier that does, or pass a fitted one in a FrozenEstimator."
+                f"sample_weight was given, but {model!r} takes none. Choose an "
+                "estimator that does, or pass a fitted one in a FrozenEstimator."
             )
         rows = rows.resampled()
     params = requested(model, rows.params)
@@ -198,7 +198,7 @@ def _fit_classifier(model: BaseEstimator, rows: TrainingRows) -> None:
         return
     # An ensemble with no sample_weight of its own passes it on only by routing. Some
     # that have one, such as AdaBoost, refuse weights while routing is on.
-    inside = _classifiers_in(model)
+    inside = _learners_in(model)
     routes = bool(inside) and not has_fit_parameter(model, "sample_weight")
     if routes and rows.sample_weight is not None:
         given["sample_weight"] = rows.sample_weight
@@ -236,11 +236,14 @@ def _choose_target(model: BaseEstimator, rows: TrainingRows) -> TrainingRows:
     return rows.hard()
 
 
-def _classifiers_in(model: BaseEstimator) -> dict[str, Any]:
+def _learners_in(model: BaseEstimator) -> dict[str, Any]:
+    """Return the classifiers that a model fits, or a regressor's regressors."""
+    of_values = hasattr(model, "__sklearn_tags__") and is_regressor(model)
+    is_learner = is_regressor if of_values else is_classifier
     return {
         name: member
         for name, member in members(model).items()
-        if hasattr(member, "__sklearn_tags__") and is_classifier(member)
+        if hasattr(member, "__sklearn_tags__") and is_learner(member)
         if not is_fixed(member)
     }
 
@@ -251,7 +254,7 @@ def _takes_weights(estimator: BaseEstimator) -> bool:
     if is_fixed(model) or has_fit_parameter(model, "sample_weight"):
         return True
     kinds = [parameter.kind for parameter in signature(model.fit).parameters.values()]
-    inside = _classifiers_in(model).values()
+    inside = _learners_in(model).values()
     forwards = Parameter.VAR_KEYWORD in kinds and bool(inside)
     return forwards and all(map(_takes_weights, inside))
 

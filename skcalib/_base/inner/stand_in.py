@@ -87,7 +87,7 @@ class StandIn:
         return twin
 
     def __sklearn_is_fitted__(self) -> bool:
-        return hasattr(self.wrapped, "classes_")
+        return any(hasattr(self.wrapped, a) for a in ("classes_", "n_features_in_"))
 
     def __sklearn_tags__(self) -> Tags:
         return get_tags(self.wrapped)
