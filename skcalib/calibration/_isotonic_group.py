@@ -5,7 +5,6 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from skcalib._base.calibrator import BaseCalibrator
-from skcalib._base.mapped import MapMixin
 from skcalib._base.parameters import check_number, check_shrinkage
 from skcalib._base.protocols import CrossValidation, Estimator, Label
 from skcalib._data.fields import Field
@@ -17,11 +16,13 @@ from skcalib._fit.hierarchy import (
     fit_plain_hierarchy,
     summarize_groups,
 )
+from skcalib._math.link import to_logit
 from skcalib._model.maps import CalibrationMap, ClassMaps
 from skcalib._model.tables import LookupTable
+from skcalib.calibration._prune import PruneMixin
 
 
-class IsotonicGroupCalibrator(MapMixin, BaseCalibrator):
+class IsotonicGroupCalibrator(PruneMixin, BaseCalibrator):
     """Calibrate each group with an increasing curve, falling back to its parent's.
 
     All rows share one smooth curve on the logit. Each group, from the coarsest down,
@@ -99,6 +100,7 @@ class IsotonicGroupCalibrator(MapMixin, BaseCalibrator):
     _multiclass = True
 
     _forecasts = True
+    _cell_sums = "group_sums_"
 
     def __init__(
         self,
@@ -224,7 +226,19 @@ class IsotonicGroupCalibrator(MapMixin, BaseCalibrator):
             return fitted
 
         self.map_, self.group_sums_ = self._fit_each_class(log, fit_binary), group_sums
-        self._drop_unused_fields(range(len(column_names_of(self.fields_))))
+        self._drop_unused_fields(self._fields_to_keep())
+
+    def _fields_to_keep(self) -> Sequence[int]:
+        return range(len(column_names_of(self.fields_)))
+
+    def _counts_and_levels(
+        self, fitted: CalibrationMap, sums: Sequence[np.ndarray]
+    ) -> Sequence[np.ndarray]:
+        # A group's mean calibrated score stands in for its mean on the global curve.
+        return [
+            np.array([count, table.shift + table.slope * to_logit(calibrated / count)])
+            for table, (count, *_, calibrated) in zip(fitted.tables, sums, strict=True)
+        ]
 
 
 def _group_tables(fitted: CalibrationMap) -> list[LookupTable]:

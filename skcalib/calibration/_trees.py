@@ -1,12 +1,12 @@
 """What MBCT's classifier and regressor share: their columns, their fit and its text."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from tqdm import tqdm
 
-from skcalib._base.mapped import MapMixin
 from skcalib._base.parameters import check_choice, check_number
 from skcalib._data.fields import Field
 from skcalib._data.frames import ColumnKey, MatrixLike, VectorLike, as_column_list
@@ -19,11 +19,13 @@ from skcalib._fit.time.forward import follow_time
 from skcalib._fit.trees import Forest, Growth, TreeGrower
 from skcalib._math.families import Family
 from skcalib._model.maps import CalibrationMap
+from skcalib._model.pruning import without_useless_cells
 from skcalib.calibration._auto_columns import free_columns, is_copy
+from skcalib.calibration._prune import PruneMixin
 from skcalib.calibration._tree_text import describe_trees
 
 
-class TreesMixin(MapMixin):
+class TreesMixin(PruneMixin):
     """For a calibrator whose map is boosted trees. It implements ``_grow_forest``."""
 
     split_by: Sequence[ColumnKey] | str
@@ -34,6 +36,7 @@ class TreesMixin(MapMixin):
     verbose: bool
 
     _forecasts = True
+    _cell_sums = "leaves_"
 
     def export_text(self, *, max_leaves: int | None = 5) -> str:
         """Describe the splits, the leaves that changed the most, and any second stage.
@@ -123,10 +126,14 @@ class TreesMixin(MapMixin):
         )
         self.split_by_ = column_names_of(self.fields_)
         self.feature_importances_ = gains / (gains.sum() or 1)
-        # A column that was named keeps a field, to be checked whatever the fit found.
-        used = self.map_.fields_read
-        idle = [column.groups for column in columns if used.isdisjoint(column.fields)]
-        self._drop_unused_fields([] if self._splits_by_all else idle)
+        self._drop_unused_fields(self._fields_to_keep())
+
+    def _fields_to_keep(self) -> Sequence[int]:
+        """Keep a field of each named column, to be checked whatever the fit found."""
+        names = [field.name for field in self.fields_]
+        read = {names[field] for field in self.map_.fields_read - {len(names)}}
+        idle = [names.index(name) for name in set(names) - read]
+        return [] if self._splits_by_all else idle
 
     def _grow_forest(self, source: RowSource) -> Forest:
         """Fit the trees of one target, with ``_grow_tables`` and then ``_finish``."""
@@ -146,7 +153,10 @@ class TreesMixin(MapMixin):
             folds = follow_time(grower.fit, grower.active, grower.add_dormant_tables())
             grower.keep_tables_that_correct()
         forest = grower.result()
-        return add_second_stage(grower, forest, folds) if self.second_stage else forest
+        if self.second_stage:
+            forest = add_second_stage(grower, forest, folds)
+        fitted, leaves = without_useless_cells(forest.map, forest.leaves)
+        return replace(forest, map=fitted, leaves=leaves)
 
     def _run(self, grower: TreeGrower | PlainTreeGrower) -> None:
         name = type(self).__name__

@@ -25,13 +25,14 @@ from skcalib._fit.second_stage.held_out import STEP, Sample, round_off
 from skcalib._math.families import Family
 from skcalib._math.sums import Keyed
 from skcalib._model.binary_trees import LEAF, BinaryTrees
+from skcalib._model.pruning import keep_stage_cells
 from skcalib._model.second_stage import (
     SCORE_FEATURES,
     Lookup,
     SecondStage,
     Statistic,
 )
-from skcalib._model.tables import ROOT, Cells, locate_nested
+from skcalib._model.tables import Cells, locate_nested
 
 #: A grouping with no more cells than this is described by its mean label alone. That
 #: orders its cells, and trees can then tell them all apart.
@@ -139,27 +140,4 @@ def without_idle_cells(stage: SecondStage) -> SecondStage:
     needed = [np.zeros(len(cells), dtype=bool) for cells in stage.groupings]
     for lookup in stage.lookups:
         needed[lookup.grouping] |= lookup.values[:-1] != lookup.values[-1]
-        needed[lookup.grouping][0] |= not needed[lookup.grouping].any()
-    for cells, own in reversed(list(zip(stage.groupings, needed, strict=True))):
-        if cells.parent != ROOT:
-            needed[cells.parent][cells.parents[own]] = True
-
-    number, groupings = {ROOT: ROOT}, []
-    for old, (cells, own) in enumerate(zip(stage.groupings, needed, strict=True)):
-        if own.any():
-            parents = cells.parents[own]
-            if cells.parent != ROOT:
-                parents = (np.cumsum(needed[cells.parent]) - 1)[parents]
-            number[old] = len(groupings)
-            groupings.append(
-                Cells(number[cells.parent], cells.field, parents, cells.codes[own])
-            )
-    lookups = [
-        replace(
-            lookup,
-            grouping=number[lookup.grouping],
-            values=lookup.values[np.append(needed[lookup.grouping], True)],
-        )
-        for lookup in stage.lookups
-    ]
-    return replace(stage, groupings=groupings, lookups=lookups)
+    return keep_stage_cells(stage, needed)
