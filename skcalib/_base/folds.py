@@ -136,6 +136,11 @@ def _split(
     groups: VectorLike | None,
 ) -> Splits:
     """Run the user's splitter, or take their list of folds."""
+    if isinstance(cv, str) and cv == "prefit":
+        raise ValueError(
+            "cv='prefit' is not a splitter. To use a fitted classifier as it is, wrap "
+            "it in sklearn.frozen.FrozenEstimator and leave cv out."
+        )
     if takes_groups(cv) and groups is None:
         raise ValueError(
             f"cv={cv!r} needs groups: pass them to fit, or name a cluster_column. A "

@@ -1,5 +1,6 @@
 """Whole-table operations that return the container they were given."""
 
+import reprlib
 from collections.abc import Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any, Protocol, TypeAlias, TypeGuard, cast
@@ -108,12 +109,17 @@ def as_column_list(columns: object, parameter: str) -> list[ColumnKey]:
         keys = list(columns)
     if isinstance(columns, set | frozenset):
         raise TypeError(f"{parameter}={columns!r} has no order. Pass a list.")
+    remedy = "To use a column's values, put them in X and pass the column's name."
     if not all(isinstance(k, str | Integral) and not isinstance(k, bool) for k in keys):
         raise TypeError(
-            f"{parameter} must list column names or positions of X, got {columns!r}."
+            f"{parameter} must list column names or positions of X, got "
+            f"{reprlib.repr(keys)}. {remedy}"
         )
     if len(set(keys)) < len(keys):
-        raise ValueError(f"{parameter}={columns!r} repeats a column. List each once.")
+        raise ValueError(
+            f"{parameter}={reprlib.repr(keys)} repeats a column. List each once. "
+            f"{remedy}"
+        )
     return [str(key) if isinstance(key, str) else int(key) for key in keys]
 
 
@@ -137,7 +143,9 @@ def resolve_column(X: MatrixLike, key: ColumnKey) -> ColumnKey:
         raise ValueError(f"X has no column {key!r}. Add it, or name one of: {shown}.")
     raise ValueError(
         f"X has no column {key!r}: it is an array with {len(names)} feature(s). "
-        "Name an array's columns by position, or pass a dataframe."
+        "Name an array's columns by position, or pass a dataframe. A Pipeline's "
+        "transformers return arrays, so put them inside this estimator, with its "
+        "classifier."
     )
 
 

@@ -25,6 +25,9 @@ MAX_IDS_PER_ROW = 0.5
 PRIOR_IDS = 10
 #: A counter or a clock is taken to stay within this factor of the sizes that it had.
 MAX_GROWTH = 4
+#: The share of new ids at each end that may lie among the known ones. Stratified folds
+#: cut the clicks and the non-clicks at different rows, so their stretches overlap.
+OVERLAP = 0.1
 
 _expected = ContextVar("unseen_ids_are_expected", default=False)
 
@@ -53,11 +56,13 @@ def is_nearly_all(n_unseen: int, n_rows: int) -> bool:
 def continues_a_quantity(levels: np.ndarray, new: np.ndarray) -> bool:
     """Tell whether new integers look like another stretch of a counter or a clock.
 
-    Those lie between two neighbouring levels or past an end, and have a like size. Ids
-    from another hash lie among the levels, and ids from another table lie far off.
+    Most of those lie between two neighbouring levels or past an end, and have a like
+    size. Ids from another hash lie among the levels, and another table's lie far off.
     """
     known, values = levels.astype(np.float64), new.astype(np.float64)
-    below, above = np.searchsorted(known, [values.min(), values.max()])
+    first = np.quantile(values, OVERLAP, method="lower")
+    last = np.quantile(values, 1 - OVERLAP, method="higher")
+    below, above = np.searchsorted(known, [first, last])
     known, values = np.abs(known), np.abs(values)
     like_size = (
         values.min() <= MAX_GROWTH * known.max()
