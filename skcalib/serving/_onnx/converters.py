@@ -36,6 +36,8 @@ TENSOR_TYPES = {
     np.dtype(bool): data_types.BooleanTensorType,
     np.dtype(object): data_types.StringTensorType,
 }
+#: What skl2onnx calls a classifier's second output, without and with ZipMap.
+PROBABILITIES = {"probabilities", "output_probability"}
 #: The options that skl2onnx gives every classifier.
 CLASSIFIER_OPTIONS = {
     "zipmap": [True, False, "columns"],
@@ -128,7 +130,13 @@ def _split_inputs(
 ) -> dict[str, Tensor]:
     """Return each column as a vector, from inputs of its name or from a matrix."""
     names = list(getattr(model, "feature_names_in_", ()))
-    vectors = []
+    given = [variable.raw_name for variable in inputs]
+    if len(given) > 1 and given[1] in PROBABILITIES - set(names):
+        raise TypeError(
+            f"This {type(model).__name__} follows a classifier in a Pipeline, where "
+            "skl2onnx hands on no other column. Nest the two, or use skcalib.to_onnx."
+        )
+    vectors: list[Tensor] = []
     for variable in inputs:
         tensor = Tensor(graph, variable.onnx_name, _dtype(variable))
         width = variable.type.shape[1] if variable.type.shape[1:] else 1
@@ -137,15 +145,13 @@ def _split_inputs(
         vectors += (
             map(tensor.column, range(width)) if width > 1 else [tensor.reshape(-1)]
         )
-    given = [variable.raw_name for variable in inputs]
     if len(vectors) == len(given) and not set(given).isdisjoint(names):
         return dict(zip(given, vectors, strict=True))
     if len(vectors) != model.n_features_in_:
         raise ValueError(
             f"This {type(model).__name__} was fitted on {model.n_features_in_} "
             f"columns, but its inputs {given} have {len(vectors)}. Give one matrix of "
-            "them all, or an input named after each. For a Pipeline of calibrators, "
-            "use skcalib.to_onnx, or nest them."
+            "them all, or an input named after each."
         )
     return dict(
         zip(names or [f"x{i}" for i in range(len(vectors))], vectors, strict=True)
@@ -221,7 +227,8 @@ def _inline(
     converted = convert_sklearn(
         estimator,
         initial_types=types,
-        target_opset=container.target_opset_all,
+        # Later versions replace the operator for trees, which the calibrator needs.
+        target_opset={"": container.target_opset, ML: OPSETS[ML]},
         options=dict(options),
     )
     own = compose.add_prefix_graph(converted.graph, f"{graph.prefix}inner/")

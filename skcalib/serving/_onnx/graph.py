@@ -28,7 +28,9 @@ class Graph:
         self.constants: list[onnx.TensorProto] = []
         self._scalars: dict[tuple[np.dtype, float], Tensor] = {}
 
-    def constant(self, values: np.ndarray | float, dtype: DTypeLike = None) -> "Tensor":
+    def constant(
+        self, values: np.ndarray | float, dtype: DTypeLike | None = None
+    ) -> "Tensor":
         """Store an array or a number. Equal numbers are stored once."""
         array = np.asarray(values, dtype=dtype)
         key = None if array.ndim else (array.dtype, array.item())
@@ -80,7 +82,8 @@ class Graph:
     ) -> onnx.ModelProto:
         """Return the model of one output, with a column for each of ``n_outputs``."""
         nodes, constants = self.needed_for([output])
-        shape = ["rows", n_outputs] if n_outputs > 1 else ["rows"]
+        shape: list[int | str] = ["rows"]
+        shape += [n_outputs] if n_outputs > 1 else []
         declared = [tensor.declare(["rows"]) for tensor in inputs]
         graph = helper.make_graph(
             nodes, "skcalib", declared, [output.declare(shape)], constants
@@ -104,7 +107,7 @@ class Tensor:
     dtype: np.dtype
 
     def apply(
-        self, operator: str, *others: Operand, dtype: DTypeLike = None
+        self, operator: str, *others: Operand, dtype: DTypeLike | None = None
     ) -> "Tensor":
         """Add a node over this tensor and others of its type."""
         inputs = [self, *map(self.like, others)]
@@ -174,16 +177,16 @@ class Tensor:
     def __abs__(self) -> "Tensor":
         return self.apply("Abs")
 
-    def __lt__(self, other: Operand) -> "Tensor":
+    def __lt__(self, other: "Tensor | float") -> "Tensor":
         return self.apply("Less", other, dtype=bool)
 
-    def __le__(self, other: Operand) -> "Tensor":
+    def __le__(self, other: "Tensor | float") -> "Tensor":
         return self.apply("LessOrEqual", other, dtype=bool)
 
-    def __gt__(self, other: Operand) -> "Tensor":
+    def __gt__(self, other: "Tensor | float") -> "Tensor":
         return self.apply("Greater", other, dtype=bool)
 
-    def __ge__(self, other: Operand) -> "Tensor":
+    def __ge__(self, other: "Tensor | float") -> "Tensor":
         return self.apply("GreaterOrEqual", other, dtype=bool)
 
     def __and__(self, other: "Tensor") -> "Tensor":

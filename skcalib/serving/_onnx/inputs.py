@@ -7,6 +7,7 @@ never one of the column's ids.
 from collections.abc import Sequence
 from functools import cached_property
 from itertools import count
+from typing import Any
 
 import numpy as np
 
@@ -17,7 +18,7 @@ from skcalib.serving._onnx.graph import Tensor, where
 from skcalib.serving._onnx.search import count_edges, look_up, position_among
 
 #: The types that an input may have, which the runtimes of all languages can create.
-INPUT_TYPES = {
+INPUT_TYPES: dict[str, np.dtype] = {
     "float64": np.dtype(np.float64),
     "float32": np.dtype(np.float32),
     "int64": np.dtype(np.int64),
@@ -168,7 +169,7 @@ def _is_signed(field: Field) -> bool:
     return bool(field.values[0] >= -(2**63) and field.values[-1] < 2**63)
 
 
-def _levels(field: Field, column: Tensor) -> list:
+def _levels(field: Field, column: Tensor) -> list[Any]:
     """Return a field's ids as the input holds them: an unsigned one by its bits."""
     if field.binned:
         return []

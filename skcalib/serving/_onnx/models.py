@@ -31,7 +31,8 @@ def translate(
     plan: Plan, input_types: Mapping[str, str], output_name: str
 ) -> onnx.ModelProto:
     """Return the model of a plan, with an input for each column that it reads."""
-    graph, fields, scores = Graph(), {}, set()
+    fields: dict[str, list[Field]] = {}
+    graph, scores = Graph(), set()
     for name, field in columns_read(plan):
         fields.setdefault(name, []).extend([field] if field else [])
         scores.update([] if field else [name])

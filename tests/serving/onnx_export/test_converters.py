@@ -144,3 +144,11 @@ def test_what_cannot_be_converted_is_refused():
     function = TemperatureScaler(ScoreFunction(lambda X: X["a"])).fit(X, CLICK)
     with pytest.raises(TypeError, match="ScoreFunction calls Python"):
         outputs_of(function, X)
+
+
+@pytest.mark.parametrize("zipmap", [False, True])
+def test_a_calibrator_that_hands_its_columns_on_is_refused(zipmap):
+    first, second = TemperatureScaler(LINEAR), TemperatureScaler(ScoreColumn("proba"))
+    model = make_pipeline(first, second).fit(X[["z", "a"]], CLICK)
+    with pytest.raises(TypeError, match="follows a classifier in a Pipeline"):
+        outputs_of(model, X[["z", "a"]], options={"zipmap": zipmap})
