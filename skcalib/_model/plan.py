@@ -13,8 +13,9 @@ A calibrator around another has the inner one's plan as its source. Batch predic
 ``skcalib._base.planning.plan_of`` returns the plan of a fitted model.
 
 A new kind of map is a frozen dataclass with the methods of :class:`FittedMap`. It then
-works in batches and on one row. It is exported once ``serving/_sql/models.py`` and
-``serving/_file/schema.py`` have an entry for it, and until then they refuse it.
+works in batches and on one row. It is exported once ``serving/_sql/models.py``,
+``serving/_onnx/models.py`` and ``serving/_file/schema.py`` have an entry for it, and
+until then they refuse it.
 """
 
 from collections.abc import Callable, Iterator, Mapping, Sequence

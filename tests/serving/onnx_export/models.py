@@ -26,6 +26,10 @@ STAND_IN = 0.05
 MODELS = {
     "second stage": (MBCTCalibrator(SCORE, split_by=FIELDS), "click"),
     "tables only": (MBCTCalibrator(SCORE, split_by=FIELDS, second_stage=None), "click"),
+    "capped": (
+        IsotonicGroupCalibrator(SCORE, group_by=["item"], max_correction=1.2),
+        "click",
+    ),
     "stream": (RefineCalibrator(SCORE, group_by=FIELDS), "click"),
     "values": (
         MBCTRegressor(ScoreColumn("worth", kind="value"), split_by=FIELDS),
