@@ -20,7 +20,7 @@ and its negative second derivative, both at a slope of 0::
 **The prior is learned from the table's cells together.** Each ``s`` on a grid is
 weighted by its marginal likelihood over all of them, against "no cell differs". The
 logarithm of that Bayes factor is the table's *evidence*. See Efron, "Large-Scale
-Inference" (2010), chapter 1, and docs/guides/method.rst.
+Inference" (2010), chapter 1, and docs/reference/method.rst.
 """
 
 from dataclasses import dataclass, replace

@@ -14,7 +14,7 @@ A column of numbers may correct by its ids, and smoothly along its ordered bins.
 the root it is crossed with other columns by its ids or by its deciles.
 
 See Huang et al., "MBCT: Tree-Based Feature-Aware Binning for Individual Uncertainty
-Calibration" (2022). docs/guides/method.rst lists where this departs from it.
+Calibration" (2022). docs/reference/method.rst lists where this departs from it.
 """
 
 from collections.abc import Iterable, Iterator, Sequence
