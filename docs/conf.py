@@ -40,5 +40,8 @@ html_static_path = ["_static"]
 html_css_files = ["wide.css"]
 html_title = "skcalib"
 html_show_sourcelink = False
-html_sidebars = {"getting_started": []}
-html_theme_options = {"secondary_sidebar_items": ["page-toc"]}
+html_sidebars = {"install": [], "tutorial": [], "getting_started": []}
+html_theme_options = {
+    "header_links_before_dropdown": 8,
+    "secondary_sidebar_items": ["page-toc"],
+}

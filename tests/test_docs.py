@@ -24,3 +24,14 @@ def test_the_readme_links_to_files_that_exist():
 def test_every_public_name_is_in_the_reference(module):
     listed = set((ROOT / "docs" / "api.rst").read_text().split())
     assert set(import_module(module).__all__) - listed <= {"datasets", "metrics"}
+
+
+def test_the_overview_names_every_estimator():
+    overview = (ROOT / "docs" / "index.rst").read_text()
+    estimators = [
+        name
+        for name, value in vars(import_module("skcalib")).items()
+        if hasattr(value, "fit") and isinstance(value, type)
+    ]
+    assert estimators
+    assert [name for name in estimators if f"`{name}`" not in overview] == []

@@ -103,7 +103,7 @@ class MBCTCalibrator(TreesMixin, BaseCalibrator):
     ----------
     split_by_ : list of str or int
         The columns that the fit could split on.
-    feature_importances_ : ndarray of shape (len(split_by_),)
+    feature_importances_ : ndarray of shape (n_split_columns,)
         Each column's share of the gain of both stages: all zero if none was used.
     estimator_ : classifier
         The fitted estimator whose scores are calibrated.
