@@ -42,7 +42,7 @@ from skcalib._model.tables import ROOT, Cells, Grid, LookupTable, gather
 MIN_SLOPE = 0.05
 #: Sweeps stop once no table's update gains more log-likelihood than the first number
 #: plus the second for each event. Smaller ones take more passes, for little gain.
-SETTLED, SETTLED_PER_EVENT = 3.0, 1e-3
+SETTLED, SETTLED_PER_EVENT = 3.0, 1e-4
 MAX_SWEEPS = 4
 #: Only cells with this much information count as moving. Thinner ones get no better
 #: with more sweeps, since each adds the error of the leave-one-out approximation.
