@@ -13,6 +13,7 @@ Sums of floats differ in their last digits between batch prediction, SQL and ONN
 threshold is a number that such a sum is likely to hit, such as 0.
 """
 
+from bisect import bisect_left
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -86,8 +87,9 @@ class SecondStage:
 
     def apply_one(self, base: float, total: float, codes: Sequence[int]) -> float:
         """Do as :meth:`apply` does, for one row."""
-        scores = enumerate(score_features(base, total))
-        mask_rows = [self.trees.mask_rows(i, value) for i, value in scores]
+        values = score_features(base, total).tolist()
+        scores = zip(self._score_thresholds, values, strict=True)
+        mask_rows = [first + bisect_left(edges, x) for (first, edges), x in scores]
         found: list[int] = []
         for parent, field, cell_of, of_cells in self._dictionaries:
             key = 0 if parent == ROOT else found[parent], codes[field]
@@ -115,6 +117,15 @@ class SecondStage:
         return [
             np.array(own, dtype=np.int32).reshape(len(own), len(cells) + 1).T.copy()
             for own, cells in zip(columns, self.groupings, strict=True)
+        ]
+
+    @cached_property
+    def _score_thresholds(self) -> list[tuple[int, list[float]]]:
+        """For each feature before the lookups, its first mask row and thresholds."""
+        lowest, trees = np.array(-np.inf), self.trees
+        return [
+            (int(trees.mask_rows(feature, lowest)), trees.thresholds(feature).tolist())
+            for feature in range(len(SCORE_FEATURES))
         ]
 
     @cached_property
