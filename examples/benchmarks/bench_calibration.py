@@ -2,7 +2,9 @@
 
 import numpy as np
 import pandas as pd
+from large_cases import load_large_cases
 from reporting import excess_log_loss, interval, make_parser, print_table
+from scipy import stats
 from scored_cases import load_cases
 from simulated_cases import FIELDS, make_fields, make_steps
 from sklearn.calibration import CalibratedClassifierCV
@@ -41,16 +43,50 @@ def print_gains(title, cases, methods):
     print_table(title, ["Case", *methods], cells)
 
 
-def real_logs(data):
+def large_logs(data, run_catboost=False):
+    rows, ratios = [], []
+    for case in load_large_cases(data):
+        model = MBCTCalibrator(SCORE, split_by=case.fields + case.quantities)
+        if case.time:
+            model.set_params(time_column=case.time)
+        both = case.calibrator_losses(model)
+        tables = case.calibrator_losses(model.set_params(second_stage=None))
+        peers = {name: case.recorded[name] for name in ("platt", "mcgrad", "catboost")}
+        paired = [case.paired_gain(both, tables)]
+        if run_catboost:
+            catboost = case.catboost_losses()
+            peers["catboost"] = catboost.mean()
+            paired.append(case.paired_gain(both, catboost))
+        losses = [*peers.values(), tables.mean(), both.mean()]
+        _, *rivals, _, ours = gains = case.gain(np.array(losses))
+        ratios.append(ours / max(rivals))
+        rows.append([case.name, *(f"{x:.2f}" for x in (*gains, ratios[-1])), *paired])
+    header = ["Case", "Platt", "MCGrad", "CatBoost", "Tables", "MBCT", "Ratio"]
+    header += ["Over tables", "Over CatBoost"][: 1 + run_catboost]
+    print_table("Gain in points on the large logs", header, rows)
+    # The two scores of one log share its rows, so the interval is over the logs.
+    by_log = np.log(ratios).reshape(-1, 2).mean(axis=1)
+    ends = stats.t.interval(0.95, len(by_log) - 1, by_log.mean(), stats.sem(by_log))
+    mean, low, high = np.exp([by_log.mean(), *ends])
+    print(f"Geometric mean of the ratios: {mean:.2f} [{low:.2f}, {high:.2f}]")
+    print(f"{np.sum(np.greater(ratios, 1))} wins; worst {min(ratios):.2f}\n")
+
+
+def small_logs(data):
     cases = list(load_cases(data))
     defaults = {
         "Platt": lambda c: c.peer_gain("platt"),
         "Isotonic": lambda c: c.peer_gain("isotonic"),
         "MCGrad": lambda c: c.peer_gain("mcgrad"),
         "Group isotonic": lambda c: c.gain(isotonic(c)),
+        "Tables": lambda c: c.gain(mbct(c, second_stage=None)),
         "MBCT": lambda c: c.gain(mbct(c)),
     }
     print_gains("Gain in points, with defaults", cases, defaults)
+
+
+def as_published(data):
+    cases = list(load_cases(data))
     paper = {"shrinkage": None, "n_estimators": 8, "max_depth": 5, "random_state": 0}
     published = {
         "SIR": lambda c: c.gain(isotonic(c, shrinkage=None)),
@@ -127,9 +163,21 @@ def simulations(n_seeds=5):
 
 
 if __name__ == "__main__":
-    data = make_parser(__doc__).parse_args().data
-    simulations()
-    if data:
-        multiclass(data)
-        real_logs(data)
-        down_sampled(data)
+    parts = {
+        "simulations": lambda _: simulations(),
+        "large": lambda data: large_logs(data, args.run_catboost),
+        "small": small_logs,
+        "published": as_published,
+        "sampled": down_sampled,
+        "multiclass": multiclass,
+    }
+    parser = make_parser(__doc__)
+    parser.add_argument("--only", nargs="+", choices=parts, default=parts)
+    parser.add_argument(
+        "--run-catboost",
+        action="store_true",
+        help="fit CatBoost, for paired intervals, in place of its recorded results",
+    )
+    args = parser.parse_args()
+    for name in args.only if args.data else ["simulations"]:
+        parts[name](args.data)
