@@ -12,7 +12,7 @@ from lifelines import KaplanMeierFitter
 from lightgbm import LGBMClassifier
 from mcgrad.methods import MCGrad
 from mcgrad.metrics import MulticalibrationError
-from reporting import excess_log_loss, print_table
+from reporting import cpu_seconds, excess_log_loss, print_table
 from resources import measure
 from scipy.special import softmax
 from simulated_cases import FIELD_SIZES, FIELDS, make_fields
@@ -49,6 +49,8 @@ def mbct(n):
     X, y, truth = make_fields(2 * n)
     model = skcalib.MBCTCalibrator(SCORE, split_by=FIELDS)
     costs = {"MBCT": fit_and_predict(model, X[:n], y[:n], X[n:])}
+    tables = model.set_params(second_stage=None)
+    costs["Tables"] = fit_and_predict(tables, X[:n], y[:n], X[n:])
     typed = X.astype(dict.fromkeys(FIELDS, "category"))
     costs["LightGBM"] = fit_and_predict(lightgbm(), typed[:n], y[:n], typed[n:], 1)
     text = X.astype(dict.fromkeys(FIELDS, str)).assign(label=y)
@@ -64,6 +66,36 @@ def mbct(n):
     for step, work in enumerate(["MBCT fit", "MBCT predict"]):
         for name in "MCGrad", "LightGBM":
             yield compare(work, name, costs["MBCT"], costs[name], step)
+        yield compare(
+            f"{work}, tables", "MCGrad", costs["Tables"], costs["MCGrad"], step
+        )
+
+
+def second_stage(n):
+    """What the stage costs where it finds nothing, and where rare ids differ."""
+    X, y, truth = make_fields(n)
+    rare = X.groupby("f7")["f7"].transform("size") < n / 20_000
+    shifted = np.random.default_rng(1).random(n) < truth * np.where(rare, 1, 0.4)
+    rows, requests = [], X[:2000].to_dict("records")
+    for name, clicks, stage in [
+        ("Tables alone", shifted, None),
+        ("Stage tried and dropped", y, "auto"),
+        ("Stage kept", shifted, "auto"),
+    ]:
+        model = skcalib.MBCTCalibrator(SCORE, split_by=FIELDS, second_stage=stage)
+        fit, predict = (
+            cpu_seconds(*call)[0]
+            for call in [(model.fit, X, clicks), (model.predict, X)]
+        )
+        model.calibrate_one(requests[0])
+        one = cpu_seconds(list, map(model.calibrate_one, requests))[0] / len(requests)
+        trees = model.map_.second_stage.trees if model.map_.second_stage else ()
+        rows.append(
+            [name, len(trees), f"{fit:.1f}", f"{predict:.2f}", f"{1e6 * one:.0f}"]
+        )
+    header = ["MBCT", "Trees", "Fit, s", "Predict, s", "One row, µs"]
+    print_table("The second stage", header, rows)
+    return ()
 
 
 def isotonic(n):
@@ -211,7 +243,10 @@ def threads(n):
 
 if __name__ == "__main__":
     parts = [mbct, isotonic, temperature, win_rates, group_auc, multicalibration]
-    parts = {part.__name__: part for part in [*parts, position, scaling, threads]}
+    parts = {
+        part.__name__: part
+        for part in [*parts, second_stage, position, scaling, threads]
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
