@@ -7,7 +7,7 @@
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Protocol, Self, TypeVar
 
@@ -68,16 +68,13 @@ def fit_table(
     """Return a clone of ``model``, fitted as on the same table in memory."""
     _check_fittable(model)
     fitted = clone(model)
-    layout = _Layout.of(fitted, table, label, weight, importance)
+    layout = Layout.of(fitted, table, label, weight, importance)
     with without_row_numbers(), expect_unseen():
         blocks = table.read(layout.needed, layout.clusters)
-        examples = _Examples(layout, is_classifier(fitted))
+        examples = Examples(layout, is_classifier(fitted))
         sample = blocks.reduce(examples.merge, examples)
         X = layout.features_of(sample)
-        sample_weight = check_weights(
-            layout.weights(sample).weight, len(X), weight or "weight"
-        )
-        X, *_ = fitted._start_fit(X, sample[label], sample_weight)
+        X, *_ = fitted._start_fit(X, sample[label], layout.check_weights(sample))
         fitted._use_fixed_score(X)
         scores = [
             str(resolve_column(X, key)) for key in _logged_score(fitted)._columns()
@@ -85,7 +82,9 @@ def fit_table(
         by_score = (
             None if layout.clusters else partial(table.read, layout.needed, scores)
         )
-        fitted._fit_table(Table(blocks, partial(layout.batch, fitted), by_score), X)
+        fitted._fit_table(
+            Table(blocks, partial(_score_block, fitted, layout), by_score), X
+        )
     return fitted
 
 
@@ -145,6 +144,31 @@ def check_column(table: ExternalTable, name: object, parameter: str) -> None:
         )
 
 
+def check_roles(
+    table: ExternalTable,
+    inputs: Sequence[ColumnKey],
+    label: str,
+    weight: str | None,
+    importance: str | None,
+) -> None:
+    """Check the columns of the label and the weights."""
+    check_column(table, label, "label_column")
+    if weight is not None:
+        check_column(table, weight, "weight_column")
+    if importance is not None:
+        check_column(table, importance, "importance_column")
+        if weight is None:
+            raise ValueError(
+                "importance_column only says which part of each weight is not a count. "
+                "Name the weights as weight_column too."
+            )
+    if label in (*inputs, weight, importance):
+        raise ValueError(
+            f"label_column={label!r} is also the score, a field or the weight. Give "
+            "the label a column of its own."
+        )
+
+
 def read_weights(block: pa.Table, name: str | None) -> np.ndarray:
     """Check the weights of one block, which unlike the table may have none at all."""
     if name is None:
@@ -166,7 +190,7 @@ def without_row_numbers() -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class _Layout:
+class Layout:
     """The role of each column. ``features`` is what ``X`` would hold in memory."""
 
     features: list[str]
@@ -185,22 +209,8 @@ class _Layout:
         weight: str | None,
         importance: str | None,
     ) -> Self:
-        check_column(table, label, "label_column")
-        if weight is not None:
-            check_column(table, weight, "weight_column")
-        if importance is not None:
-            check_column(table, importance, "importance_column")
-            if weight is None:
-                raise ValueError(
-                    "importance_column only says which part of each weight is not a "
-                    "count. Name the weights as weight_column too."
-                )
         keys, roles = _keys_read(model), (label, weight, importance)
-        if label in (*keys, weight, importance):
-            raise ValueError(
-                f"label_column={label!r} is also the score, a field or the weight. "
-                "Give the label a column of its own."
-            )
+        check_roles(table, keys, *roles)
         features = [n for n in table.columns if n in keys or n not in roles]
         X = _stand_in(features)
         # A column that was named is always read, so that a bad type is refused.
@@ -235,27 +245,44 @@ class _Layout:
             importance = np.where(importance > 0, importance, 1.0)
         return Weights(read_weights(block, self.weight), importance)
 
-    def batch(self, model: Any, block: pa.Table) -> Batch:
-        """Score and label a block's rows, as ``fit`` does in memory."""
+    def check_weights(self, examples: pa.Table) -> np.ndarray:
+        """Return the weights of the examples, which are all zero only if all are."""
+        weight = self.weights(examples).weight
+        return check_weights(weight, len(weight), self.weight or "weight")
+
+    def batch(
+        self,
+        block: pa.Table,
+        score: np.ndarray,
+        y: np.ndarray,
+        state: dict[str, np.ndarray],
+    ) -> Batch:
+        """Return a block's rows of positive weight, given what was read from it."""
         X, weights = block.select(self.inputs), self.weights(block)
-        score, y = model._logits(X), model._read_target(block[self.label])
         if not (kept := weights.weight > 0).all():
             X, score, y, weights = X.filter(kept), score[kept], y[kept], weights[kept]
+            state = {name: values[kept] for name, values in state.items()}
         for name in self.clusters:
-            cluster = number_clusters(X[name], name)
-            weights = Weights(weights.weight, weights.importance, cluster)
-        return Batch(X, score, y, weights)
+            weights = replace(weights, cluster=number_clusters(X[name], name))
+        return Batch(X, score, y, weights, state)
+
+
+def _score_block(model: Any, layout: Layout, block: pa.Table) -> Batch:
+    """Score and label a block's rows, as ``fit`` does in memory."""
+    score = model._logits(block.select(layout.inputs))
+    return layout.batch(block, score, model._read_target(block[layout.label]), {})
 
 
 @dataclass(frozen=True)
-class _Examples:
+class Examples:
     """Merges blocks into the few rows on which ``fit`` makes its checks.
 
-    They are some rows of each class, and its lightest and heaviest rows.
+    They are some rows of each class, and its lightest and heaviest rows. Numbers that
+    may be values are classed by how they compare with 0 and 1.
     """
 
-    layout: _Layout
-    has_classes: bool
+    layout: Layout
+    has_classes: bool = False
 
     def merge(self, totals: Iterable[pa.Table]) -> pa.Table:
         blocks = map(self._choose, totals)
@@ -269,17 +296,23 @@ class _Examples:
 
     def _choose(self, block: pa.Table) -> pa.Table:
         label, weight = self.layout.label, read_weights(block, self.layout.weight)
-        if self.has_classes:
-            outcome = encode_labels(block[label], label)[1]
+        y, chosen = block[label], [np.arange(0)]
+        if self.has_classes or not _is_number(y.type):
+            kind = encode_labels(y, label)[1]
         else:
-            outcome = np.sign(np.nan_to_num(read_numbers(block, label), nan=-1)) + 1
-        chosen = [np.arange(0)]
+            values = read_numbers(block, label)
+            kind = np.digitize(values, [0, np.finfo(float).tiny, 1, np.nextafter(1, 2)])
         # A label with thousands of classes is the wrong column, and will be refused.
-        for kind in np.flatnonzero(np.bincount(outcome.astype(np.intp)))[:N_EXAMPLES]:
-            rows = np.flatnonzero(outcome == kind)
+        for number in np.flatnonzero(np.bincount(kind))[:N_EXAMPLES]:
+            rows = np.flatnonzero(kind == number)
             extremes = rows[[weight[rows].argmin(), weight[rows].argmax()]]
             chosen += [rows[:: len(rows) // N_EXAMPLES + 1], extremes]
         return block.take(np.unique(np.concatenate(chosen)))
+
+
+def _is_number(kind: pa.DataType) -> bool:
+    tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
+    return any(test(kind) for test in tests)
 
 
 def _check_fittable(model: object) -> None:

@@ -7,6 +7,7 @@ first, so that weight 3 equals three copies.
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
@@ -24,13 +25,13 @@ class SampleAlgebra:
         held: list[Rows] = []
         n_held, limit = 0, np.iinfo(np.int64).max
         for rows in totals:
-            held.append(rows[np.flatnonzero(_cells(rows) <= limit)])
+            held.append(_with_weights(rows[np.flatnonzero(_cells(rows) <= limit)]))
             n_held += len(held[-1].y)
             if n_held > 2 * self.max_rows:
-                held = [self._lowest(_concatenate(held))]
+                held = [self._lowest(concatenate(held))]
                 if (n_held := len(held[0].y)) == self.max_rows:
                     limit = _cells(held[0][-1:])[0]
-        return self._lowest(_concatenate(held))
+        return self._lowest(concatenate(held))
 
     def split(self, total: Rows, n_shards: int) -> list[Rows]:
         # One task merges the samples, so that the driver gets only one.
@@ -53,20 +54,30 @@ def _cells(rows: Rows) -> np.ndarray:
     return hash_rows([rows.score, *rows.codes])
 
 
-def _concatenate(blocks: Sequence[Rows]) -> Rows:
-    """Join blocks, with explicit weights and without clusters."""
-
-    def or_ones(values: np.ndarray | None, rows: Rows) -> np.ndarray:
-        return np.ones(len(rows.y)) if values is None else values
-
+def concatenate(blocks: Sequence[Rows]) -> Rows:
+    """Join the blocks of one source. No cluster goes on from one to the next."""
     first = blocks[0]
+
+    def joined(name: str) -> Any:
+        arrays = [getattr(rows, name) for rows in blocks]
+        return None if arrays[0] is None else np.concatenate(arrays)
+
+    cluster = joined("cluster")
+    if cluster is not None:
+        block = np.repeat(np.arange(len(blocks)), [len(rows.y) for rows in blocks])
+        cluster = np.unique(cluster * len(blocks) + block, return_inverse=True)[1]
     return replace(
         first,
-        score=np.concatenate([rows.score for rows in blocks]),
-        y=np.concatenate([rows.y for rows in blocks]),
-        weight=np.concatenate([or_ones(rows.weight, rows) for rows in blocks]),
-        importance=np.concatenate([or_ones(rows.importance, rows) for rows in blocks]),
+        **{name: joined(name) for name in ("score", "y", "weight", "importance")},
         codes=list(map(np.concatenate, zip(*(b.codes for b in blocks), strict=True))),
         state={k: np.concatenate([b.state[k] for b in blocks]) for k in first.state},
-        cluster=None,
+        cluster=cluster,
+    )
+
+
+def _with_weights(rows: Rows) -> Rows:
+    ones = np.ones(len(rows.y))
+    importance = ones if rows.importance is None else rows.importance
+    return replace(
+        rows, weight=rows.weighted(ones), importance=importance, cluster=None
     )

@@ -47,13 +47,15 @@ MAX_UNNAMED_IDS = 2**21
 class Batch:
     """One block of a table: rows of positive weight, with their scores and targets.
 
-    ``score`` and ``y`` are as in :class:`Rows`. The weights are checked but not read.
+    ``score``, ``y`` and ``state`` are as in :class:`Rows`. The weights are checked, but
+    not yet read.
     """
 
     X: MatrixLike
     score: np.ndarray
     y: np.ndarray
     weights: Weights
+    state: dict[str, np.ndarray] = field(default_factory=dict)
     _columns: dict[ColumnKey, Column] = field(default_factory=dict)
 
     @property
@@ -283,7 +285,7 @@ class _Encoder(Generic[Block]):
             None if self.plain and self.unweighted else weights.weight,
             None if self.plain else weights.importance,
             codes,
-            self._times(batch.X),
+            batch.state | self._times(batch.X),
             cluster=weights.cluster,
         )
 

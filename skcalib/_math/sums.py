@@ -89,6 +89,11 @@ class Keyed:
     size: int
     statistics: Mapping[str, np.ndarray | None]
 
+    def sum(self) -> Sums:
+        """Return the sums of this block alone."""
+        sums = sum_by(self.keys, list(self.statistics.values()))
+        return replace(sums, names=tuple(self.statistics))
+
     @classmethod
     def totals(cls, **totals: np.ndarray | float) -> Self:
         """Return a block's own totals: numbers, or vectors of one length."""

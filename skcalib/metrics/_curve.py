@@ -1,9 +1,10 @@
 """Predicted and observed means by bin, for the reports and the plots."""
 
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
+from skcalib.metrics._evidence import Totals
 from skcalib.metrics._inputs import Sample
 
 
@@ -16,6 +17,18 @@ class RateCurve(NamedTuple):
     observed: np.ndarray
     low: np.ndarray
     high: np.ndarray
+
+    @classmethod
+    def of(cls, bins: np.ndarray, totals: Totals, alpha: float) -> Self:
+        """Take the bins that have rows, and their totals."""
+        return cls(
+            bins=bins,
+            rows=totals.rows,
+            predicted=totals.expected / totals.rows,
+            observed=totals.observed / totals.rows,
+            low=totals.lower_bound(alpha / 2),
+            high=totals.upper_bound(alpha / 2),
+        )
 
     def pcoc(self) -> np.ndarray:
         """Return three rows: the PCOC of each bin, and its lower and upper bounds."""
@@ -33,12 +46,4 @@ def rate_curve(
     sample: Sample, p: np.ndarray, bins: np.ndarray, alpha: float
 ) -> RateCurve:
     """Sum a model's rows by bin. The sample's evidence must have been settled."""
-    keys, totals = sample.evidence(p).by(bins)
-    return RateCurve(
-        bins=keys,
-        rows=totals.rows,
-        predicted=totals.expected / totals.rows,
-        observed=totals.observed / totals.rows,
-        low=totals.lower_bound(alpha / 2),
-        high=totals.upper_bound(alpha / 2),
-    )
+    return RateCurve.of(*sample.evidence(p).by(bins), alpha)

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Sequence, Sized
 from dataclasses import dataclass, replace
-from typing import Self, cast
+from typing import Any, Self, cast
 
 import numpy as np
 
@@ -110,10 +110,10 @@ class Sample:
             self, importance=weights.stated_importance, cluster=weights.cluster
         )
 
-    def evidence(self, p: np.ndarray) -> Evidence:
+    def evidence(self, p: np.ndarray, noise: Any = None) -> Evidence:
         """Prepare to test a score in any segments."""
         kind = ValueEvidence if self.outcome == "value" else ClickEvidence
-        return kind(self.y, p, self.weight, self.importance, self.cluster)
+        return kind(self.y, p, self.weight, self.importance, self.cluster, noise)
 
     def numbers(
         self, values: VectorLike, name: str, low: float = -np.inf

@@ -9,6 +9,7 @@ Where no clusters are named, each independent observation is one.
 """
 
 import math
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
@@ -16,6 +17,7 @@ from scipy import stats
 from scipy.special import xlogy
 
 from skcalib.metrics._inputs import Sample
+from skcalib.metrics._types import Outcome
 
 #: The default Tweedie power: between Poisson counts at 1 and gamma amounts at 2.
 TWEEDIE_POWER = 1.5
@@ -63,22 +65,45 @@ def paired_change(
     sample: Sample, change: np.ndarray, alpha: float, variance_factor: float = 1.0
 ) -> Interval:
     """Return the mean of the rows' changes in loss, with its t interval."""
-    weight, mean = sample.weight, float(np.average(change, weights=sample.weight))
+    mean = float(np.average(change, weights=sample.weight))
+    sums = change_sums(sample, change, mean)
+    return change_interval(sums, mean, sample.outcome, alpha, variance_factor)
+
+
+def change_sums(sample: Sample, change: np.ndarray, mean: float) -> dict[str, float]:
+    """Return the sums that the interval needs, which add up over blocks of clusters."""
+    weight = sample.weight
     if sample.cluster is None:
         importance = 1 if sample.importance is None else sample.importance
         count, squares = weight / importance, (importance * (change - mean)) ** 2
-        freedom = count.sum() - 1
+        size = np.ones(len(count))
     else:
         squares = np.bincount(sample.cluster, weight * (change - mean)) ** 2
-        # A few heavy clusters hold most of the variance, and leave it less certain.
         size, count = np.bincount(sample.cluster, weight), np.ones(len(squares))
-        freedom = size.sum() ** 2 / (size @ size) - 1
+    return {
+        "weight": weight.sum(),
+        "size": count @ size,
+        "size_squared": count @ size**2,
+        "squares": count @ squares,
+        "fourth_powers": count @ squares**2,
+    }
+
+
+def change_interval(
+    sums: Mapping[str, float],
+    mean: float,
+    outcome: Outcome,
+    alpha: float,
+    variance_factor: float = 1.0,
+) -> Interval:
+    """Return the t interval around a mean change, given its :func:`change_sums`."""
+    # A few heavy clusters hold most of the variance, and leave it less certain.
+    freedom, total = sums["size"] ** 2 / sums["size_squared"] - 1, sums["squares"]
     if freedom <= 1e-9:
         return Interval(mean, -math.inf, math.inf)
-    total = count @ squares
-    if sample.outcome == "value" and total:
+    if outcome == "value" and sums["fourth_powers"]:
         # So do a few whales. This is Satterthwaite's approximation.
-        freedom = min(freedom, 1 / (count @ (squares / total) ** 2))
-    error = np.sqrt(variance_factor * total * (1 + 1 / freedom)) / weight.sum()
+        freedom = min(freedom, total**2 / sums["fourth_powers"])
+    error = np.sqrt(variance_factor * total * (1 + 1 / freedom)) / sums["weight"]
     half = float(stats.t.isf(alpha / 2, freedom) * error)
     return Interval(mean, mean - half, mean + half)

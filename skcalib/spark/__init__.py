@@ -10,6 +10,7 @@ except ImportError as error:
     ) from error
 
 from skcalib.spark._fit import fit
+from skcalib.spark._report import calibration_report
 from skcalib.spark._transform import transform
 
-__all__ = ["fit", "transform"]
+__all__ = ["calibration_report", "fit", "transform"]

@@ -6,8 +6,8 @@ from contextlib import ExitStack
 from pyspark.sql import Column, DataFrame, types
 from pyspark.sql.functions import col, monotonically_increasing_id, when, xxhash64
 
-from skcalib.spark._blocks import Pickles
-from skcalib.spark._source import SparkBlocks
+from skcalib.spark._blocks import read_blocks
+from skcalib.spark._source import SparkSource
 
 NUMBERS = (types.NumericType, types.BooleanType)
 #: Dates match their text in ISO 8601.
@@ -25,7 +25,7 @@ class SparkTable(ExitStack):
 
     parameter = "spark_frame"
 
-    def __init__(self, frame: DataFrame) -> None:
+    def __init__(self, frame: DataFrame, *, may_stream: bool = False) -> None:
         super().__init__()
         if not isinstance(frame, DataFrame):
             raise TypeError(
@@ -33,9 +33,13 @@ class SparkTable(ExitStack):
                 f".{type(frame).__name__}. For rows in memory, use the model's own "
                 "methods."
             )
+        if frame.isStreaming and not may_stream:
+            raise ValueError(
+                "spark_frame is a stream, but this takes several passes. Write it to "
+                "a table, and read that."
+            )
         self.frame, self.columns = frame, frame.columns
         self.types = {field.name: field.dataType for field in frame.schema}
-        self.cached: Pickles | None = None
         if repeated := [name for name in self.columns if self.columns.count(name) > 1]:
             raise ValueError(
                 f"spark_frame has several columns named {repeated[0]!r}. Drop or "
@@ -45,14 +49,8 @@ class SparkTable(ExitStack):
     def is_readable(self, name: str) -> bool:
         return isinstance(self.types[name], (*NUMBERS, *TEXTS, types.NullType))
 
-    def read(self, names: Sequence[str], together: Sequence[str] = ()) -> SparkBlocks:
-        if self.frame.isStreaming:
-            raise ValueError(
-                "spark_frame is a stream, but this takes several passes. Write it to "
-                "a table, and read that."
-            )
-        if self.cached is not None:
-            self.cached.release()
+    def read(self, names: Sequence[str], together: Sequence[str] = ()) -> SparkSource:
+        self.close()  # A second reading replaces the first.
         key = None
         if together:
             # Rows without a value are spread out, since there may be very many.
@@ -60,10 +58,12 @@ class SparkTable(ExitStack):
             key = when(missing, monotonically_increasing_id())
             key = key.otherwise(xxhash64(*values))
         columns = self.frame.select([self.column(name) for name in names])
-        self.cached = Pickles.read(columns, self, key)
-        if not self.cached.n_partitions:
+        source = SparkSource(read_blocks(columns, key))
+        self.callback(source.release)
+        source.fill_cache()
+        if not source.partitions:
             raise ValueError("spark_frame has no rows. Check its filters.")
-        return SparkBlocks(self.cached)
+        return source
 
     def column(self, name: str) -> Column:
         """Return a column in a type that reaches Python as it does by ``toPandas``."""

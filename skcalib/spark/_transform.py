@@ -4,7 +4,7 @@ import re
 
 import pyarrow as pa
 from pyspark.sql import DataFrame, types
-from pyspark.sql.functions import arrow_udf
+from pyspark.sql.functions import array, arrow_udf, inline
 from sklearn.base import BaseEstimator
 
 from skcalib._base.external import Predictor
@@ -37,8 +37,10 @@ def transform(model: BaseEstimator, spark_frame: DataFrame) -> DataFrame:
     >>> import skcalib.spark
     >>> skcalib.spark.transform(fitted, log).write.parquet("out")  # doctest: +SKIP
     """
-    for step in Predictor.steps(model, SparkTable(spark_frame).columns):
-        spark_frame = _apply(step, SparkTable(spark_frame))
+    for step in Predictor.steps(
+        model, SparkTable(spark_frame, may_stream=True).columns
+    ):
+        spark_frame = _apply(step, SparkTable(spark_frame, may_stream=True))
     return spark_frame
 
 
@@ -53,9 +55,11 @@ def _apply(step: Predictor, table: SparkTable) -> DataFrame:
     outputs = [types.StructField(name, types.DoubleType()) for name in step.outputs]
     # The stubs ask for a functionType, which PySpark warns against.
     udf = arrow_udf(predict, types.StructType(outputs))  # type: ignore[call-overload, unused-ignore]
-    proba = udf(*inputs)
+    # Spark would copy a plain UDF into a later filter on its result, and so run it
+    # twice. It does not look inside a generator, which other filters still pass.
+    proba = inline(array(udf(*inputs)))
     kept = [named(name) for name in table.columns if name not in step.outputs]
-    return table.frame.select(*kept, *(proba[n].alias(n) for n in step.outputs))
+    return table.frame.select(*kept, proba)
 
 
 def _check_type(field: Field, kind: types.DataType) -> None:

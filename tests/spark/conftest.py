@@ -1,5 +1,6 @@
 """One real local Spark for the tests of this folder."""
 
+import socket
 import sys
 from pathlib import Path
 
@@ -10,7 +11,15 @@ import skcalib
 
 
 @pytest.fixture(scope="session")
-def spark(tmp_path_factory):
+def port():
+    """A free port on loopback, for the Spark Connect server."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@pytest.fixture(scope="session")
+def spark(tmp_path_factory, port):
     """Start Spark on loopback, with workers that run this Python and this skcalib."""
     folder = tmp_path_factory.mktemp("spark")
     settings = {
@@ -24,6 +33,9 @@ def spark(tmp_path_factory):
         "spark.sql.shuffle.partitions": "2",
         "spark.sql.session.timeZone": "UTC",
         "spark.executorEnv.PYTHONPATH": str(Path(skcalib.__file__).parents[1]),
+        "spark.plugins": "org.apache.spark.sql.connect.SparkConnectPlugin",
+        "spark.connect.grpc.binding.address": "127.0.0.1",
+        "spark.connect.grpc.binding.port": str(port),
         # Short jobs never earn back the optimising compiler's time.
         "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
     }
@@ -33,6 +45,18 @@ def spark(tmp_path_factory):
         session = SparkSession.builder.master("local[2]").config(map=settings)
         with session.getOrCreate() as started:
             yield started
+
+
+@pytest.fixture
+def connect(spark, port, monkeypatch):
+    """A Spark Connect client of the same Spark."""
+    pytest.importorskip("grpc")
+    from pyspark.sql.connect.session import SparkSession as Client
+
+    monkeypatch.setenv("SPARK_CONNECT_MODE_ENABLED", "1")
+    client = Client.builder.remote(f"sc://127.0.0.1:{port}").create()
+    yield client
+    client.stop()
 
 
 @pytest.fixture

@@ -1,14 +1,15 @@
 """A fit on Spark is the fit in memory."""
 
 import datetime as dt
-import logging
-import pickle
+import shutil
 from decimal import Decimal
+from pathlib import Path
 
 import numpy as np
 import pyarrow as pa
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
+from pandas.testing import assert_frame_equal
 from pyspark.sql import functions as F
 from scipy.special import softmax
 from sklearn.base import clone
@@ -22,7 +23,8 @@ from skcalib import (
     TemperatureScaler,
 )
 from skcalib.datasets import make_ctr_log
-from skcalib.spark import _blocks
+from skcalib.metrics import calibration_report
+from skcalib.spark._source import SparkSource
 
 SCORE = ScoreColumn("pctr")
 
@@ -77,16 +79,50 @@ def test_partitions_of_one_label_give_the_fit_in_memory(spark, log, model):
     assert not hasattr(model, "map_")
 
 
-def test_trees_match_across_rewritten_caches(spark, log, monkeypatch, caplog, cached):
-    monkeypatch.setattr("skcalib.spark._source.MAX_PENDING", 4)
-    model = MBCTCalibrator(SCORE, split_by=["category", "device"])
-    frame = spark.createDataFrame(log).repartition(2, "category")
-    with caplog.at_level(logging.INFO, "skcalib.spark"):
-        fitted = skcalib.spark.fit(model, frame, "click")
-    assert_same_fit(fitted, model, log)
-    assert any(table.cells.parent >= 0 for table in fitted.map_.tables)
-    assert caplog.text.count("Caching") > 3
+def test_trees_match_where_executors_lose_their_files(spark, log, monkeypatch, cached):
+    model = MBCTCalibrator(
+        SCORE, split_by=["category", "device"], max_depth=1, second_stage=None
+    )
+    frame = spark.createDataFrame(log).repartition(5)
+    local = Path(spark.conf.get("spark.local.dir"))
+    reduce, lost = SparkSource.reduce, []
+
+    def lose_some(source, *arguments):
+        lost.append(
+            sorted(local.rglob("skcalib-*/*"))[: {2: 1, 6: 5}.get(len(lost), 0)]
+        )
+        for folder in lost[-1]:
+            shutil.rmtree(folder)
+        return reduce(source, *arguments)
+
+    monkeypatch.setattr(SparkSource, "reduce", lose_some)
+    assert_same_fit(skcalib.spark.fit(model, frame, "click"), model, log)
+    assert sum(map(len, lost)) == 6
     assert cached() == 0
+    assert not list(local.rglob("skcalib-*"))
+
+
+def test_the_report_is_that_in_memory(spark, log, cached):
+    frame = spark.createDataFrame(log).repartition(2)
+    report = skcalib.spark.calibration_report(frame, "click", "pctr", groups=["device"])
+    pandas = log.to_pandas()
+    expected = calibration_report(pandas.click, pandas.pctr, groups=pandas[["device"]])
+    assert_frame_equal(report.segments, expected.segments)
+    assert_frame_equal(report.summary, expected.summary)
+    assert cached() == 0
+
+
+def test_spark_connect(connect, log):
+    frame = connect.createDataFrame(log).repartition(2)
+    model = IsotonicGroupCalibrator(SCORE, group_by=["category"], cluster_column="item")
+    fitted = skcalib.spark.fit(model, frame, "click")
+    assert_same_fit(fitted, model, log)
+    scored = skcalib.spark.transform(fitted, frame)
+    table = scored.toArrow()
+    assert_allclose(table["proba"], fitted.predict_proba(table)[:, 1])
+    report = skcalib.spark.calibration_report(scored, "click", "proba", pairs=False)
+    expected = calibration_report(table["click"], table["proba"], pairs=False)
+    assert report.p_value == pytest.approx(expected.p_value)
 
 
 @pytest.mark.parametrize(
@@ -134,18 +170,6 @@ def test_weights_and_clusters_are_read_as_in_memory(spark, log, held):
     frame = spark.createDataFrame(log).repartition(2)
     fitted = skcalib.spark.fit(model, frame, "click", weight_column=weight_column)
     assert_same_fit(fitted, model, log, weight_column)
-
-
-def test_blocks_never_part_the_rows_of_a_key(monkeypatch):
-    monkeypatch.setattr(_blocks, "BLOCK_BYTES", 160)
-    key = np.sort(np.random.default_rng(0).integers(12, size=100))
-    batches = pa.table({"c0": key, "c1": key}).to_batches(7)
-    dumped = _blocks._gather_tables(["key"], batches)
-    blocks = [
-        pickle.loads(part["pickle"][0].as_py())["key"].to_pylist() for part in dumped
-    ]
-    assert_array_equal(np.concatenate(blocks), key)
-    assert 3 < len(blocks) <= sum(len(set(block)) for block in blocks) == 12
 
 
 def test_counts_from_group_by_equal_the_rows(spark, log):

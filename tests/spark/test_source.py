@@ -1,15 +1,13 @@
 """SparkSource keeps the contract of a RowSource, and sends each cell once."""
 
 import pickle
-from contextlib import ExitStack
 
 import numpy as np
 from numpy.testing import assert_array_equal
 
 from skcalib._engine.rows import Rows
 from skcalib._math.sums import Keyed
-from skcalib.spark._blocks import Pickles
-from skcalib.spark._source import SparkBlocks
+from skcalib.spark._table import SparkTable
 
 
 def test_sums_of_many_partitions_are_merged_on_the_executors(spark, monkeypatch):
@@ -19,7 +17,8 @@ def test_sums_of_many_partitions_are_merged_on_the_executors(spark, monkeypatch)
 
     def spy(self):
         rows = collect(self)
-        received.extend(pickle.loads(row.pickle) for row in rows)
+        results = [pickle.loads(row.pickle) for row in rows if "pickle" in row.asDict()]
+        received.extend(total for result in results for total in result.totals)
         return rows
 
     def to_rows(table):
@@ -33,8 +32,8 @@ def test_sums_of_many_partitions_are_merged_on_the_executors(spark, monkeypatch)
         yield Keyed(np.empty(0, dtype=int), 5, {"n": None})
 
     monkeypatch.setattr(type(frame), "collect", spy)
-    with ExitStack() as caches:
-        log = SparkBlocks(Pickles.read(frame, caches)).to_source(to_rows)
+    with SparkTable(frame) as table:
+        log = table.read(["id"]).to_source(to_rows)
         log.advance(lambda rows: rows.with_state(scaled=factor * rows.score))
         factor[0] = 0  # A step is what it was when it was given.
         sums, empty = log.sum(statistics)

@@ -145,3 +145,17 @@ def test_a_bad_score_fails_the_action(spark, log):
     out = skcalib.spark.transform(grouped("ad`id").fit(X, y), frame)
     with pytest.raises(PythonException, match="Probabilities must lie in"):
         out.collect()
+
+
+def test_filters_do_not_repeat_the_prediction_or_wait_for_it(
+    spark, log, tmp_path, capsys
+):
+    X, y = log
+    spark.createDataFrame(X).write.parquet(path := str(tmp_path / "log"))
+    scored = skcalib.spark.transform(
+        grouped("ad`id").fit(X, y), spark.read.parquet(path)
+    )
+    scored.where("proba > 0.2 AND row < 100").explain("formatted")
+    plan = capsys.readouterr().out
+    assert plan.count(") ArrowEvalPython") == 1
+    assert "LessThan(row,100)" in plan

@@ -5,8 +5,11 @@ from which every p-value and interval follows with no further look at the rows.
 ``clicks`` does this with binomial tails, and ``values`` with gamma tails.
 """
 
-from skcalib.metrics._evidence.clicks import ClickEvidence
+from skcalib.metrics._evidence.clicks import ClickEvidence, ClickNoise
 from skcalib.metrics._evidence.totals import Evidence, Totals
-from skcalib.metrics._evidence.values import ValueEvidence
+from skcalib.metrics._evidence.values import ValueEvidence, ValueNoise
 
-__all__ = ["ClickEvidence", "Evidence", "Totals", "ValueEvidence"]
+#: What a test needs to know of the whole table, beyond a segment's own sums.
+Noise = ClickNoise | ValueNoise
+
+__all__ = ["ClickEvidence", "Evidence", "Noise", "Totals", "ValueEvidence"]

@@ -12,6 +12,7 @@ importance weights or clusters add noise, and below 1 where unequal scores remov
 """
 
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import betainc, betaincinv, rel_entr
@@ -92,6 +93,13 @@ def scale_odds(p: np.ndarray, factor: float | np.ndarray) -> np.ndarray:
     return np.asarray(factor * p / (factor * p + (1 - p)))
 
 
+class ClickNoise(NamedTuple):
+    """Each label's importance under down-sampling, and the clusters' variance."""
+
+    class_importance: np.ndarray | None
+    cluster_variance: float = 0.0
+
+
 class ClickEvidence(Evidence):
     """The terms of rows with a click or none.
 
@@ -106,10 +114,12 @@ class ClickEvidence(Evidence):
         weight: np.ndarray,
         importance: np.ndarray | None,
         cluster: np.ndarray | None = None,
+        noise: ClickNoise | None = None,
     ) -> None:
         terms = {"rows": weight, "observed": weight * y, "expected": weight * p}
         self.sampling_odds = 1.0
-        if (typical := class_importance(y, weight, importance)) is not None:
+        self.noise = noise or ClickNoise(class_importance(y, weight, importance))
+        if (typical := self.noise.class_importance) is not None:
             self.sampling_odds = typical[0] / typical[1]
             p, own = scale_odds(p, self.sampling_odds), typical[y.astype(np.intp)]
             weight, importance = weight / own, np.maximum(importance / own, 1)
@@ -120,11 +130,10 @@ class ClickEvidence(Evidence):
         terms["variance"] = weight * p * (1 - p)
         if cluster is not None or importance is not None:
             terms["squares"] = weight * (y - p) ** 2
-        if cluster is not None:
-            self.cluster_variance = variance_of_clusters(
-                y, p, weight, self.importance, cluster
-            )
-        elif importance is not None:
+        if cluster is not None and noise is None:
+            variance = variance_of_clusters(y, p, weight, self.importance, cluster)
+            self.noise = ClickNoise(typical, variance)
+        if cluster is None and importance is not None:
             terms["weighted_variance"] = terms["variance"] * importance
             terms["weighted_squares"] = terms["squares"] * importance
         self.fixed_terms = terms
@@ -137,7 +146,7 @@ class ClickEvidence(Evidence):
             p * (1 - p),
             weight,
             self.importance,
-            self.cluster_variance,
+            self.noise.cluster_variance,
             cluster,
             segment,
         )

@@ -7,7 +7,7 @@ A segment has an *excess* if more was observed than predicted, and otherwise a
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 
@@ -64,7 +64,13 @@ class Totals(ABC):
 
 
 class Evidence(ABC):
-    """The terms of each row, and the way from their sums to :class:`Totals`."""
+    """The terms of each row, and the way from their sums to :class:`Totals`.
+
+    ``noise`` describes the whole table. It is estimated from the rows, unless they are
+    only one block of the table and it is given.
+    """
+
+    noise: Any
 
     @abstractmethod
     def terms(self, segment: np.ndarray) -> Statistics:
@@ -77,18 +83,11 @@ class Evidence(ABC):
     def totals(self, sums: Statistics) -> Totals:
         """Take the sums of :meth:`terms` by segment."""
 
-    def sums(
-        self, segment: np.ndarray, **more: np.ndarray
-    ) -> tuple[np.ndarray, Statistics]:
-        """Return the segments that have rows, and their sums of all the terms."""
-        terms = {**self.terms(segment), **more}
-        sums = sum_by(segment, list(terms.values()))
-        return sums.keys, dict(zip(terms, sums.values, strict=True))
-
     def by(self, segment: np.ndarray) -> tuple[np.ndarray, Totals]:
         """Return the segments that have rows, and their totals."""
-        keys, sums = self.sums(segment)
-        return keys, self.totals(sums)
+        terms = self.terms(segment)
+        sums = sum_by(segment, list(terms.values()))
+        return sums.keys, self.totals(dict(zip(terms, sums.values, strict=True)))
 
 
 def ratio_or(top: np.ndarray, bottom: np.ndarray, default: float) -> np.ndarray:

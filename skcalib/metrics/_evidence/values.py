@@ -169,10 +169,11 @@ class ValueEvidence(Evidence):
         weight: np.ndarray,
         importance: np.ndarray | None,
         cluster: np.ndarray | None = None,
+        noise: ValueNoise | None = None,
     ) -> None:
         self.y, self.mean, self.weight, self.cluster = y, mean, weight, cluster
         self.importance = np.ones(len(y)) if importance is None else importance
-        self.noise = ValueNoise.fit(y, mean, weight, self.importance, cluster)
+        self.noise = noise or ValueNoise.fit(y, mean, weight, self.importance, cluster)
         heavy = weight * self.importance
         self.fixed_terms = {
             "rows": weight,

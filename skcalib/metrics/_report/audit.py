@@ -72,7 +72,7 @@ def audit_models(
         loss = row_loss(sample, p)
         figures = overall_figures(sample, p, loss, settings.alpha)
         if sample.outcome != "value":
-            figures |= _ranking_figures(sample, p, figures["log_loss"])
+            figures |= ranking_figures(sample, p, figures["log_loss"])
         if len(scores) > 1:
             change = paired_change(sample, loss - baseline, settings.alpha)
             figures |= change.named(f"{WORDS[sample.outcome].loss}_change")
@@ -170,7 +170,7 @@ def overall_figures(
     return figures | {WORDS[sample.outcome].loss: mean_loss}
 
 
-def _ranking_figures(sample: Sample, p: np.ndarray, log_loss: float) -> Row:
+def ranking_figures(sample: Sample, p: np.ndarray, log_loss: float) -> Row:
     """Return the normalized entropy, and the AUC or its mean over the classes."""
     weight, whole = sample.weight, np.zeros(len(p), dtype=np.intp)
     totals = np.bincount(sample.y.astype(np.intp), weight)

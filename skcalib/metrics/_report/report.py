@@ -63,7 +63,18 @@ class CalibrationReport(HTMLReport):
         return to_text(self._audit)
 
 
-def _ids_and_deciles(views: Views) -> list[Field]:
+def check_settings(
+    alpha: float, tolerance: float, pairs: bool, n_segments: int
+) -> Settings:
+    """Check the parameters of an audit."""
+    check_number(n_segments, "n_segments", 1, integer=True)
+    check_number(alpha, "alpha", 0, 0.5, above=True)
+    check_number(tolerance, "tolerance", 0, 0.99)
+    return Settings(alpha, tolerance, pairs, n_segments)
+
+
+def ids_and_deciles(views: Views) -> list[Field]:
+    """Return the fields of a column that an audit scans."""
     return [field for field in (views.ids, views.coarse) if field]
 
 
@@ -161,20 +172,18 @@ def calibration_report(
     >>> print(*(report.segments[name][0] for name in ("field", "value")))
     item 7
     """
-    check_number(n_segments, "n_segments", 1, integer=True)
-    check_number(alpha, "alpha", 0, 0.5, above=True)
-    check_number(tolerance, "tolerance", 0, 0.99)
+    settings = check_settings(alpha, tolerance, pairs, n_segments)
     sample, scores = read_models(
         y_true, y_prob, sample_weight, pos_label, negative_rate, kind, labels
     )
     if arrived_share is not None:
         scores = expected_so_far(sample, scores, arrived_share)
-    fields = [] if groups is None else sample.fields(groups, select=_ids_and_deciles)
+    fields = [] if groups is None else sample.fields(groups, select=ids_and_deciles)
     columns = [*scores.values(), *(codes for _, codes in fields)]
     audit = audit_models(
         sample.with_evidence(columns, importance, clusters),
         scores,
         fields,
-        Settings(alpha, tolerance, pairs, n_segments),
+        settings,
     )
     return CalibrationReport(audit, library_of(groups, y_prob, y_true))
