@@ -12,6 +12,7 @@ from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from skcalib._base.detach import detach
+from skcalib._base.explained import ExplainMixin
 from skcalib._base.inner import unfreeze
 from skcalib._base.planning import find_plan
 from skcalib._base.score_column import ScoreColumn
@@ -36,7 +37,7 @@ from skcalib._model.sources import Amount, LiveScore, LoggedScore
 _PLANS: "WeakKeyDictionary[object, tuple[object, Plan]]" = WeakKeyDictionary()
 
 
-class MapMixin(ScoreSourceMixin):
+class MapMixin(ScoreSourceMixin, ExplainMixin):
     """For a calibrator that is ``fields_``, to encode columns, and ``map_``.
 
     It implements ``_fit_source``, and ``_field_columns`` if its map reads fields. Its
@@ -108,7 +109,7 @@ class MapMixin(ScoreSourceMixin):
 
     def _fit_table(self, table: Table[Any], X: MatrixLike) -> None:
         """Fit to rows in memory or elsewhere. Only the columns of ``X`` matter."""
-        views, source, clustered = start_fit(
+        views, source, clustered, seen = start_fit(
             table,
             self._survey_columns(X),
             self._select_fields,
@@ -119,7 +120,12 @@ class MapMixin(ScoreSourceMixin):
         self._set_fields(views, self._weigh_evidence(source, clustered))
         every = [field for column in views for field in column.fields]
         source.advance(partial(keep_codes, [every.index(f) for f in self.fields_]))
+        n_ids = {f.name: len(f.values) for f in self.fields_ if not f.binned}
         self._fit_source(source)
+        self.seen_ = [
+            replace(seen[name], n_ids=n_ids.get(name, 0))
+            for name in column_names_of(self.fields_)
+        ]
 
     def _weigh_evidence(self, source: RowSource, clustered: bool) -> float:
         """Allow for sampling and clusters, and return the number of observations."""

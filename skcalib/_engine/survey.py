@@ -21,6 +21,7 @@ from skcalib._data.columns import TEMPORAL, Column, Kind, as_column
 from skcalib._data.fields import count_rows, is_whole, value_totals
 from skcalib._data.frames import ColumnKey
 from skcalib._data.observations import HASH_BITS
+from skcalib._data.seen import SINGLE_PRECISION, Seen
 from skcalib._data.views import ROW_NUMBER_GAP, Views, merge_fractions
 from skcalib._engine.shards import by_shard, hash_values
 from skcalib._math.sums import PENDING_CELLS
@@ -119,6 +120,15 @@ class Tally:
         return Views.fit(
             column, self.weight, n_rows=self.n_rows, merged=merged, strict=strict
         )
+
+    def to_seen(self, n_rows: float) -> Seen:
+        """Return what the column held, given how many rows the table has."""
+        missing = bool(self.n_rows < n_rows)
+        if not (self.is_quantity and len(self.values)):
+            return Seen(self.name, missing)
+        precision = 2.0 ** (self.dropped_bits - 52) if self.dropped_bits else 0.0
+        precision += SINGLE_PRECISION * (self.kind == "float")
+        return Seen.of_quantity(self.name, missing, self.values, precision)
 
     def part(self, at: np.ndarray | slice, *, first: bool) -> Self:
         """Return some of the values. The first part carries all else that adds up."""

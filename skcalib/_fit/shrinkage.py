@@ -201,6 +201,8 @@ class CellEstimates:
     slope_hessian: np.ndarray
     evidence: float
     gains: dict[str, float]
+    #: The level's posterior standard deviation, which has no unit of the weights in it.
+    sd: np.ndarray
 
 
 class Prior(Protocol):
@@ -297,9 +299,10 @@ def estimate_cells(
 
     gain *= sums.importance
     gains = {"log_loss": gain.sum() / 2, "mdce": gain @ (hessian / sums.weight)}
+    sd = np.sqrt(variance.clip(0))
     shift, variance = level - new_slope * mean_base, variance / sums.importance
     return CellEstimates(
-        shift, new_slope, level, variance, slope_hessian, evidence, gains
+        shift, new_slope, level, variance, slope_hessian, evidence, gains, sd
     )
 
 

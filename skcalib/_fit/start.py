@@ -26,6 +26,7 @@ from skcalib._data.fields import Field
 from skcalib._data.frames import ColumnKey, MatrixLike
 from skcalib._data.instants import as_instants
 from skcalib._data.observations import Census, Reading, cells_and_labels
+from skcalib._data.seen import Seen
 from skcalib._data.views import UNIQUE_SHARE, Views, column_names_of
 from skcalib._data.weights import Weights
 from skcalib._engine.algebra import Several, Totals
@@ -110,6 +111,7 @@ class Start(NamedTuple):
     source: RowSource
     #: Whether the rows have clusters that no field accounts for.
     clustered: bool
+    seen: dict[ColumnKey, Seen]
 
 
 def start_fit(
@@ -161,7 +163,8 @@ def start_fit(
         cut_into_stretches(source)
     sizes = {fields.index(field): field.size for field in keys}
     clustered = totals["n_clustered"] > 0 and not cluster_is_a_field(source, sizes)
-    return Start(views, source, clustered)
+    seen = {name: tally.to_seen(totals["n_rows"]) for name, tally in survey.items()}
+    return Start(views, source, clustered, seen)
 
 
 @dataclass(frozen=True)

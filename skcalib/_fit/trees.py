@@ -43,6 +43,7 @@ from skcalib._fit.candidates import (
 from skcalib._fit.columns import ColumnFields
 from skcalib._fit.global_curve import fit_global_curve
 from skcalib._fit.histogram import score_histogram
+from skcalib._fit.leaves import describe_leaves
 from skcalib._fit.published.sampled_views import SampledViews
 from skcalib._fit.shrinkage import (
     INDEPENDENT,
@@ -93,7 +94,8 @@ class Growth:
 class Forest:
     """Fitted trees.
 
-    ``leaves`` has, for each table, its cells' weights and typical corrections.
+    ``leaves`` describes each table's cells, as in ``leaves.py``. The published trees
+    have only the first two rows.
     ``gains`` is the gain in the criterion owed to each field, the score last.
     """
 
@@ -183,11 +185,10 @@ class TreeGrower:
             )
             for table in (fitted.tables[t] for t in used)
         ]
-        gains, leaves = np.zeros(len(self.sizes)), []
+        gains = np.zeros(len(self.sizes))
         for table in used:
             gains[list(self.paths[table])] += self._gain(table) / len(self.paths[table])
-            count, estimate = self.added[table].count, self.fit.estimates.get(table)
-            leaves.append(np.array([count, estimate.level if estimate else 0 * count]))
+        leaves = describe_leaves(self.fit, used, [self.added[t].count for t in used])
         fitted = replace(fitted, tables=tables, score_edges=self.edges)
         return Forest(fitted, leaves, gains)
 
@@ -351,7 +352,7 @@ class TreeGrower:
             # Many candidates wait in memory, and one that is added is estimated anew.
             none = np.empty(0)
             estimate = replace(
-                estimate, shift=none, slope=none, level=none, variance=none
+                estimate, shift=none, slope=none, level=none, variance=none, sd=none
             )
         observations = count / cell_sums.importance if "noise" in kept.names else count
         return Candidate(cells, count, observations, estimate, prior, penalty)

@@ -93,10 +93,14 @@ class BinaryTrees:
 
     def add_leaves(self, mask_rows: np.ndarray | Sequence[int]) -> np.ndarray:
         """Predict from :meth:`mask_rows` of each feature, for one row or a few."""
+        leaves = self.find_leaves(mask_rows)
+        return np.asarray(self._masks.leaf_values.take(leaves).sum(axis=-1))
+
+    def find_leaves(self, mask_rows: np.ndarray | Sequence[int]) -> np.ndarray:
+        """Return each row's leaf in each tree, numbered among the leaves of all."""
         masks = self._masks
         possible = np.bitwise_and.reduce(masks.possible.take(mask_rows, axis=0))
-        leaves = _first_set_bit().take(possible) + masks.first_leaf
-        return np.asarray(masks.leaf_values.take(leaves).sum(axis=-1))
+        return np.asarray(_first_set_bit().take(possible) + masks.first_leaf)
 
     def predict(self, mask_rows: np.ndarray) -> np.ndarray:
         """Do as :meth:`add_leaves` does, for shape (n_features, n_rows)."""

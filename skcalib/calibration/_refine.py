@@ -21,6 +21,7 @@ from skcalib._data.frames import (
     resolve_column,
 )
 from skcalib._data.instants import as_instants
+from skcalib._data.seen import Seen
 from skcalib._data.views import column_names_of
 from skcalib._data.vocabulary import (
     deciles_of,
@@ -32,7 +33,13 @@ from skcalib._data.weights import Weights
 from skcalib._engine.rows import Rows
 from skcalib._fit.online.learn import learn
 from skcalib._fit.online.memories import HALF_LIVES
-from skcalib._fit.online.state import StreamState, is_sweep_due, live_codes, sweep
+from skcalib._fit.online.state import (
+    FIRST_FIELD,
+    StreamState,
+    is_sweep_due,
+    live_codes,
+    sweep,
+)
 from skcalib._fit.online.timeline import ticks_in_order
 from skcalib._fit.online.weight_runs import read_runs
 from skcalib.calibration._streaming import StreamingMixin
@@ -185,6 +192,12 @@ class RefineCalibrator(StreamingMixin, BaseCalibrator):
         runs, weights = read_runs(self.state_.weight_runs, logit, y, weights)
         super()._read_and_learn(X, logit, y, weights)
         self.state_ = replace(self.state_, weight_runs=runs)
+
+    def _seen(self, name: ColumnKey) -> Seen:
+        # A stream has a cell for missing values, its first, before any has come.
+        field = [each.name for each in self.fields_].index(name)
+        cell = self.state_.offsets[FIRST_FIELD + field]
+        return Seen(name, bool(self.state_.counts[cell] > 0))
 
     def _learn(
         self,

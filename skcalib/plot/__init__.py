@@ -10,6 +10,7 @@ except ImportError as error:
 
 from skcalib.plot._comparison import ComparisonDisplay
 from skcalib.plot._delay import DelayCurveDisplay
+from skcalib.plot._field_effect import FieldEffectDisplay
 from skcalib.plot._over_time import PCOCOverTimeDisplay
 from skcalib.plot._position import PositionEffectDisplay
 from skcalib.plot._reliability import ReliabilityDisplay
@@ -19,6 +20,7 @@ from skcalib.plot._win_rate import WinRateDisplay
 __all__ = [
     "ComparisonDisplay",
     "DelayCurveDisplay",
+    "FieldEffectDisplay",
     "PCOCOverTimeDisplay",
     "PositionEffectDisplay",
     "ReliabilityDisplay",

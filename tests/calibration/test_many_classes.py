@@ -132,5 +132,7 @@ def test_the_fit_is_described_class_by_class():
     groups = pd.DataFrame(isotonic.groups_).pivot(index="value", columns="class")
     assert_array_equal(groups["clicks"], pd.crosstab(X["shop"], y))
     assert_array_equal(isotonic.fallback_level(X[:2].assign(shop=[0, 99])), [0, 1])
-    assert all(f"Class {c!r}\nSplit on shop" in mbct.export_text() for c in CLASSES)
+    for label, text in zip(CLASSES, mbct.export_text().split("\n\n"), strict=True):
+        assert text.startswith(f"Class {label!r}\n")
+        assert "Split on shop" in text
     assert_allclose(mbct.feature_importances_, 1)

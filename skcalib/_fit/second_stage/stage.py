@@ -100,7 +100,9 @@ def _choose_groupings(
                 root[field] = len(groupings)
                 groupings.append(cells)
 
-    strength = np.array([count @ level**2 for count, level in forest.leaves], "float32")
+    strength = np.array(
+        [count @ level**2 for count, level, *_ in forest.leaves], "float32"
+    )
     crosses = [
         table
         for table in np.argsort(-strength, kind="stable").tolist()
@@ -116,7 +118,7 @@ def _priors_of_tables(grower: TreeGrower, forest: Forest) -> dict[int, Prior]:
     priors: dict[int, Prior] = {}
     for i, table in enumerate(forest.map.tables):
         if table.shift.any() or table.slope.any():
-            cells, (count, _) = table.cells, forest.leaves[i]
+            cells, (count, *_) = table.cells, forest.leaves[i]
             ordered = cells.field == grower.column_of[cells.field].fine
             smooth = SmoothPrior.of(cells.codes, count) if ordered else None
             priors[i] = smooth or INDEPENDENT

@@ -152,7 +152,8 @@ def _set_table(fit: Backfit, table: int, values: np.ndarray, sums: CellSums) -> 
     """Give a table these shifts and slopes, as far as its slopes' bound allows."""
     (shift, slope), lowest = values, fit.lowest_slope(table)
     prior = _Certain(shift + slope * _mean_base(sums), slope)
-    fit.update(table, estimate_cells(sums, fit.family, prior, shift, slope, lowest))
+    estimate = estimate_cells(sums, fit.family, prior, shift, slope, lowest)
+    fit.update(table, replace(estimate, sd=fit.estimates[table].sd))
 
 
 def _set_level(fit: Backfit, shares: np.ndarray) -> None:

@@ -259,11 +259,12 @@ def calibrator(model: Any) -> None:
             _check_codes(stage.groupings, sizes[:-1], "grouping")
 
 
-def _describes_cells(model: Any, name: str, n_rows: int) -> None:
+def _describes_cells(model: Any, name: str, *heights: int) -> None:
     calibrator(model)
-    shapes = [(n_rows, len(each.cells)) for each in model.map_.tables]
+    sizes = [len(each.cells) for each in model.map_.tables]
     found = [sums.shape for sums in getattr(model, name + "_")]
-    _require(found == shapes, f"{name} does not match the tables")
+    fits = any(found == [(height, size) for size in sizes] for height in heights)
+    _require(fits, f"{name} does not match the tables")
 
 
 def hierarchy(model: Any) -> None:
@@ -278,9 +279,11 @@ def hierarchy(model: Any) -> None:
 
 
 def forest(model: Any) -> None:
-    _describes_cells(model, "leaves", 2)
+    _describes_cells(model, "leaves", 2, 4)
     same = len(model.feature_importances_) == len(model.split_by_)
     _require(same, "feature_importances and split_by differ in length")
+    listed = all(each.name in model.split_by_ for each in model.fields_)
+    _require(listed, "split_by lacks a field")
 
 
 def stream(model: Any) -> None:

@@ -18,6 +18,7 @@ from sklearn.pipeline import Pipeline
 from skcalib._base.score_column import ScoreColumn
 from skcalib._data.columns import Kind
 from skcalib._data.fields import Field
+from skcalib._data.seen import Seen
 from skcalib._fit.online.state import StreamState
 from skcalib._model.binary_trees import BinaryTrees
 from skcalib._model.curves import Curves
@@ -97,6 +98,16 @@ RECORDS: dict[str, Layout] = {
             "recurs": Part("recurs", instance(bool)),
         },
         check.field,
+    ),
+    "Seen": Layout(
+        Seen,
+        {
+            "name": Part("name", COLUMN),
+            "missing": Part("missing", instance(bool)),
+            "low": Part("low", NUMBER),
+            "high": Part("high", NUMBER),
+            "n_ids": Part("n_ids", INTEGER),
+        },
     ),
     "Curves": Layout(
         Curves,
@@ -269,6 +280,7 @@ _CALIBRATOR = {
     "score_columns": Part("_score_columns_", list_of(COLUMN)),
     "inner_columns": Part("_inner_columns_", optional(list_of(COLUMN))),
     "fields": Part("fields_", list_of(instance(Field))),
+    "seen": Part("seen_", optional(list_of(instance(Seen)))),
     "map": Part("map_", instance(CalibrationMap)),
 }
 _ANY_CLASSES = {"map": Part("map_", instance(CalibrationMap, ClassMaps))}
