@@ -7,8 +7,7 @@ import numpy as np
 
 from skcalib._engine.rows import Rows
 from skcalib._fit.backfit import Backfit, cell_of
-from skcalib._math.families import Binomial, Family
-from skcalib._math.link import to_log, to_logit
+from skcalib._math.families import TINY, Family
 from skcalib._math.sums import Keyed
 from skcalib._model.curves import Curves
 
@@ -19,27 +18,29 @@ def describe_leaves(
     """Return four rows for each table, with a column for each of its cells.
 
     They are the cell's weight, its level, the level's posterior standard deviation,
-    and how far the global curve moved the cell's mean prediction, on the link's scale.
+    and how far the global curve moved the cell's rows on average, on the link's scale.
     """
     if not tables:
         return []
     sizes = {table: len(fit.tables[table].cells) for table in tables}
-    found = fit.source.sum(partial(_means, fit.family, fit.to_map().curves, sizes))
-    of_clicks = isinstance(fit.family, Binomial)
-    link, highest = (to_logit, 1.0) if of_clicks else (to_log, np.inf)
+    found = fit.source.sum(
+        partial(_curve_changes, fit.family, fit.to_map().curves, sizes)
+    )
     leaves = []
     for table, count, sums in zip(tables, counts, found, strict=True):
         sums, estimate = sums.dense(len(count)), fit.estimates.get(table)
-        raw, curve = ((sums[k] / count).clip(max=highest) for k in ("raw", "curve"))
+        change = sums["change"] / (sums["weight"] + 1e-300)
         level, sd = (estimate.level, estimate.sd) if estimate else (0 * count,) * 2
-        leaves.append(np.array([count, level, sd, link(curve) - link(raw)]))
+        leaves.append(np.array([count, level, sd, change]))
     return leaves
 
 
-def _means(
+def _curve_changes(
     family: Family, curves: Curves, sizes: dict[int, int], rows: Rows
 ) -> Iterator[Keyed]:
-    links = {"curve": curves.apply(rows.score), "raw": rows.score}
-    terms = {name: rows.weighted(family.mean(z)) for name, z in links.items()}
+    # Weighting by the Hessian keeps a few scores of 0 or 1 from ruling the mean.
+    weight = rows.weighted(family.hessian(family.mean(rows.score)) + TINY)
+    change = curves.apply(rows.score) - rows.score
+    terms = {"weight": weight, "change": weight * change}
     for table, size in sizes.items():
         yield Keyed(cell_of(rows, table), size + 1, terms)

@@ -53,7 +53,7 @@ class Gains(NamedTuple):
     def of(cls, fitted: CalibrationMap, leaves: Sequence[np.ndarray]) -> Self:
         """Estimate them from each cell's count and level, the rows of ``leaves``."""
         tables, middle = [], float(np.median(fitted.curves.knots(0)[1]))
-        for table, (count, level) in zip(fitted.tables, leaves, strict=True):
+        for table, (count, level, *_) in zip(fitted.tables, leaves, strict=True):
             # The level is the correction at the cell's mean base, which so follows.
             base, sloped = np.full(len(count), middle), np.abs(table.slope) > MIN_SLOPE
             base[sloped] = (level - table.shift)[sloped] / table.slope[sloped]
@@ -63,7 +63,7 @@ class Gains(NamedTuple):
             tables.append(count * (gain + _divergence(fitted, base + level, of_slope)))
         if (stage := fitted.second_stage) is None:
             return cls(tables, [], 0.0)
-        counts = [count for count, _ in leaves]
+        counts = [count for count, *_ in leaves]
         weight = max((count.sum() for count in counts), default=1.0)
         reach, step, variance = _describe_splits(stage.trees)
         moves = [np.zeros(len(cells)) for cells in stage.groupings]
@@ -113,7 +113,7 @@ def without_useless_cells(
     wanted = [
         (np.maximum(np.abs(level), np.abs(table.slope)) >= NEGLIGIBLE)
         | (table.cells.parent == ROOT)
-        for table, (_, level) in zip(fitted.tables, leaves, strict=True)
+        for table, (_, level, *_) in zip(fitted.tables, leaves, strict=True)
     ]
     return keep_table_cells(fitted, leaves, wanted)
 

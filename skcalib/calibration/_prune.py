@@ -29,8 +29,9 @@ class PruneMixin(MapMixin):
         """Return a smaller copy, without the cells that gain the least.
 
         Cells go from the tables and from any second stage. So do the ids and columns
-        that no cell reads any more: the copy takes them for unseen. Corrections are
-        rounded to three decimals. No data is needed, so a loaded model can be pruned.
+        that no cell reads any more: the copy takes them for unseen, and so cannot give
+        their ``coverage``. Corrections are rounded to three decimals. No data is
+        needed, so a loaded model can be pruned.
 
         Parameters
         ----------

@@ -22,7 +22,7 @@ from skcalib._model.maps import CalibrationMap
 from skcalib._model.pruning import without_useless_cells
 from skcalib.calibration._auto_columns import free_columns, is_copy
 from skcalib.calibration._prune import PruneMixin
-from skcalib.calibration._tree_text import describe_trees
+from skcalib.calibration._tree_text import describe_trees, tabulate_leaves
 
 
 class TreesMixin(PruneMixin):
@@ -39,19 +39,20 @@ class TreesMixin(PruneMixin):
     _cell_sums = "leaves_"
 
     def export_text(self, *, max_leaves: int | None = 5) -> str:
-        """Describe the splits, the leaves that changed the most, and any second stage.
+        """Describe the global curve, the splits and their leaves, and a second stage.
 
         Parameters
         ----------
         max_leaves : int or None, default=5
-            How many leaves of each split to list, and how many features of the
-            second stage. None lists them all.
+            How many leaves of each split to list, those that changed the most first,
+            and how many features of the second stage. None lists them all.
 
         Returns
         -------
         str
-            A row's corrections multiply: one from each split in which it has a leaf,
-            and one from the second stage.
+            A row's corrections multiply: one from the curve, one from each split in
+            which it has a leaf, and one from the second stage. Among many classes,
+            the score is that after temperature scaling.
         """
         if max_leaves is not None:
             check_number(max_leaves, "max_leaves", 0, integer=True)
@@ -62,6 +63,34 @@ class TreesMixin(PruneMixin):
             )
             parts.append(text if label is None else f"Class {label!r}\n{text}")
         return "\n\n".join(parts)
+
+    def leaf_table(self, *, alpha: float = 0.05) -> dict[str, np.ndarray]:
+        """Return the leaves with their intervals, as columns for a dataframe.
+
+        Parameters
+        ----------
+        alpha : float, default=0.05
+            The chance that an interval misses a leaf's true factor, if the other
+            splits are right.
+
+        Returns
+        -------
+        dict of str to ndarray
+            ``split`` and ``leaf`` name the fields and their values, and ``rows`` is
+            their weight. ``factor`` multiplies the odds, or the value, of the leaf's
+            typical row, with a posterior interval from ``factor_low`` to
+            ``factor_high``. ``factor_with_curve`` includes the global curve, and
+            ``slope`` adds to that curve's. Three or more classes add ``class``.
+            With ``shrinkage=None`` and in files of version 1, the interval and
+            ``factor_with_curve`` are NaN.
+        """
+        check_number(alpha, "alpha", 0, 0.5, above=True)
+        parts = []
+        for label, fitted, tables in self._maps_by_class():
+            part = tabulate_leaves(fitted, self.fields_, self.leaves_[tables], alpha)
+            labels = np.full(len(part["leaf"]), label)
+            parts.append(part if label is None else {"class": labels} | part)
+        return {name: np.hstack([part[name] for part in parts]) for name in parts[0]}
 
     def _check_parameters(self) -> None:
         check_choice(self.second_stage, "second_stage", ["auto", None])

@@ -204,3 +204,10 @@ def test_coverage_of_a_quantity_is_its_range_and_new_ids_give_no_warning(model):
     assert model.coverage(X.assign(shop="new " + X["shop"]))["shop"] == 0
     with pytest.raises(ValueError, match="no rows"):
         model.coverage(X[:0])
+
+
+def test_a_pruned_model_explains_itself_but_does_not_guess_its_coverage(model):
+    small = model.prune(keep=0.5)
+    assert_allclose(small.explain(X).sum(axis=1), logit(small.predict_proba(X)[:, 1]))
+    with pytest.raises(ValueError, match="from before prune"):
+        small.coverage(X)
