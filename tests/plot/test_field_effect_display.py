@@ -1,6 +1,5 @@
 import numpy as np
 import pytest
-from matplotlib import pyplot
 from numpy.testing import assert_allclose
 from sklearn.base import clone
 from sklearn.pipeline import make_pipeline
@@ -10,12 +9,6 @@ from skcalib.plot import FieldEffectDisplay
 from tests.calibration.test_explain import MBCT, X, Y, simulate
 
 NEW, NEW_Y = simulate(seed=1)
-
-
-@pytest.fixture(autouse=True)
-def close_figures():
-    yield
-    pyplot.close("all")
 
 
 @pytest.fixture(scope="module")
