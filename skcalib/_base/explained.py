@@ -18,6 +18,8 @@ from skcalib._model.attribution import Owners, Parts, attribute, attribute_class
 from skcalib._model.plan import Plan
 
 RAW, CURVE = "raw", "curve"
+#: A larger raw logit is shown as this, or the sum of the parts would lose its digits.
+LARGEST_RAW = 1e6
 
 
 class ExplainMixin:
@@ -124,6 +126,7 @@ class ExplainMixin:
         columns = self._explained_columns()
         owners = Owners([columns.index(f.name) for f in self.fields_], len(columns))
         raw = score[None] if score.ndim == 1 else to_logit(softmax(score, axis=1)).T
+        raw = raw.clip(-LARGEST_RAW, LARGEST_RAW)
         result = np.empty((len(raw), 2 + len(columns), len(score)))
         for rows in block_slices(score):
             block = self.map_, score[rows], [own[rows] for own in codes], owners

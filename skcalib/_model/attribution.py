@@ -67,8 +67,8 @@ def attribute(
         total += stage.apply(base, total, codes)
 
     start, end = (fitted.to_link(fitted.from_scale(z)) for z in (curve, total))
-    if fitted.scale in ("log", "identity"):
-        columns *= _ratio(end - start, total - curve)
+    # This is 1 on the logit scale, but for outputs so extreme that they are compressed.
+    columns *= _ratio(end - start, total - curve)
     if fitted.cap is not None:
         start = fitted.to_link(fitted.from_link(fitted.cap.curve.apply(score)))
     # This is the gap between the two curves, and what the second stage's limit cut off.

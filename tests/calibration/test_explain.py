@@ -211,3 +211,12 @@ def test_a_pruned_model_explains_itself_but_does_not_guess_its_coverage(model):
     assert_allclose(small.explain(X).sum(axis=1), logit(small.predict_proba(X)[:, 1]))
     with pytest.raises(ValueError, match="from before prune"):
         small.coverage(X)
+
+
+@pytest.mark.parametrize("unfitted", [MBCT, ISOTONIC])
+def test_infinite_margins_still_add_up(unfitted):
+    model = clone(unfitted).set_params(estimator=ScoreColumn("p", kind="logit"))
+    model.fit(X.assign(p=logit(X["p"]) * np.where(X["shop"] > "3", 2, 1)), Y)
+    new = X[:40].assign(p=[-np.inf, np.inf, 1e300, -800, 40] * 8)
+    total = model.explain(new).sum(axis=1)
+    assert_allclose(total, logit(model.predict_proba(new)[:, 1]), atol=1e-8)
