@@ -31,8 +31,8 @@ from skcalib.plot._display import (
     literal,
 )
 
-#: The axis shows a band only to within this factor of the effects. A value with no
-#: clicks has no lower bound, and would otherwise flatten the rest.
+#: The axis shows a band only to within this factor of the points, or of its nearer
+#: end. A value with no clicks has no lower bound, and would flatten the rest.
 BAND_IN_VIEW = 2.0
 #: Newton's steps that find the factor which gives a group of rows some click rate.
 N_STEPS = 30
@@ -192,7 +192,9 @@ class FieldEffectDisplay(Display):
 
     def _draw(self, ax: Axes, style: Style) -> list[Line2D]:
         factor, x = self.effect[0], np.arange(len(self.values))
-        near = factor.min() / BAND_IN_VIEW, factor.max() * BAND_IN_VIEW
+        nearest = factor.clip(*self.effect[1:]).clip(1e-3, 1e3)
+        shown = np.append(factor, nearest)
+        near = shown.min() / BAND_IN_VIEW, shown.max() * BAND_IN_VIEW
         limits = log_limits(np.append(self.effect.clip(*near), [0.9, 1.1]))
         _, low, high = self.effect.clip(*limits)
         ax.axhline(1, **IDEAL)
@@ -201,10 +203,9 @@ class FieldEffectDisplay(Display):
         marks = {"marker": "o", "markersize": 4, "linestyle": ""}
         points = draw_line(ax, x, factor, "calibrator", style, **marks)
         colour = points.get_color()
-        band = ax.vlines(
-            x[:alone], low[:alone], high[:alone], colour, alpha=0.2, linewidth=7
-        )
-        band.set_label("what the labels allow")
+        shade: Style = {"color": colour, "alpha": 0.2, "linewidth": 0}
+        ax.bar(x[:alone], (high - low)[:alone], 0.4, low[:alone], **shade)
+        ax.fill_between([], [], label="what the labels allow", **shade)
         if alone < len(x):
             (line,) = ax.plot(x[alone:], factor[alone:], color=colour)
             draw_band(ax, line, low[alone:], high[alone:])
