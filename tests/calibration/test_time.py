@@ -87,6 +87,21 @@ def test_a_site_seen_on_one_bad_day_is_not_blamed_for_it(model):
 
 
 @each_model
+def test_shocks_that_recur_are_part_of_the_level(model):
+    log = make_log(lambda day, site: 2.0 * np.isin(day.astype(int), [3, 12, 20]))
+    timed, untimed = with_and_without_time(model, *log)
+    assert untimed.mean() > 0.2
+    assert timed.mean() == pytest.approx(untimed.mean(), abs=0.05)
+
+
+@each_model
+def test_a_shock_on_the_last_day_does_not_hide_behind_its_weekday(model):
+    X, y = make_log(lambda day, site: 1.5 * (day > N_DAYS - 1))
+    X["site"] = np.array(list("abcdefg"))[X["day"].astype(int) % 7]
+    assert np.abs(corrections(clone(model).fit(X, y))).max() < 0.15
+
+
+@each_model
 @pytest.mark.parametrize("size", [0, 1])
 def test_without_drift_the_time_changes_little(model, size):
     log = make_log(lambda day, site: size * EFFECTS[site])

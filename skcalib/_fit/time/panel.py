@@ -64,17 +64,26 @@ def shock_variance(
 
 
 def outlier_weight(
-    residual: np.ndarray, hessian: np.ndarray, variance: np.ndarray | float
+    residual: np.ndarray,
+    hessian: np.ndarray,
+    variance: float,
+    cell: np.ndarray,
+    stretch: np.ndarray,
 ) -> np.ndarray:
-    """Return 1 for ordinary residuals, and less for those that no usual shock gives."""
+    """Return less than 1 for outliers that lie in one brief spell of their cell.
+
+    Outliers that last are a change, and those that recur are part of the mean.
+    """
     # Counts of a few events have a long tail, for which the last two terms allow.
     spread = hessian * (1 + variance * hessian) + np.abs(residual) / 2 + 1
-    return np.asarray(np.maximum(residual**2 / spread / OUTLIER_DISTANCE**2, 1) ** -2)
-
-
-def is_brief(share: np.ndarray | float) -> np.ndarray | bool:
-    """Tell whether outliers in this share of a log may be a shock, and not a change."""
-    return share < HORIZON
+    weight = np.maximum(residual**2 / spread / OUTLIER_DISTANCE**2, 1) ** -2
+    outlying, total = weight < 1, np.bincount(cell, hessian)
+    first, last = np.full(len(total), N_STRETCHES), np.zeros(len(total), dtype=int)
+    np.minimum.at(first, cell[outlying], stretch[outlying])
+    np.maximum.at(last, cell[outlying], stretch[outlying])
+    brief = last - first + 1 < HORIZON * N_STRETCHES
+    brief &= np.bincount(cell, hessian * (1 - weight)) < 2 * HORIZON * total
+    return np.where(brief[cell], weight, 1)
 
 
 @dataclass(frozen=True)
@@ -117,10 +126,8 @@ class Panel:
         free, position = hessian * (1 - leverage), raw.keys + MAX_LAG * cell
         variance = shock_variance(residual, free, position)
         sums = {k: v / (1 + (unknown + variance) * hessian) for k, v in sums.items()}
-        ordinary = outlier_weight(residual, hessian, shock_variance(residual, free))
-        outlying = np.bincount(cell, hessian * (1 - ordinary))
-        brief = is_brief(outlying / (np.bincount(cell, hessian) + 1e-300))
-        ordinary = np.where(np.take(brief, cell), ordinary, 1)
+        of_one = shock_variance(residual, free)
+        ordinary = outlier_weight(residual, hessian, of_one, cell, stretch)
         return cls(cell, stretch, sums, ordinary, totals, variance)
 
     def lasting(self) -> CellSums:
