@@ -19,7 +19,7 @@ class _Split(NamedTuple):
 
     path: list[tuple[Field, np.ndarray, np.ndarray]]
     slope: np.ndarray
-    count: np.ndarray
+    weight: np.ndarray
     level: np.ndarray
     sd: np.ndarray
     curve_change: np.ndarray
@@ -31,7 +31,7 @@ class _Split(NamedTuple):
     @property
     def order(self) -> np.ndarray:
         """The leaves, those that changed the most first."""
-        return np.argsort(-self.count * (self.level**2 + self.slope**2), kind="stable")
+        return np.argsort(-self.weight * (self.level**2 + self.slope**2), kind="stable")
 
     def where(self, leaf: int) -> str:
         return " and ".join(
@@ -49,17 +49,17 @@ def describe_trees(
     unit = {"logit": "odds", "value": "value"}.get(fitted.scale, "probability")
     lines = []
     for split in _splits(fitted, fields, leaves):
-        lines.append(f"Split on {split.name}: {len(split.count):,} leaves")
+        lines.append(f"Split on {split.name}: {len(split.weight):,} leaves")
         order = split.order[:max_leaves]
         for leaf in order:
-            level, size = split.level[leaf], f"{split.count[leaf]:,.0f} rows"
+            level, size = split.level[leaf], f"{split.weight[leaf]:,.0f} rows"
             change = f"{unit} x {_factor(level)}"
             if not np.isnan(curve_change := split.curve_change[leaf]):
                 change += f" (x {_factor(level + curve_change)} with the curve)"
             if abs(split.slope[leaf]) >= 0.005:
                 change += f", slope {split.slope[leaf]:+.2f}"
             lines.append(f"|--- {split.where(leaf)}: {size}, {change}")
-        if rest := len(split.count) - len(order):
+        if rest := len(split.weight) - len(order):
             lines.append(f"|--- {rest:,} more")
     if fitted.second_stage is not None:
         lines += _describe_second_stage(fitted.second_stage, fields, max_leaves)
@@ -88,7 +88,7 @@ def tabulate_leaves(
         margin = ndtri(1 - alpha / 2) * split.sd
         added = 0, -margin, margin, split.curve_change
         factors = [np.exp(split.level + each) for each in added]
-        numbers.append(np.array([split.count, *factors, split.slope])[:, split.order])
+        numbers.append(np.array([split.weight, *factors, split.slope])[:, split.order])
     names = "split leaf rows factor factor_low factor_high factor_with_curve slope"
     columns = *np.array(text, dtype=object).reshape(-1, 2).T, *np.hstack(numbers)
     return dict(zip(names.split(), columns, strict=True))

@@ -117,7 +117,7 @@ def report_table(
             pos_label = classes.tolist()[positive_index(classes, pos_label)]
         read = partial(_batch, layout, scores, outcome, pos_label)
         by_score = None if clusters else partial(table.read, layout.needed, scores[:1])
-        views, source, _ = start_fit(
+        views, source, _, _ = start_fit(
             Table(blocks, read, by_score),
             fields,
             ids_and_deciles,
