@@ -40,11 +40,6 @@ class Derivatives(NamedTuple):
         """Return the stretches of several folds, in order."""
         return cls(*map(np.concatenate, zip(*parts, strict=True)))
 
-    def shocks(self, coefficients: np.ndarray) -> np.ndarray:
-        """Return the error that all rows of a stretch share, given the coefficients."""
-        left = self.gradient[:, -1] - self.hessian[:, -1, :-1] @ coefficients.ravel()
-        return np.asarray(left * self._posterior_variances())
-
     def blend(self) -> np.ndarray:
         """Return ``b``, with a row for each table."""
         if self.gradient.shape[1] == 1:

@@ -13,7 +13,7 @@ from functools import partial
 import numpy as np
 
 from skcalib._engine.rows import Rows
-from skcalib._fit.backfit import Backfit, cell_of
+from skcalib._fit.backfit import LEVEL_DAMPING, Backfit, cell_of
 from skcalib._fit.second_stage.folds import FOLD, HELD_OUT, OFFSET, UNIT, Folds
 from skcalib._fit.second_stage.held_out import refit
 from skcalib._fit.shrinkage import (
@@ -84,21 +84,19 @@ def follow_time(
     if not training:
         _set_level(fit, shares)
         return None
-    validated = Derivatives.join(derivatives)
-    coefficients = validated.blend()
+    coefficients = Derivatives.join(derivatives).blend()
     for (table, own), added in zip(parts.items(), coefficients, strict=True):
         if table in dormant and not added[1:].any():
             added[0] = -1.0
         _set_table(fit, table, _blend(own, added), totals[table])
     _set_level(fit, shares)
 
-    shocks = np.zeros(len(shares))
-    shocks[fold_of >= FIRST_VALIDATED] = validated.shocks(coefficients)
     source.advance(_clear_held_out)
     for fold, (shift, slope, own) in earlier.items():
         blended = dict(zip(own, map(_blend, own.values(), coefficients), strict=True))
-        lines = (fit.shift, fit.slope), (shift + shocks, slope)
+        lines = (fit.shift, fit.slope), (shift, slope)
         source.advance(partial(_hold_out, fold, blended, *lines))
+    _offset_shocks(fit)
     return Folds(assign, training, FORWARD_FOLDS_LIMIT, forward=True)
 
 
@@ -171,6 +169,15 @@ def _set_level(fit: Backfit, shares: np.ndarray) -> None:
         fit.move_line(float(step.clip(-1, 1)), 0.0)
 
 
+def _offset_shocks(fit: Backfit) -> None:
+    """Add each stretch's own level to the offset, so that trees cannot learn it."""
+    for _ in range(N_LEVEL_STEPS):
+        (raw,) = fit.source.sum(partial(_held_out_sums, fit.family))
+        sums = CellSums.of(raw)
+        steps = (sums.residual / (sums.hessian + LEVEL_DAMPING)).clip(-1, 1)
+        fit.source.advance(partial(_move_offset, steps))
+
+
 def _validate(fit: Backfit, parts: Parts, fold: int) -> Derivatives:
     """Return the derivatives in one fold, whose prediction is in the rows' state."""
     sums, totals = fit.source.sum(partial(_validation_sums, fit.family, parts, fold))
@@ -215,6 +222,15 @@ def _stretch_sums(family: Family, rows: Rows) -> list[Keyed]:
     return [Keyed(rows.state[STRETCH], N_STRETCHES, statistics.terms)]
 
 
+def _held_out_sums(family: Family, rows: Rows) -> list[Keyed]:
+    current = rows.state[HELD_OUT] + rows.state[OFFSET]
+    return _stretch_sums(family, rows.with_state(current=current))
+
+
+def _move_offset(steps: np.ndarray, rows: Rows) -> Rows:
+    return rows.with_state(**{OFFSET: rows.state[OFFSET] + steps[rows.state[STRETCH]]})
+
+
 def _assign_folds(fold_of: np.ndarray, rows: Rows) -> Rows:
     stretch = rows.state[STRETCH]
     # Neighbouring stretches share shocks, so a second stage takes them as one unit.
@@ -240,18 +256,17 @@ def _hold_out(
     fold: int,
     tables: dict[int, np.ndarray],
     served: tuple[float, float],
-    own: tuple[np.ndarray, float],
+    own: tuple[float, float],
     rows: Rows,
 ) -> Rows:
     """Record one fold's prediction by the tables of its past, for a second stage.
 
-    It is put on the ``served`` global line. The fold's ``own`` line, which has a shift
-    for each stretch, goes into the offset, so the trees cannot learn a passing level.
+    It is put on the ``served`` global line. The fold's ``own`` goes into the offset.
     """
     state, base = rows.state, rows.state["base"]
     line = served[0] + served[1] * base
     total = line + sum(_correction(t, values, rows) for t, values in tables.items())
-    offset = own[0][state[STRETCH]] + own[1] * base - line
+    offset = own[0] + own[1] * base - line
     found = {HELD_OUT: total, OFFSET: offset}
     inside = state[FOLD] == fold
     return rows.with_state(

@@ -82,16 +82,16 @@ def forecast_level(
 
 
 def _spell_variances(level: np.ndarray, noise: np.ndarray) -> np.ndarray:
-    """Return a wide variance for the most outlying brief spell, and 0 elsewhere."""
+    """Return a wide variance for a lone, brief spell of outliers, and 0 elsewhere."""
     squares = (level - np.median(level)) ** 2
     # The median gives the variance of ordinary stretches, whatever the outliers do.
     usual = np.maximum(np.median(squares) / chdtri(1, 0.5), noise)
-    excess = np.append(0, np.cumsum(squares / usual - SPELL_DISTANCE**2))
-    longest = int(np.ceil(HORIZON * len(level))) - 1
-    spells = [
-        (a, b) for b in range(len(excess)) for a in range(max(b - longest, 0), b + 1)
-    ]
-    spell = slice(*max(spells, key=lambda ends: excess[ends[1]] - excess[ends[0]]))
+    excess = squares / usual - SPELL_DISTANCE**2
+    lengths = range(int(np.ceil(HORIZON * len(level))))
+    spells = (slice(start, start + n) for start in range(len(level)) for n in lengths)
+    spell = max(spells, key=lambda each: excess[each].sum())
     variances = np.zeros(len(level))
-    variances[spell] = squares[spell].max(initial=0)
+    # Outliers that recur are part of the mean, so one spell must outweigh the others.
+    if excess[spell].sum() > np.delete(excess, spell).clip(0).sum():
+        variances[spell] = squares[spell].max()
     return variances
