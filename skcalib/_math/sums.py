@@ -120,7 +120,10 @@ class RunningSums:
         if self.dense is not None:
             keys = block.keys.astype(np.intp, copy=False)
             for total, values in zip(self.dense, statistics, strict=True):
-                np.add.at(total, keys, 1.0 if values is None else values)
+                # np.add.at is 30 times slower unless both have the very same dtype
+                # object. An array that was unpickled has a copy of it.
+                terms = 1.0 if values is None else np.asarray(values, dtype=np.float64)
+                np.add.at(total, keys, terms)
             return
         self.parts.append(sum_by(block.keys, statistics))
         merged, *pending = (len(part.keys) for part in self.parts)
