@@ -99,7 +99,8 @@ class ExplainMixin:
         if not X.shape[0]:
             raise ValueError("X has no rows, so no share of them is known. Pass some.")
         shares = {}
-        for name in column_names_of(self.fields_):
+        read = column_names_of(self.fields_)
+        for name in sorted(read, key=self._explained_columns().index):
             by_position = name in names and not is_frame(X)
             column = read_column(X, names.index(name) if by_position else name)
             views = [field for field in self.fields_ if field.name == name]
