@@ -1,15 +1,12 @@
 """Export a fitted model as SQL."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator
 
 from skcalib._base.parameters import check_choice
 from skcalib._base.planning import plan_of
-
-DIALECTS = ["duckdb", "spark"]
 
 
 def to_sql(
@@ -18,13 +15,14 @@ def to_sql(
     *,
     dialect: str = "duckdb",
     lookup_prefix: str | Sequence[str] | None = None,
+    keep_columns: Sequence[str] | None = None,
 ) -> str:
     """Write one SELECT that returns a table's columns plus the model's ``proba``.
 
     It equals ``predict_proba`` to 1e-9, with nulls and unseen ids. A row without a
     score gets NULL. It needs sqlglot, from the ``serving`` extra.
 
-    Read more in the :ref:`guide <guide-serving>`.
+    Read more in the :ref:`guide <guide-sql>`.
 
     Parameters
     ----------
@@ -34,17 +32,21 @@ def to_sql(
     table : str or list of str
         The table or view to read, without quotes. Dots part a catalog, a schema and a
         name. Pass the parts as a list if one of them holds a dot.
-    dialect : {"duckdb", "spark"}, default="duckdb"
-        The engine that will run the query.
+    dialect : str, default="duckdb"
+        The engine that will run the query: "duckdb", "spark", "postgres",
+        "clickhouse", "trino", "bigquery" or "snowflake". The last two follow their
+        manuals, but have never been run on the engines themselves.
     lookup_prefix : str or list of str, default=None
         By default the query holds its lookup tables, up to 500,000 rows in all. With
         a prefix it reads those of :func:`sql_lookup_tables` from the database.
+    keep_columns : list of str, default=None
+        The table's columns to return before ``proba``. By default, all of them.
 
     Returns
     -------
     str
         The query. Like any join, it does not keep the order of the rows. More than two
-        classes give one ``proba_<class>`` each.
+        classes give one ``proba_<class>`` each, and a regressor gives ``prediction``.
 
     Examples
     --------
@@ -57,15 +59,16 @@ def to_sql(
        pctr  proba
     0   0.1   0.25
     """
-    from skcalib.serving._sql.models import translate
+    from skcalib.serving._sql import dialects, layout, models
 
-    check_choice(dialect, "dialect", DIALECTS)
+    check_choice(dialect, "dialect", list(dialects.DIALECTS))
     source = _name_parts(table, "table")
     prefix = (
         None if lookup_prefix is None else _name_parts(lookup_prefix, "lookup_prefix")
     )
-    query, outputs = translate(plan_of(model), dialect, source, prefix)
-    return query.sql(outputs)
+    query, outputs = models.translate(plan_of(model), dialects.DIALECTS[dialect])
+    keep = None if keep_columns is None else _kept(keep_columns, list(outputs))
+    return layout.write(query, outputs, source, prefix, keep)
 
 
 def sql_lookup_tables(
@@ -98,13 +101,22 @@ def sql_lookup_tables(
     >>> list(sql_lookup_tables(model.fit(log.data, log.target), "ctr"))
     ['ctr_levels_...', 'ctr_cells_...', 'ctr_segments_...']
     """
-    from skcalib.serving._sql.models import translate
+    from skcalib.serving._sql import dialects, models
 
-    prefix = _name_parts(lookup_prefix, "lookup_prefix")
-    return translate(plan_of(model), DIALECTS[0], prefix, prefix)[0].lookups
+    start = _name_parts(lookup_prefix, "lookup_prefix")[-1]
+    query, _ = models.translate(plan_of(model), dialects.DUCKDB)
+    return {f"{start}_{name}": table.columns for name, table in query.lookups.items()}
 
 
-def _name_parts(name: Any, parameter: str) -> list[str]:
+def _kept(names: Sequence[str], outputs: Sequence[str]) -> list[str]:
+    if isinstance(names, str) or not all(isinstance(name, str) for name in names):
+        raise TypeError(f"keep_columns must be a list of names, got {names!r}.")
+    if added := [name for name in names if name in outputs]:
+        raise ValueError(f"keep_columns holds {added}, which the query adds. Drop it.")
+    return list(names)
+
+
+def _name_parts(name: object, parameter: str) -> list[str]:
     parts = name.split(".") if isinstance(name, str) else name
     if not isinstance(parts, list | tuple) or not all(
         isinstance(p, str) for p in parts

@@ -1,137 +1,136 @@
-"""Build a query in steps, each of which adds working columns to the user's table."""
+"""Collect a query's working columns and joins, each in the earliest step that it can.
+
+A step joins some lookup tables and then adds working columns, which later steps read.
+Fields, tables and classes that do not depend on each other share their steps, so the
+depth of a query does not grow with their number. :mod:`.layout` writes the steps out.
+"""
 
 import hashlib
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
 
-import numpy as np
 from sqlglot import exp
 
-from skcalib.serving._sql.syntax import Sql, call, literal
+from skcalib.serving._sql.dialects import Dialect
+from skcalib.serving._sql.lookups import Columns
+from skcalib.serving._sql.syntax import Sql, case, literal
 
-#: The most rows of lookup tables that a query may hold in its own text.
-MAX_INLINE_ROWS = 500_000
-#: How the names of steps and working columns start.
-PRIVATE = "_skcalib"
-#: The alias of the rows that a step reads.
-ROWS = "t"
+#: The alias of the rows that a step reads. All the query's own names start with it.
+ROWS = "_sk"
+
+
+class Lookup(NamedTuple):
+    """A table, its name in the query, and how far packing may move each column."""
+
+    columns: Columns
+    alias: str
+    tolerances: Mapping[str, float]
+
+
+@dataclass
+class Step:
+    """Left joins, and the working columns that are computed after them."""
+
+    joins: list[Sql] = field(default_factory=list)
+    values: dict[str, Sql] = field(default_factory=dict)
+
+
+def lookup_column(position: int) -> str:
+    """Name a column of a lookup table so that it cannot clash with the user's."""
+    return f"{ROWS}c{position}"
 
 
 class Query:
-    """A chain of common table expressions, and the lookup tables that they join."""
+    """The steps of a query, and its lookup tables by kind and digest."""
 
-    def __init__(
-        self, dialect: str, source: Sequence[str], prefix: Sequence[str] | None
-    ) -> None:
-        self.dialect, self.prefix = dialect, prefix
-        self.lookups: dict[str, dict[str, np.ndarray]] = {}
-        self._source = self._table(source)
-        self._steps: list[Sql] = []
-        self._joins: list[Sql] = []
-        self._working: list[str] = []
-        self._read: set[str] = set()
+    def __init__(self, dialect: Dialect) -> None:
+        self.dialect = dialect
+        self.lookups: dict[str, Lookup] = {}
+        self.steps: list[Step] = []
+        self.columns_read: set[str] = set()
+        self._step_of: dict[str, int] = {}
+        self._name_of: dict[str, str] = {}
 
     def column(self, name: str) -> Sql:
         """Refer to a column of the user's table."""
-        self._read.add(name)
-        return exp.column(self._identifier(name), ROWS)
+        self.columns_read.add(name)
+        return exp.column(self.dialect.identifier(name), ROWS)
 
-    def fail(self, message: str) -> Sql:
-        """Return an expression that stops the query."""
-        return call("ERROR" if self.dialect == "duckdb" else "RAISE_ERROR", message)
+    def let(self, value: Sql) -> Sql:
+        """Return a working column that holds a value. Equal values share one."""
+        if isinstance(value, exp.Column | exp.Literal):
+            return value
+        text = value.sql(self.dialect.name)
+        if text not in self._name_of:
+            self._name_of[text] = self._add(value, self._first_step([value])).name
+        return exp.column(self._name_of[text])
+
+    def checked(self, value: Sql, refusals: Sequence[tuple[Sql, str]]) -> Sql:
+        """Return a number, but stop with a message at a row that meets a condition."""
+        fail = self.dialect.fail
+        stops = [(when, self.dialect.fill(fail, when, why)) for when, why in refusals]
+        return self.let(case(*stops, otherwise=value))
+
+    def count_edges(self, value: Sql, edges: Sequence[float], first: int = 0) -> Sql:
+        """Return ``first`` plus the number of edges at or below a value."""
+        if not len(edges):
+            return literal(first)
+        value, half = self.let(value), len(edges) // 2
+        return self.dialect.either(
+            value < literal(edges[half]),
+            self.count_edges(value, edges[:half], first),
+            self.count_edges(value, edges[half + 1 :], first + half + 1),
+        )
 
     def join(
         self,
         kind: str,
-        columns: dict[str, np.ndarray],
+        columns: Columns,
         keys: Mapping[str, Sql],
+        *,
+        within: Sql | None = None,
+        closed: str = "low",
+        tolerances: Mapping[str, float] | None = None,
     ) -> dict[str, Sql]:
-        """Left-join a lookup table, whose columns are valid until :meth:`let`."""
-        *schema, start = self.prefix or [PRIVATE]
-        name = f"{start}_{kind}_{_digest(columns)}"
-        self.lookups[name] = columns
-        alias = f"l{len(self._joins)}"
-        found = {c: exp.column(self._identifier(c), alias) for c in columns}
-        on = exp.and_(*(found[c].eq(key) for c, key in keys.items()))
-        table = self._table([*schema, name], alias)
-        self._joins.append(exp.Join(this=table, on=on, side="LEFT"))
-        return found
+        """Look a row up by ``keys``. Return the other columns, NULL if it has no match.
 
-    def narrow(self, *conditions: Sql) -> None:
-        """Add conditions to the last join."""
-        self._joins[-1].on(*conditions, copy=False)
-
-    def let(self, *values: Sql) -> list[Sql]:
-        """End a step, and return the working columns that hold its values."""
-        names = [f"{PRIVATE}_{len(self._working) + i}" for i in range(len(values))]
-        self._working += names
-        everything = exp.Column(this=exp.Star(), table=exp.to_identifier(ROWS))
-        select = self._select(everything, dict(zip(names, values, strict=True)))
-        step = f"{PRIVATE}_step_{len(self._steps)}"
-        self._steps.append(self._cte(step, select))
-        self._source, self._joins = self._table([step]), []
-        return [exp.column(name, ROWS) for name in names]
-
-    def sql(self, outputs: Mapping[str, Sql]) -> str:
-        """Return the query's text. ``outputs`` replace their namesakes."""
-        if self.dialect == "duckdb":
-            name = exp.to_identifier("c")
-            dropped = [literal(n.lower()) for n in outputs]
-            lower = call("LOWER", name)
-            keep = ~lower.isin(*dropped) & ~call("STARTS_WITH", name, PRIVATE)
-            rest = call(
-                "COLUMNS", exp.Lambda(this=keep, expressions=[name], colon=True)
+        ``within`` must also lie between the columns "low" and "high". It may equal the
+        one that ``closed`` names.
+        """
+        new = Lookup(columns, f"{ROWS}t{len(self.lookups)}", tolerances or {})
+        name = f"{kind}_{_digest(columns)}"
+        lookup = self.lookups.setdefault(name, new)
+        if not tolerances:
+            self.lookups[name] = lookup._replace(tolerances={})
+        alias = f"{ROWS}j{len(self._step_of)}"
+        found = {c: exp.column(lookup_column(i), alias) for i, c in enumerate(columns)}
+        conditions = [found.pop(c).eq(self.let(key)) for c, key in keys.items()]
+        if within is not None:
+            low, at, high = found.pop("low"), self.let(within), found.pop("high")
+            conditions += (
+                [low <= at, at < high] if closed == "low" else [low < at, at <= high]
             )
-        else:
-            # Spark can only drop a column that is known to be there.
-            dropped = [*self._working, *(n for n in outputs if n in self._read)]
-            rest = exp.Star(except_=[exp.column(self._identifier(n)) for n in dropped])
-        select = self._select(rest, outputs)
-        select.set("with_", exp.With(expressions=self._inline() + self._steps))
-        return str(select.sql(self.dialect, copy=False))
+        step = self._first_step(conditions)
+        result = {c: self._add(value, step) for c, value in found.items()}
+        table = exp.table_(lookup.alias, alias=alias)
+        join = exp.Join(this=table, on=exp.and_(*conditions), side="LEFT")
+        self.steps[step].joins.append(join)
+        return result
 
-    def _inline(self) -> list[Sql]:
-        if self.prefix is not None:
-            return []
-        n_rows = sum(len(next(iter(table.values()))) for table in self.lookups.values())
-        if n_rows > MAX_INLINE_ROWS:
-            raise ValueError(
-                f"The model's lookup tables have {n_rows:,} rows, and a query holds at "
-                f"most {MAX_INLINE_ROWS:,}. Load sql_lookup_tables(model, 'ctr') into "
-                "the database, and pass lookup_prefix='ctr'."
-            )
-        tables = []
-        for name, columns in self.lookups.items():
-            rows = zip(
-                *(map(literal, c.tolist()) for c in columns.values()), strict=True
-            )
-            header = [self._identifier(column) for column in columns]
-            values = exp.Values(
-                expressions=[exp.Tuple(expressions=list(row)) for row in rows],
-                alias=exp.TableAlias(this=exp.to_identifier("v"), columns=header),
-            )
-            tables.append(self._cte(name, exp.select("*").from_(values, copy=False)))
-        return tables
+    def _first_step(self, values: Sequence[Sql]) -> int:
+        read = (c for value in values for c in value.find_all(exp.Column))
+        return 1 + max((self._step_of[c.name] for c in read if not c.table), default=-1)
 
-    def _select(self, rest: Sql, values: Mapping[str, Sql]) -> Sql:
-        named = [exp.alias_(value, self._identifier(n)) for n, value in values.items()]
-        select = exp.Select(expressions=[rest, *named], joins=self._joins)
-        return select.from_(self._source, copy=False)
-
-    def _cte(self, name: str, select: Sql) -> Sql:
-        return exp.CTE(this=select, alias=exp.TableAlias(this=self._identifier(name)))
-
-    def _table(self, parts: Sequence[str], alias: str = ROWS) -> Sql:
-        return exp.table_(*map(self._identifier, reversed(parts)), alias=alias)  # type: ignore[misc]
-
-    def _identifier(self, name: str) -> Sql:
-        if not name or "\0" in name or (self.dialect == "spark" and "${" in name):
-            raise ValueError(
-                f"The name {name!r} cannot be quoted in {self.dialect}. Rename it."
-            )
-        return exp.Identifier(this=name, quoted=True)
+    def _add(self, value: Sql, step: int) -> Sql:
+        if step == len(self.steps):
+            self.steps.append(Step())
+        name = f"{ROWS}{len(self._step_of)}"
+        self._step_of[name], self.steps[step].values[name] = step, value
+        return exp.column(name)
 
 
-def _digest(columns: Mapping[str, np.ndarray]) -> str:
+def _digest(columns: Columns) -> str:
     digest = hashlib.sha256()
     for name, values in columns.items():
         text = values.dtype == object

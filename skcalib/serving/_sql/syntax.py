@@ -1,7 +1,8 @@
-"""Expressions that DuckDB and Spark SQL read alike."""
+"""Expressions that every engine reads alike, once sqlglot has written them."""
 
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, TypeAlias
 
 from sqlglot import exp
@@ -9,76 +10,87 @@ from sqlglot import exp
 #: A sqlglot expression. Its operators copy their operands and add parentheses.
 Sql: TypeAlias = Any
 
-#: NUL would end the query, and Spark expands ``${...}`` even inside quotes.
-_UNSAFE = re.compile(r"(\x00|\$(?=\{))")
+#: What these mean between quotes depends on the engine and on its settings, such as
+#: Spark's ``escapedStringLiterals``. Spark also expands ``${...}`` there.
+_UNSAFE = re.compile(r"['\\\x00-\x1f]|\$(?=\{)")
+
+
+def spare_characters(text: str) -> Iterator[str]:
+    """Yield characters that are safe between quotes and do not occur in a text."""
+    used = set(text)
+    candidates = itertools.chain("|~^!#&*+=", map(chr, itertools.count(0xE000)))
+    return (character for character in candidates if character not in used)
 
 
 def literal(value: float | str) -> Sql:
     """Write an integer, a double with every bit, or text that stays text."""
     if isinstance(value, str):
-        pieces = [
-            call("CHR", ord(piece)) if i % 2 else exp.Literal.string(piece)
-            for i, piece in enumerate(_UNSAFE.split(value))
-        ]
-        return call("CONCAT", *pieces) if pieces[1:] else pieces[0]
+        return _text(value)
     text = repr(float(value) if isinstance(value, float) else int(value))
-    # Without an exponent, both engines would read a decimal.
+    # Without an exponent, most engines would read a decimal.
     suffix = "e0" if "." in text and "e" not in text else ""
     return exp.Literal(this=text + suffix, is_string=False)
 
 
-def _operand(value: Any) -> Sql:
+def _text(text: str) -> Sql:
+    """Write stand-ins for unsafe characters, and have the engine put them back."""
+    unsafe = sorted(set(_UNSAFE.findall(text)))
+    if not unsafe:
+        return exp.Literal.string(text)
+    stand_ins = dict(zip(unsafe, spare_characters(text), strict=False))
+    result: Sql = exp.Literal.string(text.translate(str.maketrans(stand_ins)))
+    for character, stand_in in stand_ins.items():
+        original = exp.Chr(expressions=[literal(ord(character))])
+        result = call("REPLACE", result, stand_in, original)
+    return result
+
+
+def operand(value: Any) -> Sql:
+    """Return a constant as a literal, and an expression as a copy."""
     if value is None:
         return exp.null()
     return literal(value) if isinstance(value, int | float | str) else value.copy()
 
 
 def call(function: str, *arguments: Any) -> Sql:
-    """Call a function of the engine."""
-    return exp.Anonymous(this=function, expressions=list(map(_operand, arguments)))
+    """Call a function that has the same name and meaning in every engine."""
+    return exp.Anonymous(this=function, expressions=list(map(operand, arguments)))
 
 
 def case(*branches: tuple[Sql, Any], otherwise: Any = None) -> Sql:
     """Return the value of the first branch whose condition holds."""
-    ifs = [exp.If(this=when.copy(), true=_operand(then)) for when, then in branches]
-    return exp.Case(ifs=ifs, default=None if otherwise is None else _operand(otherwise))
+    if not branches:
+        return operand(otherwise)
+    ifs = [exp.If(this=when.copy(), true=operand(then)) for when, then in branches]
+    return exp.Case(ifs=ifs, default=None if otherwise is None else operand(otherwise))
 
 
-def cast(value: Sql, to: str, *, or_null: bool = False) -> Sql:
+def cast(value: Sql, to: str) -> Sql:
     """Cast to a type, named as DuckDB names it."""
-    node = exp.TryCast if or_null else exp.Cast
-    return node(
-        this=value.copy(), to=exp.DataType.build(to, dialect="duckdb"), safe=or_null
-    )
+    return exp.Cast(this=value.copy(), to=exp.DataType.build(to, dialect="duckdb"))
 
 
 def is_null(value: Sql) -> Sql:
     """Test for NULL."""
-    return value.is_(exp.null())
+    return exp.Paren(this=value.is_(exp.null()))
 
 
-def has_type(value: Sql, pattern: str) -> Sql:
-    """Test how the name of a column's type starts. Engines do it once, not by row."""
-    name = call("LOWER", call("TYPEOF", value))
-    return exp.RegexpLike(this=name, expression=literal(f"^({pattern})"))
+def matches(text: Sql, pattern: str) -> Sql:
+    """Test whether a regular expression matches the whole of a text."""
+    return exp.RegexpLike(this=text.copy(), expression=literal(f"^({pattern})$"))
 
 
 def clip(value: Sql, low: float, high: float) -> Sql:
-    """Bound a value. NULL becomes ``low``."""
+    """Bound a value. Engines differ on NULL: some keep it, and others give ``low``."""
     return call("LEAST", call("GREATEST", value, low), high)
+
+
+def exponential(value: Sql) -> Sql:
+    """Return ``exp``, short of the overflow and underflow at which engines raise."""
+    return call("EXP", clip(value, -709.0, 700.0))
 
 
 def total(terms: Sequence[Sql]) -> Sql:
     """Add terms pairwise, since engines limit the depth of an expression."""
     half = len(terms) // 2
     return total(terms[:half]) + total(terms[half:]) if half else terms[0]
-
-
-def count_edges(value: Sql, edges: Sequence[float], first: int = 0) -> Sql:
-    """Return ``first`` plus the number of edges at or below a value, by bisection."""
-    if not len(edges):
-        return literal(first)
-    half = len(edges) // 2
-    below = count_edges(value, edges[:half], first)
-    above = count_edges(value, edges[half + 1 :], first + half + 1)
-    return case((value < literal(edges[half]), below), otherwise=above)
