@@ -67,6 +67,8 @@ class Dialect:
     piece: str = "SPLIT_PART(X, Z, Y)"
     #: The function that chooses between two values, which is shorter than CASE.
     choose: str | None = "IF"
+    #: If VALUES is a function that is told its columns' types, the names of those.
+    values_types: Mapping[str, str] | None = None
     #: How the table's own columns reach the result: see :mod:`.layout`.
     layout: Literal["except", "pattern", "struct", "lateral"] = "except"
     #: Whether a subquery needs OFFSET 0, lest its expressions be copied into each use.
@@ -237,6 +239,8 @@ CLICKHOUSE = Dialect(
         Family.BOOLEAN: "bool.*",
         Family.TEXT: "(string|fixedstring|enum).*",
         Family.DATE: "date(32)?[)]*",
+        # Every timestamp has a zone, and those that came without one are given UTC.
+        Family.INSTANT: "datetime.*/.*",
         Family.TIMESTAMP: "datetime.*",
         Family.CLOCK: "time.*",
         Family.DURATION: "interval(.*second|minute|hour|day|week).*",
@@ -257,7 +261,13 @@ CLICKHOUSE = Dialect(
         "parseDateTime64BestEffortOrNull(toString(X), 6)))"
     ),
     duration="toUnixTimestamp64Micro(toDateTime64(toDateTime64(0, 6, 'UTC') + X, 6))",
+    piece="arrayElement(splitByString(Z, X), Y)",
     choose="if",
+    values_types={
+        "BIGINT": "Nullable(Int64)",
+        "DOUBLE": "Nullable(Float64)",
+        "TEXT": "String",
+    },
     # The first has text read as the nearest double.
     # The others lift limits that the trees and joins of a large model pass.
     settings={

@@ -32,7 +32,7 @@ from skcalib.serving._sql.syntax import (
 
 #: How far a packed table may move a correction. Larger values make the query shorter.
 #: These keep the sum over dozens of tables within 1e-9, at any likely logit.
-TOLERANCES = {"shift": 2.0**-37, "slope": 2.0**-39}
+TOLERANCES = {"shift": 2.0**-35, "slope": 2.0**-38}
 
 
 def to_logit(query: Query, p: Sql) -> Sql:

@@ -71,7 +71,9 @@ def inline(dialect: Dialect, lookups: Sequence[Lookup]) -> dict[str, Sql]:
     """Return the SELECT of each table by its alias, after any that they read."""
     tables = {}
     if any(count_rows(lookup.columns) > MAX_PLAIN_ROWS for lookup in lookups):
-        tables[POSITIONS] = exp.select("i").from_(_values({"i": np.arange(BLOCK)}))
+        tables[POSITIONS] = exp.select("i").from_(
+            _values(dialect, {"i": np.arange(BLOCK)})
+        )
     for lookup in lookups:
         columns = _without_impossible_text(dialect, lookup.columns)
         if count_rows(columns) > MAX_PLAIN_ROWS:
@@ -79,7 +81,7 @@ def inline(dialect: Dialect, lookups: Sequence[Lookup]) -> dict[str, Sql]:
         else:
             names = [f"v{i}" for i in range(len(columns))]
             values = list(map(exp.column, names))
-            rows = _values(dict(zip(names, columns.values(), strict=True)))
+            rows = _values(dialect, dict(zip(names, columns.values(), strict=True)))
         named = [
             exp.alias_(cast(value, sql_type(column)), lookup_column(i))
             for i, (value, column) in enumerate(
@@ -99,13 +101,18 @@ def _without_impossible_text(dialect: Dialect, columns: Columns) -> Columns:
     return {name: values[possible] for name, values in columns.items()}
 
 
-def _values(columns: Columns) -> Sql:
+def _values(dialect: Dialect, columns: Columns) -> Sql:
     """Write a table out. VALUES needs a row, and one of NULLs matches nothing."""
     cells = (map(literal, column.tolist()) for column in columns.values())
     rows = list(zip(*cells, strict=True)) or [tuple(exp.null() for _ in columns)]
+    tuples = [exp.Tuple(expressions=list(row)) for row in rows]
+    if (types := dialect.values_types) is not None:
+        schema = ", ".join(f"{n} {types[sql_type(c)]}" for n, c in columns.items())
+        arguments = [literal(schema), *tuples]
+        return exp.Table(this=exp.Anonymous(this="values", expressions=arguments))
     header = list(map(exp.to_identifier, columns))
     return exp.Values(
-        expressions=[exp.Tuple(expressions=list(row)) for row in rows],
+        expressions=tuples,
         alias=exp.TableAlias(this=exp.to_identifier("v"), columns=header),
     )
 
@@ -149,7 +156,9 @@ def _packed(dialect: Dialect, lookup: Lookup) -> tuple[list[Sql], Sql]:
         blocks["b"] = np.array(texts, dtype=object)
         cut = call("SUBSTR", exp.column("b"), position * width + 1, width)
         selected.append(exp.alias_(call("TRANSLATE", cut, STAND_INS, SPECIAL), "r"))
-    select = exp.Select(expressions=selected).from_(_values(blocks), copy=False)
+    select = exp.Select(expressions=selected).from_(
+        _values(dialect, blocks), copy=False
+    )
     select.join(POSITIONS, join_type="CROSS", copy=False)
     select.where((position >= exp.column("n")) & (position < size), copy=False)
     return values, fenced(dialect, select).subquery("u", copy=False)

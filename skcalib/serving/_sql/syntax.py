@@ -54,7 +54,9 @@ def operand(value: Any) -> Sql:
 
 def call(function: str, *arguments: Any) -> Sql:
     """Call a function that has the same name and meaning in every engine."""
-    return exp.Anonymous(this=function, expressions=list(map(operand, arguments)))
+    # ClickHouse knows some only in lower case. For the others, sqlglot writes capitals.
+    name = function.lower()
+    return exp.Anonymous(this=name, expressions=list(map(operand, arguments)))
 
 
 def case(*branches: tuple[Sql, Any], otherwise: Any = None) -> Sql:

@@ -107,7 +107,7 @@ def test_a_large_model_needs_exported_tables_and_its_query_stays_short():
 @pytest.mark.parametrize(
     ("table", "dialect", "error", "message"),
     [
-        ("log", "bigquery", ValueError, r"dialect must be one of \['duckdb', 'spark'"),
+        ("log", "oracle", ValueError, r"dialect must be one of \['duckdb', 'spark'"),
         (pd.DataFrame(), "duckdb", TypeError, "Register a dataframe as a view"),
         ("a..b", "duckdb", ValueError, "parts as a list"),
         ("${log}", "spark", ValueError, "cannot be quoted in spark"),
