@@ -4,9 +4,13 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pyspark
 import pytest
+from py4j.protocol import Py4JJavaError
 from pyspark.errors import PySparkException
 
 from tests.serving.sql_suite import SqlSuite, from_rows
+
+# PySpark 3.5 leaves a socket open after each collect().
+pytestmark = pytest.mark.filterwarnings("ignore:unclosed <socket:ResourceWarning")
 
 
 class SparkSQL:
@@ -45,7 +49,7 @@ def engine(spark, tmp_path):
 
 
 class TestSparkSQL(SqlSuite):
-    dialect, error = "spark", PySparkException
+    dialect, error = "spark", (PySparkException, Py4JJavaError)
     replaces_columns = pyspark.__version__ >= "4"
 
     def test_text_stays_text_where_backslashes_do_not_escape(self, engine):

@@ -65,12 +65,19 @@ class Dialect:
     duration: str | None
     #: Piece number Y, counted from 1, of the text X between separators Z.
     piece: str = "SPLIT_PART(X, Z, Y)"
+    #: A lookup table's key X, which is never NULL, equals the row's key Y.
+    same_key: str = "X = Y"
+    #: The code of an ASCII character.
+    ascii: str = "ASCII(X)"
     #: The function that chooses between two values, which is shorter than CASE.
     choose: str | None = "IF"
     #: If VALUES is a function that is told its columns' types, the names of those.
     values_types: Mapping[str, str] | None = None
-    #: How the table's own columns reach the result: see :mod:`.layout`.
-    layout: Literal["except", "pattern", "struct", "lateral"] = "except"
+    #: Whether steps are lateral subqueries: see :mod:`.layout`.
+    lateral: bool = False
+    #: Which columns SELECT can leave out: those that a pattern matches, any that it
+    #: names, named ones that are sure to be there, or none.
+    drops: Literal["matching", "any", "existing", "none"] = "existing"
     #: Whether a subquery needs OFFSET 0, lest its expressions be copied into each use.
     needs_fence: bool = False
     #: Text that no quoted name can hold, and text that no string can.
@@ -137,7 +144,7 @@ DUCKDB = Dialect(
     ),
     instant="EPOCH_US(TRY_CAST(X AS TIMESTAMPTZ))",
     duration="EPOCH_US(TRY_CAST(X AS INTERVAL))",
-    layout="pattern",
+    drops="matching",
 )
 
 SPARK = Dialect(
@@ -171,7 +178,10 @@ SPARK = Dialect(
         "CONCAT(CAST(CAST('1970-01-01' AS TIMESTAMP_NTZ) + X AS STRING), 'Z') "
         "AS TIMESTAMP))"
     ),
-    layout="struct",
+    # With "=", the optimizer would expand the key into every step that led to it, in
+    # search of partitions to skip. That takes exponential time.
+    same_key="X <=> Y",
+    lateral=True,
     not_in_names=("${",),
 )
 
@@ -221,7 +231,8 @@ POSTGRES = Dialect(
         "AS BIGINT)"
     ),
     choose=None,
-    layout="lateral",
+    lateral=True,
+    drops="none",
     needs_fence=True,
     not_in_strings=("\0",),
 )
@@ -263,6 +274,7 @@ CLICKHOUSE = Dialect(
     duration="toUnixTimestamp64Micro(toDateTime64(toDateTime64(0, 6, 'UTC') + X, 6))",
     piece="arrayElement(splitByString(Z, X), Y)",
     choose="if",
+    drops="any",
     values_types={
         "BIGINT": "Nullable(Int64)",
         "DOUBLE": "Nullable(Float64)",
@@ -308,7 +320,9 @@ TRINO = Dialect(
         f"TRY_CAST({_TRINO_TIME} AS TIMESTAMP(6) WITH TIME ZONE)) AS BIGINT)"
     ),
     duration="1000 * TO_MILLISECONDS(X)",
-    layout="lateral",
+    ascii="CODEPOINT(CAST(X AS VARCHAR(1)))",
+    lateral=True,
+    drops="none",
 )
 
 BIGQUERY = Dialect(

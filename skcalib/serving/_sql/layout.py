@@ -1,9 +1,15 @@
 """Write a query's steps as one SELECT that returns none of its working columns.
 
-Most engines get a chain of common table expressions. The last SELECT then drops the
-working columns by name ("except") or by a pattern ("pattern"), or unpacks a struct in
-which the table's own columns made the trip ("struct"). Engines that can do none of
-these get each step as a lateral subquery beside the table ("lateral").
+Steps take one of two forms. As a chain of common table expressions, each passes on all
+the columns before it, and the last SELECT drops the working ones::
+
+    WITH s0 AS (SELECT t.*, ... FROM log AS t), s1 AS (SELECT t.*, ... FROM s0 AS t)
+    SELECT * EXCEPT (...), ... AS proba FROM s1
+
+As lateral subqueries, they need no way to drop a column, which some engines lack::
+
+    SELECT t.*, ... AS proba
+    FROM log AS t CROSS JOIN LATERAL (SELECT ...) CROSS JOIN LATERAL (SELECT ...)
 """
 
 from collections.abc import Mapping, Sequence
@@ -12,13 +18,18 @@ from sqlglot import exp
 
 from skcalib.serving._sql import packing
 from skcalib.serving._sql.dialects import Dialect
-from skcalib.serving._sql.query import ROWS, Lookup, Query, Step, lookup_column
+from skcalib.serving._sql.query import (
+    ROWS,
+    Lookup,
+    Query,
+    Step,
+    lookup_column,
+    sql_type,
+)
 from skcalib.serving._sql.syntax import Sql, call, cast, literal, matches
 
 #: The most rows of lookup tables that a query may hold in its own text.
 MAX_INLINE_ROWS = 500_000
-#: The working column that holds the table's own columns, in the layout "struct".
-WHOLE_ROW = f"{ROWS}row"
 
 
 def write(
@@ -32,20 +43,20 @@ def write(
     dialect = query.dialect
     tables = _lookup_tables(query, prefix)
     rows, joins = _table(dialect, source).as_(ROWS), []
-    kept = _own_columns(query, list(outputs)) if keep is None else None
     for i, step in enumerate(query.steps):
         name, values = f"{ROWS}s{i}", _named(step)
-        if dialect.layout == "lateral":
+        if dialect.lateral:
             select = packing.fenced(dialect, exp.Select(expressions=values))
             lateral = exp.Lateral(this=exp.Subquery(this=select), alias=_alias(name))
             joins += [*step.joins, exp.Join(this=lateral, kind="CROSS")]
             continue
-        if i == 0 and kept is not None and kept.args.get("table") == _name(WHOLE_ROW):
-            values.append(exp.alias_(call("STRUCT", _all_of(ROWS)), WHOLE_ROW))
         select = exp.Select(expressions=[_all_of(ROWS), *values], joins=step.joins)
         tables[name] = select.from_(rows, copy=False)
         rows = exp.table_(name, alias=ROWS)
-    columns = [kept] if keep is None else [query.column(name) for name in keep]
+    if keep is None:
+        columns = [_own_columns(query, list(outputs))]
+    else:
+        columns = [query.column(name) for name in keep]
     for name, value in outputs.items():
         columns.append(exp.alias_(value, dialect.identifier(name)))
     select = exp.Select(expressions=columns, joins=joins).from_(rows, copy=False)
@@ -60,23 +71,22 @@ def write(
 def _own_columns(query: Query, outputs: Sequence[str]) -> Sql:
     """Select the table's columns, less those named as an output where that can be."""
     dialect = query.dialect
-    if dialect.layout == "lateral":
+    if dialect.drops == "none":
         return _all_of(ROWS)
-    if dialect.layout == "pattern":
+    if dialect.drops == "matching":
         name = _name("c")
         is_output = call("LOWER", name).isin(*(literal(n.lower()) for n in outputs))
         keep = ~is_output & ~matches(name, f"{ROWS}[0-9]+")
         return call("COLUMNS", exp.Lambda(this=keep, expressions=[name], colon=True))
-    # Only ClickHouse can drop a column that may not be there.
-    replaced = [
+    dropped = [
         dialect.identifier(name)
         for name in outputs
-        if name in query.columns_read or dialect.name == "clickhouse"
+        if name in query.columns_read or dialect.drops == "any"
     ]
-    if dialect.layout == "struct" and not replaced:
-        return _all_of(WHOLE_ROW)
-    working = [_name(name) for step in query.steps for name in step.values]
-    return exp.Star(except_=[exp.column(name) for name in [*working, *replaced]])
+    if not dialect.lateral:
+        dropped += [_name(name) for step in query.steps for name in step.values]
+    star = exp.Star(except_=list(map(exp.column, dropped)))
+    return exp.Column(this=star, table=_name(ROWS))
 
 
 def _lookup_tables(query: Query, prefix: Sequence[str] | None) -> dict[str, Sql]:
@@ -100,7 +110,7 @@ def _lookup_tables(query: Query, prefix: Sequence[str] | None) -> dict[str, Sql]
 
 def _stored(dialect: Dialect, lookup: Lookup, name: Sequence[str]) -> Sql:
     columns = [
-        cast(exp.column(dialect.identifier(column)), packing.sql_type(values))
+        cast(exp.column(dialect.identifier(column)), sql_type(values))
         for column, values in lookup.columns.items()
     ]
     named = [exp.alias_(c, lookup_column(i)) for i, c in enumerate(columns)]

@@ -19,7 +19,7 @@ from sqlglot import exp
 
 from skcalib.serving._sql.dialects import Dialect
 from skcalib.serving._sql.lookups import Columns
-from skcalib.serving._sql.query import ROWS, Lookup, lookup_column
+from skcalib.serving._sql.query import ROWS, Lookup, lookup_column, sql_type
 from skcalib.serving._sql.syntax import (
     Sql,
     call,
@@ -55,11 +55,6 @@ class _Digits(NamedTuple):
 def count_rows(columns: Columns) -> int:
     """Return the length of a table."""
     return len(next(iter(columns.values())))
-
-
-def sql_type(values: np.ndarray) -> str:
-    """Return the type of a lookup table's column."""
-    return {"i": "BIGINT", "f": "DOUBLE", "O": "TEXT"}[values.dtype.kind]
 
 
 def fenced(dialect: Dialect, select: Sql) -> Sql:
@@ -146,7 +141,7 @@ def _packed(dialect: Dialect, lookup: Lookup) -> tuple[list[Sql], Sql]:
         first = sum(each.shape[-1] for each in digits)
         value = cast(field, "BIGINT") + position if packed.stride else field
         if width := packed.digits.shape[-1]:
-            value = value + _read_digits(record, first, width)
+            value = value + _read_digits(dialect, record, first, width)
         values.append(value if packed.unit is None else value * literal(packed.unit))
         digits.append(packed.digits)
     if width := sum(each.shape[-1] for each in digits):
@@ -191,11 +186,13 @@ def _count_digits(number: int) -> int:
     return next(n for n in range(MAX_DIGITS + 1) if number < BASE**n)
 
 
-def _read_digits(record: Sql, first: int, width: int) -> Sql:
+def _read_digits(dialect: Dialect, record: Sql, first: int, width: int) -> Sql:
     """Read a number whose lowest digit follows the ``first`` characters of a record."""
     terms = []
     for place in range(width):
-        digit = call("ASCII", call("SUBSTR", record, first + place + 1, 1))
+        digit = dialect.fill(
+            dialect.ascii, call("SUBSTR", record, first + place + 1, 1)
+        )
         # ASCII gives 32 bits, which the fifth digit passes. Later factors are 64-bit.
         digit = cast(digit, "BIGINT") if place == 4 else digit
         terms.append(digit * BASE**place if place else digit)

@@ -10,11 +10,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import numpy as np
 from sqlglot import exp
 
 from skcalib.serving._sql.dialects import Dialect
 from skcalib.serving._sql.lookups import Columns
-from skcalib.serving._sql.syntax import Sql, case, literal
+from skcalib.serving._sql.syntax import Sql, case, cast, literal
 
 #: The alias of the rows that a step reads. All the query's own names start with it.
 ROWS = "_sk"
@@ -39,6 +40,11 @@ class Step:
 def lookup_column(position: int) -> str:
     """Name a column of a lookup table so that it cannot clash with the user's."""
     return f"{ROWS}c{position}"
+
+
+def sql_type(values: np.ndarray) -> str:
+    """Return the type of a lookup table's column."""
+    return {"i": "BIGINT", "f": "DOUBLE", "O": "TEXT"}[values.dtype.kind]
 
 
 class Query:
@@ -105,7 +111,15 @@ class Query:
             self.lookups[name] = lookup._replace(tolerances={})
         alias = f"{ROWS}j{len(self._step_of)}"
         found = {c: exp.column(lookup_column(i), alias) for i, c in enumerate(columns)}
-        conditions = [found.pop(c).eq(self.let(key)) for c, key in keys.items()]
+        # Spark's analyzer spends one of its 100 passes on each join that needs a cast.
+        conditions = [
+            self.dialect.fill(
+                self.dialect.same_key,
+                found.pop(c),
+                cast(self.let(key), sql_type(columns[c])),
+            )
+            for c, key in keys.items()
+        ]
         if within is not None:
             low, at, high = found.pop("low"), self.let(within), found.pop("high")
             conditions += (
