@@ -107,7 +107,9 @@ def fit_large(name):
     z[0] += np.where(user < 200, -0.5, 0.5) + np.sin(item) + np.sin(X["price"]) / 2
     options = {"split_by": ["user", "item", "price"]}
     if name == "values":
-        model = MBCTRegressor(ScoreColumn("a", kind="value"), **options)
+        model = MBCTRegressor(
+            ScoreColumn("a", kind="value"), max_correction=1.5, **options
+        )
         y = rng.poisson(np.exp(z[0])) * 1.5
     elif name == "classes":
         model = MBCTCalibrator(ScoreColumn(["a", "b", "c"]), **options)
@@ -171,6 +173,17 @@ class SqlSuite:
         assert result.column_names == [*X, *expected]
         for column, values in expected.items():
             assert_allclose(result[column], values, rtol=1e-9)
+
+    @pytest.mark.parametrize("shrinkage", ["auto", None])
+    def test_a_cap_holds(self, engine, shrinkage):
+        (X, labels), requests = cases.make_log(), self.requests()
+        model = MBCTCalibrator(cases.PCTR, split_by=["item"], shrinkage=shrinkage)
+        free = model.fit(X, labels["click"]).predict_proba(requests)[:, 1]
+        model.set_params(max_correction=1.2).fit(X, labels["click"])
+        expected = model.predict_proba(requests)[:, 1]
+        assert np.abs(expected - free).max() > 0.05
+        result = self.score(engine, model, cases.to_arrow(requests))
+        assert_allclose(result["proba"], expected, rtol=1e-9, atol=1e-14)
 
     @pytest.mark.parametrize("name", ["pipeline", "outbid"])
     def test_query_reads_exported_lookup_tables(self, engine, name):

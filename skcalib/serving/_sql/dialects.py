@@ -71,8 +71,8 @@ class Dialect:
     ascii: str = "ASCII(X)"
     #: The function that chooses between two values, which is shorter than CASE.
     choose: str | None = "IF"
-    #: If VALUES is a function that is told its columns' types, the names of those.
-    values_types: Mapping[str, str] | None = None
+    #: Whether VALUES is ClickHouse's function, which is told its columns' types.
+    values_is_function: bool = False
     #: Whether steps are lateral subqueries: see :mod:`.layout`.
     lateral: bool = False
     #: Which columns SELECT can leave out: those that a pattern matches, any that it
@@ -275,11 +275,7 @@ CLICKHOUSE = Dialect(
     piece="arrayElement(splitByString(Z, X), Y)",
     choose="if",
     drops="any",
-    values_types={
-        "BIGINT": "Nullable(Int64)",
-        "DOUBLE": "Nullable(Float64)",
-        "TEXT": "String",
-    },
+    values_is_function=True,
     # The first has text read as the nearest double.
     # The others lift limits that the trees and joins of a large model pass.
     settings={

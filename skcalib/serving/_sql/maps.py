@@ -76,7 +76,16 @@ def apply_map(
     summed = query.let(add("shift", 0) + add("slope", 1) * base)
     if (stage := fitted.second_stage) is not None:
         summed = add_second_stage(query, stage, base, summed, codes, exact=exact)
-    return query.let(case((~is_null(z), _from_scale(query, fitted, summed))))
+    output = _from_scale(query, fitted.scale, summed)
+    if (cap := fitted.cap) is not None:
+        centre = query.let(_apply_curves(query, cap.curve, z, literal(0)))
+        link_scale = "value" if fitted.scale == "value" else "logit"
+        low, high = (
+            _from_scale(query, link_scale, centre + literal(float(bound)))
+            for bound in (-cap.limit, cap.limit)
+        )
+        output = clip(output, low, high)
+    return query.let(case((~is_null(z), output)))
 
 
 def _to_scale(fitted: CalibrationMap, z: Sql) -> Sql:
@@ -87,13 +96,13 @@ def _to_scale(fitted: CalibrationMap, z: Sql) -> Sql:
     return z
 
 
-def _from_scale(query: Query, fitted: CalibrationMap, z: Sql) -> Sql:
-    if fitted.scale == "logit":
+def _from_scale(query: Query, scale: str, z: Sql) -> Sql:
+    if scale == "logit":
         limit = link.OUTPUT_BEND + math.expm1(link.OUTPUT_LIMIT - link.OUTPUT_BEND)
         return _expit(_compress(query, z, link.OUTPUT_BEND, limit))
-    if fitted.scale == "value":
+    if scale == "value":
         return call("EXP", clip(z, -LOG_VALUE_LIMIT, LOG_VALUE_LIMIT))
-    return clip(exponential(z) if fitted.scale == "log" else z, MARGIN, 1 - MARGIN)
+    return clip(exponential(z) if scale == "log" else z, MARGIN, 1 - MARGIN)
 
 
 def apply_softmax(query: Query, fitted: SoftmaxMap, logits: Sequence[Sql]) -> list[Sql]:

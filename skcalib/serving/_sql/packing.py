@@ -25,7 +25,9 @@ from skcalib.serving._sql.syntax import (
     call,
     cast,
     literal,
+    restore,
     spare_characters,
+    stand_ins_for,
     total,
 )
 
@@ -97,19 +99,32 @@ def _without_impossible_text(dialect: Dialect, columns: Columns) -> Columns:
 
 
 def _values(dialect: Dialect, columns: Columns) -> Sql:
-    """Write a table out. VALUES needs a row, and one of NULLs matches nothing."""
-    cells = (map(literal, column.tolist()) for column in columns.values())
+    """Write a table out as plain literals, which is all that some engines take there.
+
+    Doubles come out as text, since a column of literals may be given a decimal type.
+    """
+    cells, selected, types = [], [], []
+    for name, column in columns.items():
+        is_text, values = column.dtype.kind != "i", column.tolist()
+        stand_ins = stand_ins_for("".join(values)) if column.dtype == object else {}
+        if is_text:
+            values = [str(value).translate(stand_ins) for value in values]
+        cells.append(map(literal, values))
+        selected.append(exp.alias_(restore(exp.column(f"{name}_"), stand_ins), name))
+        types.append(f"{name}_ {'String' if is_text else 'Nullable(Int64)'}")
+    # VALUES needs a row, and one of NULLs matches nothing.
     rows = list(zip(*cells, strict=True)) or [tuple(exp.null() for _ in columns)]
     tuples = [exp.Tuple(expressions=list(row)) for row in rows]
-    if (types := dialect.values_types) is not None:
-        schema = ", ".join(f"{n} {types[sql_type(c)]}" for n, c in columns.items())
-        arguments = [literal(schema), *tuples]
-        return exp.Table(this=exp.Anonymous(this="values", expressions=arguments))
-    header = list(map(exp.to_identifier, columns))
-    return exp.Values(
-        expressions=tuples,
-        alias=exp.TableAlias(this=exp.to_identifier("v"), columns=header),
-    )
+    table: Sql
+    if dialect.values_is_function:
+        arguments = [literal(", ".join(types)), *tuples]
+        table = exp.Table(this=exp.Anonymous(this="values", expressions=arguments))
+    else:
+        header = [exp.to_identifier(f"{name}_") for name in columns]
+        alias = exp.TableAlias(this=exp.to_identifier("v"), columns=header)
+        table = exp.Values(expressions=tuples, alias=alias)
+    select = exp.Select(expressions=selected).from_(table, copy=False)
+    return fenced(dialect, select).subquery("w", copy=False)
 
 
 def _packed(dialect: Dialect, lookup: Lookup) -> tuple[list[Sql], Sql]:
@@ -142,7 +157,9 @@ def _packed(dialect: Dialect, lookup: Lookup) -> tuple[list[Sql], Sql]:
         value = cast(field, "BIGINT") + position if packed.stride else field
         if width := packed.digits.shape[-1]:
             value = value + _read_digits(dialect, record, first, width)
-        values.append(value if packed.unit is None else value * literal(packed.unit))
+        if packed.unit is not None:
+            value = cast(value, "DOUBLE") * literal(packed.unit)
+        values.append(value)
         digits.append(packed.digits)
     if width := sum(each.shape[-1] for each in digits):
         rename = bytes.maketrans(SPECIAL.encode(), STAND_INS.encode())

@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 from sqlglot import exp
@@ -25,24 +25,26 @@ def spare_characters(text: str) -> Iterator[str]:
 def literal(value: float | str) -> Sql:
     """Write an integer, a double with every bit, or text that stays text."""
     if isinstance(value, str):
-        return _text(value)
+        stand_ins = stand_ins_for(value)
+        return restore(exp.Literal.string(value.translate(stand_ins)), stand_ins)
     text = repr(float(value) if isinstance(value, float) else int(value))
     # Without an exponent, most engines would read a decimal.
     suffix = "e0" if "." in text and "e" not in text else ""
     return exp.Literal(this=text + suffix, is_string=False)
 
 
-def _text(text: str) -> Sql:
-    """Write stand-ins for unsafe characters, and have the engine put them back."""
+def stand_ins_for(text: str) -> dict[int, int]:
+    """Return a table for ``str.translate`` that makes a text safe between quotes."""
     unsafe = sorted(set(_UNSAFE.findall(text)))
-    if not unsafe:
-        return exp.Literal.string(text)
-    stand_ins = dict(zip(unsafe, spare_characters(text), strict=False))
-    result: Sql = exp.Literal.string(text.translate(str.maketrans(stand_ins)))
-    for character, stand_in in stand_ins.items():
-        original = exp.Chr(expressions=[literal(ord(character))])
-        result = call("REPLACE", result, stand_in, original)
-    return result
+    return dict(zip(map(ord, unsafe), map(ord, spare_characters(text)), strict=False))
+
+
+def restore(text: Sql, stand_ins: Mapping[int, int]) -> Sql:
+    """Have the engine put back the characters that others stood in for."""
+    for code, stand_in in stand_ins.items():
+        original = exp.Chr(expressions=[literal(code)])
+        text = call("REPLACE", text, chr(stand_in), original)
+    return text
 
 
 def operand(value: Any) -> Sql:
@@ -82,7 +84,7 @@ def matches(text: Sql, pattern: str) -> Sql:
     return exp.RegexpLike(this=text.copy(), expression=literal(f"^({pattern})$"))
 
 
-def clip(value: Sql, low: float, high: float) -> Sql:
+def clip(value: Sql, low: Sql | float, high: Sql | float) -> Sql:
     """Bound a value. Engines differ on NULL: some keep it, and others give ``low``."""
     return call("LEAST", call("GREATEST", value, low), high)
 

@@ -29,8 +29,9 @@ from skcalib import (
     sql_lookup_tables,
     to_sql,
 )
+from skcalib.serving._sql.dialects import DIALECTS
 from tests.serving import cases
-from tests.serving.sql_suite import SqlSuite, fit_on_levels, rows_of
+from tests.serving.sql_suite import SqlSuite, fit_large, fit_on_levels, rows_of
 
 
 class DuckDB:
@@ -54,6 +55,32 @@ class TestDuckDB(SqlSuite):
 def test_the_cases_have_group_curves_and_nested_splits():
     assert len(cases.fitted("isotonic").map_.curves) > 1
     assert any(table.cells.parent >= 0 for table in cases.fitted("mbct").map_.tables)
+
+
+def test_the_large_cases_have_trees_and_are_packed():
+    model, _ = fit_large("second stage")
+    assert model.map_.second_stage is not None
+    assert "TRANSLATE" in to_sql(model, "log")
+
+
+def test_keep_columns_chooses_the_columns_before_proba(engine):
+    model, table = fit_on_levels([1, 2]), rows_of([1, 2])
+    engine.add("log", table)
+    result = engine.run(to_sql(model, "log", keep_columns=["row", "id"]))
+    assert result.column_names == ["row", "id", "proba"]
+    with pytest.raises(TypeError, match="must be a list of names"):
+        to_sql(model, "log", keep_columns="row")
+    with pytest.raises(ValueError, match="which the query adds"):
+        to_sql(model, "log", keep_columns=["proba"])
+
+
+def test_nanoseconds_are_cut_off_as_in_memory(engine):
+    levels = [dt.datetime(2024, 3, 9, microsecond=us) for us in (0, 1, 2)]
+    times = pd.to_datetime(levels).as_unit("ns") + pd.Timedelta(900, "ns")
+    model, table = fit_on_levels(levels), rows_of(pa.array(times))
+    engine.add("log", table)
+    result = engine.run(to_sql(model, "log")).sort_by("row")
+    assert_allclose(result["proba"], model.predict_proba(table)[:, 1], rtol=1e-9)
 
 
 def test_an_earlier_proba_is_replaced_and_categoricals_are_read(engine):
@@ -87,9 +114,9 @@ def test_schemas_and_the_tables_of_another_fit(engine):
         engine.run(to_sql(new, "ads.log", lookup_prefix="ads.ctr"))
 
 
-@pytest.mark.parametrize("dialect", ["duckdb", "spark"])
+@pytest.mark.parametrize("dialect", DIALECTS)
 def test_the_query_is_one_select(dialect):
-    sql = to_sql(cases.fitted("mbct"), "log; SELECT 1", dialect=dialect)
+    sql = to_sql(fit_on_levels(cases.SITES[:6]), "log; SELECT 1", dialect=dialect)
     (statement,) = sqlglot.parse(sql, dialect)
     assert isinstance(statement, sqlglot.exp.Select)
 

@@ -76,7 +76,14 @@ def engine(tmp_path_factory):
     }
     for name, lines in files.items():
         (folder / name).write_text(lines.replace(" ", "\n"))
-    command = [home / "bin" / "launcher", "run", "--etc-dir", folder, "--data-dir", folder / "data"]
+    command = [
+        home / "bin" / "launcher",
+        "run",
+        "--etc-dir",
+        folder,
+        "--data-dir",
+        folder / "data",
+    ]
     log = folder / "log"
     with (
         log.open("w") as output,
