@@ -1,9 +1,8 @@
-"""Time one-row calls, SQL on DuckDB, and saving and loading a large model."""
+"""Time one-row calls, and saving and loading a large model."""
 
 import tempfile
 from pathlib import Path
 
-import duckdb
 import numpy as np
 import pandas as pd
 from reporting import cpu_seconds, make_parser, print_table
@@ -17,8 +16,6 @@ from skcalib import (
     TemperatureScaler,
     load,
     save,
-    sql_lookup_tables,
-    to_sql,
 )
 from skcalib.datasets import make_ctr_log
 
@@ -50,19 +47,6 @@ def one_row(model, peer, requests):
     ]
     ours, theirs = np.median(rounds, axis=0)
     return f"{ours:.1f}", f"{theirs:.0f}", f"{theirs / ours:.1f} x", f"{gap.max():.0g}"
-
-
-def in_duckdb(model, requests):
-    """Score the requests with exported lookup tables."""
-    tables = sql_lookup_tables(model, "ctr")
-    sql = to_sql(model, "requests", lookup_prefix="ctr")
-    with duckdb.connect(config={"threads": 1}) as database:
-        for name, columns in (tables | {"requests": requests}).items():
-            database.from_df(pd.DataFrame(columns)).create(name)
-        seconds, result = cpu_seconds(lambda: database.sql(sql).df())
-    batch, proba = cpu_seconds(model.predict_proba, result)
-    gap = np.abs(result["proba"] - proba[:, 1]).max()
-    return sql.count("LEFT JOIN"), f"{seconds:.2f}", f"{batch:.2f}", f"{gap:.0e}"
 
 
 def in_file(n_groups):
@@ -104,11 +88,6 @@ def main():
         "One row",
         ["Model", "calibrate_one, µs", "Isotonic, µs", "Faster by", "Largest gap"],
         [[name, *one_row(m, peer, requests[:1000])] for name, m in models.items()],
-    )
-    print_table(
-        "One million rows in DuckDB",
-        ["Model", "Joins", "SQL, s", "predict_proba, s", "Largest gap"],
-        [[name, *in_duckdb(model, requests)] for name, model in models.items()],
     )
     print_table(
         "Files",

@@ -54,6 +54,8 @@ class Dialect:
     text: str
     #: Numbers or booleans, as doubles.
     number: str
+    #: The same for a field of booleans, if ``number`` does not compile for them.
+    boolean: str | None = None
     #: Integers or decimals, in 64 bits or else NULL, and in 38 digits.
     integer: str = "TRY_CAST(X AS BIGINT)"
     wide_integer: str = "TRY_CAST(X AS DECIMAL(38, 0))"
@@ -338,8 +340,8 @@ BIGQUERY = Dialect(
     fail="ERROR(Y)",
     is_nan="IS_NAN(X)",
     text="CAST(X AS STRING)",
-    # A boolean casts to INT64 and to text, but not to FLOAT64.
-    number=(
+    number="SAFE_CAST(X AS FLOAT64)",
+    boolean=(
         "IF(TYPEOF(X) = 'BOOL', SAFE_CAST(X AS INT64), "
         "SAFE_CAST(CAST(X AS STRING) AS FLOAT64))"
     ),

@@ -2,6 +2,7 @@
 
 import datetime as dt
 import re
+from functools import cached_property
 
 import numpy as np
 
@@ -43,9 +44,12 @@ class _Encoder:
     def __init__(self, field: Field, column: Input) -> None:
         self.field, self.column = field, column
         self.query, self.dialect = column.query, column.dialect
-        numeric = field.kind not in (*HOLDS, "empty")
-        self.missing = column.missing(as_number=numeric)
+        self.missing = column.missing(field.kind)
         self.refusals: list[tuple[Sql, str]] = []
+
+    @cached_property
+    def number(self) -> Sql:
+        return self.column.number(self.field.kind)
 
     def codes(self) -> Sql:
         field, query = self.field, self.query
@@ -61,7 +65,7 @@ class _Encoder:
             number = self._microseconds(field.kind)
             self._refuse_type(is_null(number))
         else:
-            number = column.number
+            number = self.number
             self._refuse_type(~column.has_type(*NUMBERS))
         if field.binned:
             edges = field.values.tolist()
@@ -91,7 +95,7 @@ class _Encoder:
         This is Veltkamp's split: with ``c = (2**29 + 1) x``, ``c - (c - x)`` is ``x``
         to 24 bits. Below ``2**-126``, single precision has a fixed step instead.
         """
-        number = self.column.number
+        number = self.number
         size = call("ABS", number)
         split = number * literal(2.0**29 + 1)
         steps = call("ROUND", number * literal(2.0**149))
@@ -104,7 +108,7 @@ class _Encoder:
     def _integer_code(self) -> Sql:
         """Look up by one exact type, so that no row matches twice."""
         column, dialect, levels = self.column, self.dialect, self.field.values
-        number, size = column.number, call("ABS", column.number)
+        number, size = self.number, call("ABS", self.number)
         merged = (column.has_type(Family.SINGLE) & (size >= 2**24)) | (
             column.has_type(*FLOATS) & (size >= EXACT_FLOAT_LIMIT)
         )
@@ -144,7 +148,7 @@ class _Encoder:
 
     def _twins_of_other_sign(self, wide: Sql) -> list[Sql]:
         """Return the ids that an integer of the other sign would be, or else NULL."""
-        twins, number = [], self.column.number
+        twins, number = [], self.number
         for low, high, shift, _ in spelling.other_signs(self.field.values):
             first, last, step = (
                 self.dialect.fill(self.dialect.wide_integer, str(bound))

@@ -6,6 +6,7 @@ from functools import cached_property
 import numpy as np
 from sqlglot import exp
 
+from skcalib._data.columns import Kind
 from skcalib._math import link
 from skcalib._model.sources import LARGEST_LOGIT
 from skcalib.serving._sql.dialects import Family
@@ -53,16 +54,16 @@ class Input:
         """The values as the engine spells them."""
         return self.query.let(self.read(self.dialect.text))
 
-    @cached_property
-    def number(self) -> Sql:
-        """The values as doubles. NaN is NULL, and so is a column of another type."""
-        number = case((self.has_type(*NUMBERS), self.read(self.dialect.number)))
+    def number(self, kind: Kind) -> Sql:
+        """Return doubles. NaN is NULL, and so is a column of another type."""
+        template = (kind == "boolean" and self.dialect.boolean) or self.dialect.number
+        number = case((self.has_type(*NUMBERS), self.read(template)))
         return _without_nan(self.query, number)
 
-    def missing(self, *, as_number: bool) -> Sql:
+    def missing(self, kind: Kind) -> Sql:
         """Test for NULL or NaN. Not every type compiles as a number."""
-        if as_number:
-            is_nan = is_null(self.number)
+        if kind in ("boolean", "integer", "float"):
+            is_nan = is_null(self.number(kind))
         else:
             is_nan = call("LOWER", self.text).isin("nan", "-nan")
         return self.query.let(is_null(self.column) | (self.has_type(*FLOATS) & is_nan))
