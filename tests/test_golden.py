@@ -15,6 +15,10 @@ from sklearn.linear_model import LogisticRegression
 
 import skcalib as sk
 from skcalib import datasets
+from tests.calibration.test_many_classes import SCORE as CLASS_SCORES
+from tests.calibration.test_many_classes import make_classes
+from tests.calibration.test_regressor import SCORE as VALUE
+from tests.calibration.test_regressor import make_values
 
 FOLDER = Path(__file__).parent / "golden"
 SCORE = sk.ScoreColumn("pctr")
@@ -37,6 +41,17 @@ def on_many_classes():
     y = (rng.random((2000, 1)) > proba.cumsum(axis=1)).sum(axis=1)
     model = sk.TemperatureScaler(sk.ScoreColumn([0, 1, 2, 3])).fit(proba**2, y)
     return model.predict_proba(proba[:3] ** 2).ravel()
+
+
+def on_values():
+    X, y, _ = make_values(8000, buyers=0.5)
+    return sk.MBCTRegressor(VALUE, second_stage=None).fit(X, y).predict(X[:12])
+
+
+def on_classes_by_segment():
+    X, y, _ = make_classes(3000)
+    model = sk.MBCTCalibrator(CLASS_SCORES, second_stage=None).fit(X, y)
+    return model.predict_proba(X[:3]).ravel()
 
 
 def on_auctions():
@@ -82,6 +97,8 @@ FITS = {
         sk.MBCTCalibrator(SCORE, split_by=FIELDS, shrinkage=None, min_leaf_size=200)
     ),
     "refine": lambda: on_clicks(sk.RefineCalibrator(SCORE, group_by=FIELDS[:2])),
+    "mbct_values": on_values,
+    "mbct_classes": on_classes_by_segment,
     "auctions": on_auctions,
     "audit": audit,
 }

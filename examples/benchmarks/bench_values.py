@@ -7,10 +7,9 @@ from functools import partial
 
 import numpy as np
 import pandas as pd
-from catboost import CatBoostClassifier, CatBoostRegressor, Pool
+from catboost import CatBoostRegressor, Pool
 from mcgrad.methods import RegressionMCGrad
 from reporting import cpu_seconds, make_parser, print_table
-from scipy.special import softmax
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import log_loss, mean_tweedie_deviance
 
@@ -44,23 +43,22 @@ def splits(log, time):
         yield log[step < k], log[step == k]
 
 
-def boost_from(model, start, target, about, fit, test):
+def catboost(about, fit, test):
     """Boost from the score, stopping early on a fifth of the rows."""
 
     def pool(rows):
-        X = np.column_stack([rows[about["numeric"]], start(rows)])
-        X = pd.concat(
-            [
-                rows[about["fields"]].astype(str),
-                pd.DataFrame(X, rows.index).add_prefix("x"),
-            ],
-            axis=1,
+        start = np.log(rows["gbdt"])
+        X = rows[about["fields"]].astype(str).join(rows[about["numeric"]])
+        return Pool(
+            X.assign(start=start), rows["value"], about["fields"], baseline=start
         )
-        return Pool(X, rows[target], about["fields"], baseline=start(rows))
 
+    model = CatBoostRegressor(
+        loss_function=f"Tweedie:variance_power={POWER}", **CATBOOST
+    )
     stop = np.random.default_rng(0).random(len(fit)) < 0.2
     model.fit(pool(fit[~stop]), eval_set=pool(fit[stop]))
-    return model.predict(pool(test), prediction_type="RawFormulaVal")
+    return np.exp(model.predict(pool(test), prediction_type="RawFormulaVal"))
 
 
 def value_methods(about):
@@ -78,16 +76,6 @@ def value_methods(about):
         # It adds to the score, and the deviance needs a positive prediction.
         return np.maximum(model.predict(test, "gbdt", **columns), test["gbdt"] / 10)
 
-    def catboost(fit, test):
-        model = CatBoostRegressor(
-            loss_function=f"Tweedie:variance_power={POWER}", **CATBOOST
-        )
-        return np.exp(
-            boost_from(
-                model, lambda rows: np.log(rows["gbdt"]), "value", about, fit, test
-            )
-        )
-
     def mbct(fit, test, **options):
         score, columns = (
             ScoreColumn("gbdt", kind="value"),
@@ -99,7 +87,7 @@ def value_methods(about):
     methods = {
         "One factor": one_factor,
         "RegressionMCGrad": mcgrad,
-        "CatBoost": catboost,
+        "CatBoost": partial(catboost, about),
         "MBCT, tables": partial(mbct, second_stage=None),
         "MBCT": mbct,
     }
@@ -118,10 +106,6 @@ def class_methods(about, scores):
         model = LogisticRegression(max_iter=1000).fit(logs(fit), fit["label"])
         return model.predict_proba(logs(test))
 
-    def catboost(fit, test):
-        model = CatBoostClassifier(loss_function="MultiClass", **CATBOOST)
-        return softmax(boost_from(model, logs, "label", about, fit, test), axis=1)
-
     def ours(cls, fit, test, **options):
         return cls(score, **options).fit(fit, fit["label"]).predict_proba(test)
 
@@ -131,7 +115,6 @@ def class_methods(about, scores):
         "Temperature": partial(ours, TemperatureScaler, fit_intercept=False),
         "Temperature, intercepts": partial(ours, TemperatureScaler),
         "Matrix scaling": matrix,
-        "CatBoost": catboost,
         "Group isotonic": isotonic,
         "MBCT": mbct,
     }
