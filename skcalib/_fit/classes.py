@@ -19,7 +19,7 @@ import numpy as np
 
 from skcalib._engine.rows import Rows, RowSource
 from skcalib._fit.evidence import weigh_evidence
-from skcalib._fit.global_curve import fits_differently
+from skcalib._fit.global_curve import supported_share
 from skcalib._fit.histogram import score_histogram
 from skcalib._fit.softmax import fit_softmax
 from skcalib._math.link import to_logit
@@ -47,14 +47,20 @@ def fit_class_maps(
     for label in by_class.keys.tolist():
         source.advance(partial(_one_against_the_rest, label))
         weigh_evidence(source, binary=True, clustered=clustered)
-        fitted = fit_binary()
-        is_one_curve = fitted.scale == "logit" and not fitted.fields_read
-        # The noise of many curves that are not needed would add up to a loss.
-        if not is_one_curve or fits_differently(
-            score_histogram(source), fitted.curves, Curves.line(), n_classes
-        ):
-            maps[label] = fitted
+        maps[label] = fitted = fit_binary()
+        if fitted.scale == "logit" and not fitted.fields_read:
+            maps[label] = _shrink_curve(source, fitted, n_classes)
     return ClassMaps(softmax, maps)
+
+
+def _shrink_curve(
+    source: RowSource, fitted: CalibrationMap, n_classes: int
+) -> CalibrationMap:
+    """Shrink a lone curve to the identity, or many curves' noise would add up."""
+    curves, histogram = fitted.curves, score_histogram(source)
+    share = supported_share(histogram, curves, Curves.line(), n_classes)
+    shrunk = replace(curves, y=curves.x + share * (curves.y - curves.x))
+    return replace(fitted, curves=shrunk if share else Curves.line())
 
 
 def _class_sums(rows: Rows) -> list[Keyed]:

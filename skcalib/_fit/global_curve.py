@@ -12,7 +12,7 @@ it are averaged by their marginal likelihood, in Laplace's approximation.
 
 import numpy as np
 from scipy.optimize import isotonic_regression
-from scipy.special import chdtrc
+from scipy.special import chdtri
 
 from skcalib._fit.histogram import Histogram
 from skcalib._fit.platt import fit_platt
@@ -96,13 +96,14 @@ def fit_smooth_curve(histogram: Histogram) -> Knots:
     return _extend((x, heights), histogram.score[0], histogram.score[-1], slope)
 
 
-def fits_differently(
+def supported_share(
     histogram: Histogram, fitted: Curves, simpler: Curves, n_tests: int = 1
-) -> bool:
-    """Tell whether the likelihood ratio sets a fitted curve apart from a simpler one.
+) -> float:
+    """Return how much of a curve's departure from a simpler one the rows support.
 
-    A curve that forecasts a new level differs by fitting the past worse. The level
-    of the test is shared among ``n_tests`` curves.
+    That is ``1 - critical value / likelihood-ratio statistic``, and 0 if the test does
+    not reject. Its level is shared among ``n_tests`` curves. A curve that forecasts a
+    new level departs by fitting the past worse, which counts too.
     """
     score, weight = histogram.score, histogram.weight
     y, offset = histogram.observed / weight, histogram.offset
@@ -110,8 +111,8 @@ def fits_differently(
         histogram.family.loss_terms(curves.apply(score) + offset, y, weight)[0]
         for curves in (fitted, simpler)
     )
-    statistic = 2 * abs(simpler_loss - loss)
-    return bool(chdtrc(CURVE_PARAMETERS, statistic) < CURVE_SIGNIFICANCE / n_tests)
+    critical = chdtri(CURVE_PARAMETERS, CURVE_SIGNIFICANCE / n_tests)
+    return float(1 - critical / max(2 * abs(simpler_loss - loss), critical))
 
 
 def _extend(knots: Knots, low: float, high: float, slope: float) -> Knots:

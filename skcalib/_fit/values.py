@@ -33,7 +33,7 @@ import numpy as np
 from skcalib._engine.rows import Rows, RowSource
 from skcalib._fit.backfit import Backfit
 from skcalib._fit.evidence import allow_for_clusters
-from skcalib._fit.global_curve import fit_global_curve, fits_differently
+from skcalib._fit.global_curve import fit_global_curve, supported_share
 from skcalib._fit.histogram import MIDDLE_BIN, Axis, score_histogram
 from skcalib._fit.platt import NARROW_SD
 from skcalib._math.families import Tweedie
@@ -161,7 +161,7 @@ def _prefer_one_factor(fit: Backfit, power: float) -> None:
         return
     observed, expected = (weight @ family.in_events(v, raw) for v in (y, raw))
     line = Curves.line(shift=float(np.log(observed / expected)))
-    if not fits_differently(histogram, curves, line):
+    if not supported_share(histogram, curves, line):
         fit.curves, fit.shift, fit.slope = line, 0.0, 1.0
         fit.source.advance(partial(_restart, line))
 
