@@ -72,15 +72,17 @@ def mbct(n):
 
 
 def second_stage(n):
-    """What the stage costs where it finds nothing, and where rare ids differ."""
+    """What the stage costs where it finds little, and where rare ids differ."""
     X, y, truth = make_fields(n)
+    # Ids in the order of their traffic would let the tables learn it as a quantity.
+    X["f7"] = np.random.default_rng(0).permutation(FIELD_SIZES[-1])[X["f7"]]
     rare = X.groupby("f7")["f7"].transform("size") < n / 20_000
     shifted = np.random.default_rng(1).random(n) < truth * np.where(rare, 1, 0.4)
     rows, requests = [], X[:2000].to_dict("records")
     for name, clicks, stage in [
         ("Tables alone", shifted, None),
-        ("Stage tried and dropped", y, "auto"),
-        ("Stage kept", shifted, "auto"),
+        ("Default, little to find", y, "auto"),
+        ("Default, rare ids differ", shifted, "auto"),
     ]:
         model = skcalib.MBCTCalibrator(SCORE, split_by=FIELDS, second_stage=stage)
         fit, predict = (
