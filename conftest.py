@@ -14,6 +14,10 @@ plt.switch_backend("Agg")
 NEEDS = {
     "torch": ["skcalib/neural", "tests/neural", "docs/guides/neural.rst"],
     "lifelines": ["skcalib/debias/_survival.py"],
+    "skl2onnx": [
+        "skcalib/serving/_onnx/converters.py",
+        "tests/serving/onnx_export/test_converters.py",
+    ],
     "pyspark": ["skcalib/spark", "tests/spark"],
 }
 collect_ignore = [

@@ -115,22 +115,9 @@ def register_onnx_converters() -> None:
     It covers the calibrators, :class:`MBCTRegressor`, and an :class:`IPSWeighter` or a
     :class:`DelayedFeedbackWrapper` around a calibrator. Inputs and outputs follow the
     conventions of skl2onnx, and missing values those of :func:`to_onnx`. It needs the
-    ``onnx`` extra.
+    ``skl2onnx`` extra.
 
     Read more in the :ref:`guide <guide-onnx-live>`.
-
-    Examples
-    --------
-    >>> import skl2onnx
-    >>> from sklearn.linear_model import LogisticRegression
-    >>> from skcalib import TemperatureScaler, register_onnx_converters
-    >>> from skcalib.datasets import make_ctr_log
-    >>> log = make_ctr_log(2000, random_state=0)
-    >>> model = TemperatureScaler(LogisticRegression()).fit(log.data[:, :1], log.target)
-    >>> register_onnx_converters()
-    >>> exported = skl2onnx.to_onnx(model, log.data[:1, :1], options={"zipmap": False})
-    >>> [output.name for output in exported.graph.output]
-    ['label', 'probabilities']
     """
     from skcalib.serving._onnx.converters import register
 

@@ -1,14 +1,20 @@
+from dataclasses import dataclass
+
 import numpy as np
 from sklearn.utils import check_array
 
 from skcalib import ScoreColumn, ScoreFunction
 
 
-def sum_of_columns(X):
-    return np.ravel(check_array(X, accept_sparse=True).sum(axis=1))
+@dataclass(frozen=True)
+class SumOfColumns:
+    """A function with no address in its repr, from which the tests take their names."""
+
+    def __call__(self, X):
+        return np.ravel(check_array(X, accept_sparse=True).sum(axis=1))
 
 
-INSTANCES = [ScoreColumn(0, kind="logit"), ScoreFunction(sum_of_columns, kind="logit")]
+INSTANCES = [ScoreColumn(0, kind="logit"), ScoreFunction(SumOfColumns(), kind="logit")]
 
 
 def expected_failures(estimator):
