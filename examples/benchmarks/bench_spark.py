@@ -7,7 +7,6 @@ import sys
 import tempfile
 import threading
 import time
-import tracemalloc
 from contextlib import suppress
 from logging.handlers import BufferingHandler
 from pathlib import Path
@@ -22,11 +21,10 @@ import skcalib.spark
 from skcalib import IsotonicGroupCalibrator, MBCTCalibrator, ScoreColumn
 
 SCORE = ScoreColumn("pctr")
+FIELDS = ["item", "category", "device", "hour"]
 MODELS = {
-    # Every group is large at every size, so the cells of a pass do not grow.
-    "Isotonic, 50 groups": IsotonicGroupCalibrator(SCORE, group_by=["category"]),
-    "Group isotonic": IsotonicGroupCalibrator(SCORE, group_by=["item", "category"]),
-    "MBCT": MBCTCalibrator(SCORE, split_by=["item", "category", "device", "hour"]),
+    "Group isotonic": IsotonicGroupCalibrator(SCORE, group_by=FIELDS[:2]),
+    "MBCT": MBCTCalibrator(SCORE, split_by=FIELDS),
 }
 ROWS_PER_FILE = 4_000_000
 
@@ -111,15 +109,12 @@ def measure(model, frame):
     logger.addHandler(passes)
     meter, start = Meter(), time.perf_counter()
     meter.start()
-    tracemalloc.start()
     fitted = skcalib.spark.fit(model, frame, "click")
-    peak = tracemalloc.get_traced_memory()[1]
-    tracemalloc.stop()
     wall, cpu = time.perf_counter() - start, meter.stop()
     logger.removeHandler(passes)
     cells = sum(len(table.cells) for table in fitted.map_.tables)
     cost = [f"{wall:.0f}", f"{cpu:.0f}", len(passes.buffer), f"{cells:,}"]
-    return fitted, [*cost, f"{peak / 1e6:.0f}", f"{meter.resident / 1e6:.0f}"]
+    return fitted, [*cost, f"{meter.resident / 1e6:.0f}"]
 
 
 def compare(frame, fits):
@@ -150,7 +145,7 @@ def main():
                 rows.append([name, f"{n:,}", *cost])
                 print(*rows[-1], file=sys.stderr)
         header = ["Model", "Rows", "Wall s", "CPU s", "Passes", "Cells"]
-        print_table("On Spark", [*header, "Allocated MB", "Resident MB"], rows)
+        print_table("On Spark", [*header, "Driver MB"], rows)
         compare(frames[sizes[0]], smallest)
 
 

@@ -1,7 +1,7 @@
 """The one entry point for tables that are held outside this process's memory.
 
 ``spark`` and ``duckdb`` describe their table as an :class:`ExternalTable`, and call
-:func:`fit_table` or :class:`Predictor`. They know nothing else about an estimator.
+:func:`fit_external` or :class:`Predictor`. They know nothing else about an estimator.
 """
 
 import re
@@ -58,7 +58,7 @@ class ExternalTable(Protocol):
         """
 
 
-def fit_table(
+def fit_external(
     model: Model,
     table: ExternalTable,
     label: str,
@@ -68,22 +68,20 @@ def fit_table(
     """Return a clone of ``model``, fitted as on the same table in memory."""
     _check_fittable(model)
     fitted = clone(model)
-    layout = Layout.of(fitted, table, label, weight, importance)
+    roles = ColumnRoles.of(fitted, table, label, weight, importance)
     with without_row_numbers(), expect_unseen():
-        blocks = table.read(layout.needed, layout.clusters)
-        examples = Examples(layout, is_classifier(fitted))
+        blocks = table.read(roles.needed, roles.clusters)
+        examples = Examples(roles, is_classifier(fitted))
         sample = blocks.reduce(examples.merge, examples)
-        X = layout.features_of(sample)
-        X, *_ = fitted._start_fit(X, sample[label], layout.check_weights(sample))
+        X = roles.features_of(sample)
+        X, *_ = fitted._start_fit(X, sample[label], roles.check_weights(sample))
         fitted._use_fixed_score(X)
         scores = [
             str(resolve_column(X, key)) for key in _logged_score(fitted)._columns()
         ]
-        by_score = (
-            None if layout.clusters else partial(table.read, layout.needed, scores)
-        )
+        by_score = None if roles.clusters else partial(table.read, roles.needed, scores)
         fitted._fit_table(
-            Table(blocks, partial(_score_block, fitted, layout), by_score), X
+            Table(blocks, partial(_score_block, fitted, roles), by_score), X
         )
     return fitted
 
@@ -190,7 +188,7 @@ def without_row_numbers() -> Iterator[None]:
 
 
 @dataclass(frozen=True)
-class Layout:
+class ColumnRoles:
     """The role of each column. ``features`` is what ``X`` would hold in memory."""
 
     features: list[str]
@@ -209,9 +207,9 @@ class Layout:
         weight: str | None,
         importance: str | None,
     ) -> Self:
-        keys, roles = _keys_read(model), (label, weight, importance)
-        check_roles(table, keys, *roles)
-        features = [n for n in table.columns if n in keys or n not in roles]
+        keys, y_and_weights = _keys_read(model), (label, weight, importance)
+        check_roles(table, keys, *y_and_weights)
+        features = [n for n in table.columns if n in keys or n not in y_and_weights]
         X = _stand_in(features)
         # A column that was named is always read, so that a bad type is refused.
         found = [n for n in model._candidate_columns(X) if table.is_readable(str(n))]
@@ -222,7 +220,7 @@ class Layout:
         ]
         inputs = dict.fromkeys([*_columns_read(model, features), *found, *named])
         clusters = [str(resolve_column(X, key)) for key in model._cluster_columns()]
-        return cls(features, list(map(str, inputs)), clusters, *roles)
+        return cls(features, list(map(str, inputs)), clusters, *y_and_weights)
 
     @property
     def needed(self) -> list[str]:
@@ -267,10 +265,10 @@ class Layout:
         return Batch(X, score, y, weights, state)
 
 
-def _score_block(model: Any, layout: Layout, block: pa.Table) -> Batch:
+def _score_block(model: Any, roles: ColumnRoles, block: pa.Table) -> Batch:
     """Score and label a block's rows, as ``fit`` does in memory."""
-    score = model._logits(block.select(layout.inputs))
-    return layout.batch(block, score, model._read_target(block[layout.label]), {})
+    score = model._logits(block.select(roles.inputs))
+    return roles.batch(block, score, model._read_target(block[roles.label]), {})
 
 
 @dataclass(frozen=True)
@@ -281,7 +279,7 @@ class Examples:
     may be values are classed by how they compare with 0 and 1.
     """
 
-    layout: Layout
+    roles: ColumnRoles
     has_classes: bool = False
 
     def merge(self, totals: Iterable[pa.Table]) -> pa.Table:
@@ -295,7 +293,7 @@ class Examples:
         return [total, *[total.take(np.arange(0))] * (n_shards - 1)]
 
     def _choose(self, block: pa.Table) -> pa.Table:
-        label, weight = self.layout.label, read_weights(block, self.layout.weight)
+        label, weight = self.roles.label, read_weights(block, self.roles.weight)
         y, chosen = block[label], [np.arange(0)]
         if self.has_classes or not _is_number(y.type):
             kind = encode_labels(y, label)[1]

@@ -23,7 +23,7 @@ class Features:
     """Columns that are read as numbers, or as codes where they have a field.
 
     Text and categoricals have one, and so do integers too large for a float. Dates
-    are seconds, since as levels each later one would be unseen.
+    are seconds, since as ids each later one would be unseen.
     """
 
     names: Sequence[ColumnKey]
@@ -31,7 +31,7 @@ class Features:
 
     @classmethod
     def fit(cls, X: MatrixLike, names: Sequence[ColumnKey], weight: np.ndarray) -> Self:
-        """Decide how to read each column, and learn the levels of the fields."""
+        """Decide how to read each column, and learn the ids of the fields."""
         columns = (_levels(get_column(X, name), name) for name in names)
         fields = [Field.fit(c, weight, len(c.values)) if c else None for c in columns]
         return cls(names, fields)
@@ -42,7 +42,7 @@ class Features:
         return [i for i, field in enumerate(self.fields) if field is not None]
 
     def read(self, X: MatrixLike) -> np.ndarray:
-        """Return the matrix, with NaN for a missing number and for an unseen level."""
+        """Return the matrix, with NaN for a missing number and for an unseen id."""
         matrix = np.empty((X.shape[0], len(self.names)), order="F")
         for i, (name, field) in enumerate(zip(self.names, self.fields, strict=True)):
             if field is None:
@@ -54,7 +54,7 @@ class Features:
 
 
 def _levels(values: Any, name: ColumnKey) -> Column | None:
-    """Read a column by value if it holds levels, and return None for quantities."""
+    """Read a column by value if it holds ids, and return None for quantities."""
     if nw.dependencies.is_into_series(values):
         dtype = nw.from_native(values, series_only=True).dtype
         if dtype in (nw.Categorical, nw.Enum):

@@ -24,7 +24,7 @@ from skcalib._data.frames import ColumnKey
 class Rewrite(NamedTuple):
     """Turns ``foreign`` text into ``native`` text.
 
-    It applies to a vocabulary that has some native levels and no foreign one.
+    It applies to a vocabulary that has some native ids and no foreign one.
     """
 
     foreign: re.Pattern[str]
@@ -63,21 +63,21 @@ REWRITES = (FROM_BYTES, DROP_POINT_ZERO, ADD_POINT_ZERO, TO_LOWER, TO_UPPER, TO_
 
 @dataclass(frozen=True, eq=False)
 class TextSpelling:
-    """How the sorted levels of a field of strings are spelt.
+    """How the sorted ids of a field of strings are spelt.
 
-    The levels are scanned only when a value calls for it, since a stream has a new
+    The ids are scanned only when a value calls for it, since a stream has a new
     vocabulary after every batch.
     """
 
     name: ColumnKey
-    levels: np.ndarray
+    known_ids: np.ndarray
     _applies: dict[Rewrite, bool] = field(default_factory=dict)
 
     def applies(self, rewrite: Rewrite) -> bool:
-        """Tell whether the levels all keep to the rewrite's native side."""
+        """Tell whether the ids all keep to the rewrite's native side."""
         if rewrite not in self._applies:
-            mixed = any(map(rewrite.foreign.fullmatch, self.levels))
-            found = not mixed and any(map(rewrite.native.fullmatch, self.levels))
+            mixed = any(map(rewrite.foreign.fullmatch, self.known_ids))
+            found = not mixed and any(map(rewrite.native.fullmatch, self.known_ids))
             self._applies[rewrite] = found
         return self._applies[rewrite]
 
@@ -85,9 +85,9 @@ class TextSpelling:
         """Return values as the fit would have spelt them."""
         for rewrite in REWRITES:
             is_foreign = rewrite.foreign.fullmatch
-            # Ask the levels first if that is the shorter scan, or is already done.
-            by_levels = rewrite in self._applies or len(self.levels) < len(texts)
-            if by_levels and not self.applies(rewrite):
+            # Ask the ids first if that is the shorter scan, or is already done.
+            by_ids = rewrite in self._applies or len(self.known_ids) < len(texts)
+            if by_ids and not self.applies(rewrite):
                 continue
             if any(map(is_foreign, texts)) and self.applies(rewrite):
                 texts = [rewrite.apply(t) if is_foreign(t) else t for t in texts]
@@ -95,20 +95,20 @@ class TextSpelling:
 
     @cached_property
     def level_at(self) -> dict[dt.datetime, str]:
-        """Each level by its time, if all are distinct ISO 8601 times of one kind."""
-        if not all(map(_ISO_TIME.fullmatch, self.levels)):
+        """Each id by its time, if all are distinct ISO 8601 times of one kind."""
+        if not all(map(_ISO_TIME.fullmatch, self.known_ids)):
             return {}
-        times = {time: text for text in self.levels if (time := _parse_time(text))}
+        times = {time: text for text in self.known_ids if (time := _parse_time(text))}
         one_kind = len({time.tzinfo is None for time in times}) == 1
-        return times if one_kind and len(times) == len(self.levels) else {}
+        return times if one_kind and len(times) == len(self.known_ids) else {}
 
     def _respell_time(self, text: str) -> str:
-        known, level = next(iter(self.level_at.items()))
+        known, example = next(iter(self.level_at.items()))
         if (time := _parse_time(text)) is None:
             return text
         if (time.tzinfo is None) != (known.tzinfo is None):
             raise TypeError(
-                f"Column {self.name!r} held dates such as {level!r} at fit, but now "
+                f"Column {self.name!r} held dates such as {example!r} at fit, but now "
                 f"holds {text!r}, and only one of them has a time zone. Convert it to "
                 "the type that it had at fit."
             )
@@ -131,9 +131,9 @@ class OtherSign(NamedTuple):
     fitted_dtype: str
 
 
-def other_signs(levels: np.ndarray) -> Iterator[OtherSign]:
-    """Yield the ranges in which sorted integer levels lie after a cast of sign."""
-    least, most = int(levels[0]), int(levels[-1])
+def other_signs(known_ids: np.ndarray) -> Iterator[OtherSign]:
+    """Yield the ranges in which sorted integer ids lie after a cast of sign."""
+    least, most = int(known_ids[0]), int(known_ids[-1])
     for bits in (32, 64):
         half = 2 ** (bits - 1)
         if -half <= least < 0 and most < half:
@@ -142,17 +142,17 @@ def other_signs(levels: np.ndarray) -> Iterator[OtherSign]:
             yield OtherSign(-half, -1, 2 * half, f"uint{bits}")
 
 
-def refuse_other_sign(name: ColumnKey, levels: np.ndarray, ids: np.ndarray) -> None:
+def refuse_other_sign(name: ColumnKey, known_ids: np.ndarray, ids: np.ndarray) -> None:
     """Raise if an id is a known hash, read with the other sign."""
-    for low, high, shift, dtype in other_signs(levels):
+    for low, high, shift, dtype in other_signs(known_ids):
         # Floats find the candidates quickly, and Python's integers check them exactly.
         rough = ids.astype(np.float64)
         near = map(int, ids[(rough >= float(low)) & (rough <= float(high))].tolist())
         if not (twins := [value + shift for value in near if low <= value <= high]):
             continue
-        wanted = np.array(twins, dtype=levels.dtype)
-        at = np.searchsorted(levels, wanted).clip(max=len(levels) - 1)
-        if len(known := wanted[levels[at] == wanted]):
+        wanted = np.array(twins, dtype=known_ids.dtype)
+        at = np.searchsorted(known_ids, wanted).clip(max=len(known_ids) - 1)
+        if len(known := wanted[known_ids[at] == wanted]):
             raise TypeError(
                 f"Column {name!r} holds {int(known[0]) - shift}, which is the id "
                 f"{known[0]} of the fit with its sign read the other way. Cast the "

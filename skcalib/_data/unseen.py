@@ -53,13 +53,13 @@ def is_nearly_all(n_unseen: int, n_rows: int) -> bool:
     return large and n_unseen >= NEARLY_ALL * n_rows
 
 
-def continues_a_quantity(levels: np.ndarray, new: np.ndarray) -> bool:
+def continues_a_quantity(seen: np.ndarray, new: np.ndarray) -> bool:
     """Tell whether new integers look like another stretch of a counter or a clock.
 
-    Most of those lie between two neighbouring levels or past an end, and have a like
-    size. Ids from another hash lie among the levels, and another table's lie far off.
+    Most of those lie between two neighbouring ids or past an end, and have a like
+    size. Ids from another hash lie among those seen, and another table's lie far off.
     """
-    known, values = levels.astype(np.float64), new.astype(np.float64)
+    known, values = seen.astype(np.float64), new.astype(np.float64)
     first = np.quantile(values, OVERLAP, method="lower")
     last = np.quantile(values, 1 - OVERLAP, method="higher")
     below, above = np.searchsorted(known, [first, last])
@@ -71,12 +71,12 @@ def continues_a_quantity(levels: np.ndarray, new: np.ndarray) -> bool:
     return bool(below == above and like_size)
 
 
-def warn_unseen(name: ColumnKey, levels: np.ndarray, new: np.ndarray) -> None:
+def warn_unseen(name: ColumnKey, seen: np.ndarray, new: np.ndarray) -> None:
     """Show a few ids from each side, so that the difference can be seen."""
     warnings.warn(
         f"Nearly all rows of column {name!r} hold ids that the fit never saw, such as "
         f"{new[:3].tolist()}, so they get no correction of their own. The fit saw ids "
-        f"such as {levels[:3].tolist()}. Spell them as at fit, or refit.",
+        f"such as {seen[:3].tolist()}. Spell them as at fit, or refit.",
         UserWarning,
         stacklevel=2,
     )

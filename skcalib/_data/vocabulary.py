@@ -47,7 +47,7 @@ def grow_field(
         field = replace(field, kind="float", values=field.values.astype(np.float64))
         batch = Field.of_floats(field.name, values.astype(np.float64))
     else:
-        # A stray fraction gets no level, so that large ids stay exact.
+        # A stray fraction gets no code, so that large ids stay exact.
         values = values[is_whole(values)] if values.dtype.kind == "f" else values
         batch = Field.of_values(field.name, column.kind, values)
     batch = batch.seen_in(n_rows)
@@ -61,8 +61,8 @@ def grow_field(
     if not new.any():
         return field, source
     kind = "integer" if field.kind == "integer" else batch.kind
-    levels = np.insert(known, at[new], batch.values[new])
-    return replace(field, kind=kind, values=levels), source
+    ids = np.insert(known, at[new], batch.values[new])
+    return replace(field, kind=kind, values=ids), source
 
 
 def learning_codes(field: Field, column: Column) -> np.ndarray:

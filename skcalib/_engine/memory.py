@@ -54,7 +54,7 @@ class MemorySource(BaseSource):
 
 @dataclass(frozen=True)
 class OneBlock(Generic[Block]):
-    """A table in memory, as ``Blocks``."""
+    """A log in memory, as ``Blocks``."""
 
     block: Block
     n_threads: int = 1

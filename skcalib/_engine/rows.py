@@ -24,7 +24,7 @@ class Rows:
     observation. ``state`` holds what a fit has derived. ``cluster`` numbers the rows
     that may move together, and a block holds all the rows of each of its clusters.
 
-    Two numbers describe the whole table. ``sampling`` is the mean importance of a
+    Two numbers describe the whole log. ``sampling`` is the mean importance of a
     non-click over that of a click, and ``cluster_variance`` is the variance of the
     clusters' effects on the logit.
     """

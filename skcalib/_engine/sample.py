@@ -1,7 +1,7 @@
 """Draw a bounded sample of rows that depends on their values, and not on their order.
 
 The sample is the rows with the lowest hashes of score and codes. The lowest of a whole
-table are among the lowest of each block, so one pass finds them. Equal rows are merged
+log are among the lowest of each block, so one pass finds them. Equal rows are merged
 first, so that weight 3 equals three copies.
 """
 

@@ -1,4 +1,4 @@
-"""Blocks on local disk, for tables whose rows do not fit in memory.
+"""Blocks on local disk, for logs whose rows do not fit in memory.
 
 A fit makes tens of passes, and each reads a few of a block's arrays and replaces fewer.
 So a block is one file, which is mapped into memory while it is in use: arrays that a
@@ -23,9 +23,9 @@ from skcalib._engine.rows import Rows
 from skcalib._engine.source import BaseSource
 
 #: Turns one block into any number of blocks.
-Step: TypeAlias = Callable[[Any], list[Any]]
+BlockStep: TypeAlias = Callable[[Any], list[Any]]
 
-#: The start of a file says where its table of contents lies.
+#: The start of a file says where its index lies.
 _HEADER = struct.Struct("<qq")
 #: Arrays start on a cache line.
 _ALIGNMENT = 64
@@ -45,7 +45,7 @@ class StoredBlocks(BaseSource):
         self._add_step(partial(_small_blocks, encode))
         return self
 
-    def _add_step(self, step: Step) -> None:
+    def _add_step(self, step: BlockStep) -> None:
         raise NotImplementedError
 
 
@@ -57,13 +57,15 @@ def _small_blocks(encode: Callable[[Any], Rows], block: Any) -> list[Rows]:
     return cut_into_blocks(encode(block))
 
 
-def store(folder: Path, blocks: Iterable[Any], steps: Sequence[Step]) -> Iterator[Any]:
+def store(
+    folder: Path, blocks: Iterable[Any], steps: Sequence[BlockStep]
+) -> Iterator[Any]:
     """Apply the steps to new blocks, and write and yield the results."""
     for number, block in enumerate(blocks):
         yield from _write_all(folder / f"{number:09}", _apply(steps, block))
 
 
-def update(path: Path, steps: Sequence[Step]) -> list[Any]:
+def update(path: Path, steps: Sequence[BlockStep]) -> list[Any]:
     """Apply the steps to a stored block, and store and return the results."""
     with path.open("rb") as file:
         mapped = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
@@ -81,7 +83,7 @@ def update(path: Path, steps: Sequence[Step]) -> list[Any]:
     return blocks
 
 
-def _apply(steps: Sequence[Step], block: Any) -> list[Any]:
+def _apply(steps: Sequence[BlockStep], block: Any) -> list[Any]:
     blocks = [block]
     for step in steps:
         blocks = [result for each in blocks for result in step(each)]

@@ -1,4 +1,4 @@
-"""What every :class:`RowSource` does alike, and the protocol for tables of rows."""
+"""What every :class:`RowSource` does alike, and the protocol for a log in blocks."""
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
@@ -15,7 +15,7 @@ _ANY_KEY = 2**63
 
 
 class Blocks(Protocol[Block_co]):
-    """A table as one or more blocks. The functions passed to it can be pickled."""
+    """A log as one or more blocks. The functions passed to it can be pickled."""
 
     def reduce(
         self, summarize: Callable[[Iterator[Block_co]], Total], algebra: Algebra[Total]

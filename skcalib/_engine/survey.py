@@ -1,6 +1,6 @@
 """Tally each value of a column with its total weight: all that a vocabulary needs.
 
-A request id or a timestamp has about as many values as the table has rows, so a first
+A request id or a timestamp has about as many values as the log has rows, so a first
 survey is bounded. Past ``MAX_VALUES`` a tally keeps two summaries of fixed size:
 
 - numbers rounded to a grid, from which the quantiles are taken;
@@ -122,7 +122,7 @@ class Tally:
         )
 
     def to_seen(self, n_rows: float) -> Seen:
-        """Return what the column held, given how many rows the table has."""
+        """Return what the column held, given how many rows the log has."""
         missing = bool(self.n_rows < n_rows)
         if not (self.is_quantity and len(self.values)):
             return Seen(self.name, missing)

@@ -2,7 +2,7 @@
 
 from joblib import effective_n_jobs
 
-from skcalib._base.external import Model, fit_table
+from skcalib._base.external import Model, fit_external
 from skcalib.duckdb._table import PathLike, Source, open_table
 
 
@@ -61,4 +61,6 @@ def fit(
     """
     n_threads = effective_n_jobs(getattr(model, "n_jobs", None))
     with open_table(source, scratch_dir, verbose, n_threads) as table:
-        return fit_table(model, table, label_column, weight_column, importance_column)
+        return fit_external(
+            model, table, label_column, weight_column, importance_column
+        )

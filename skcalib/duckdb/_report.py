@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from typing import Unpack
 
 from skcalib.duckdb._table import PathLike, Source, open_table
-from skcalib.metrics._report.external import ReportOptions, report_table
+from skcalib.metrics._report.external import ReportOptions, report_external
 from skcalib.metrics._report.report import CalibrationReport
 
 
@@ -59,4 +59,4 @@ def calibration_report(
     ['item', '3']
     """
     with open_table(source, scratch_dir, verbose) as table:
-        return report_table(table, label_column, score_column, groups, **options)
+        return report_external(table, label_column, score_column, groups, **options)

@@ -11,7 +11,7 @@ from tqdm import tqdm
 
 from skcalib._engine.algebra import Algebra, Total
 from skcalib._engine.rows import Rows, Statistics, add_up
-from skcalib._engine.scratch import Step, StoredBlocks, store, update
+from skcalib._engine.scratch import BlockStep, StoredBlocks, store, update
 from skcalib._math.blocks import in_threads
 from skcalib._math.sums import Sums
 
@@ -23,7 +23,7 @@ class DiskSource(StoredBlocks):
 
     def __init__(self, folder: Path, progress: tqdm, n_threads: int) -> None:
         self.folder, self.progress, self.n_threads = folder, progress, n_threads
-        self.steps: list[Step] = []
+        self.steps: list[BlockStep] = []
         self.n_rows = self.n_passes = 0
 
     def fill(self, tables: Iterable[pa.Table], n_rows: int | None) -> None:
@@ -46,7 +46,7 @@ class DiskSource(StoredBlocks):
     def sum(self, statistics: Statistics) -> list[Sums]:
         return add_up(self._each(lambda rows: list(statistics(rows))))
 
-    def _add_step(self, step: Step) -> None:
+    def _add_step(self, step: BlockStep) -> None:
         self.steps.append(deepcopy(step))
 
     def _each(self, function: Callable[[Any], Result]) -> Iterator[Result]:

@@ -2,7 +2,7 @@
 
 from pyspark.sql import DataFrame
 
-from skcalib._base.external import Model, fit_table
+from skcalib._base.external import Model, fit_external
 from skcalib.spark._table import SparkTable
 
 
@@ -48,4 +48,6 @@ def fit(
     >>> fitted = skcalib.spark.fit(model, log, "click")  # doctest: +SKIP
     """
     with SparkTable(spark_frame) as table:
-        return fit_table(model, table, label_column, weight_column, importance_column)
+        return fit_external(
+            model, table, label_column, weight_column, importance_column
+        )

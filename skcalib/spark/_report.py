@@ -5,7 +5,7 @@ from typing import Unpack
 
 from pyspark.sql import DataFrame
 
-from skcalib.metrics._report.external import ReportOptions, report_table
+from skcalib.metrics._report.external import ReportOptions, report_external
 from skcalib.metrics._report.report import CalibrationReport
 from skcalib.spark._table import SparkTable
 
@@ -40,4 +40,4 @@ def calibration_report(
     >>> calibration_report(log, "click", "pctr", groups=["item"])  # doctest: +SKIP
     """
     with SparkTable(spark_frame) as table:
-        return report_table(table, label_column, score_column, groups, **options)
+        return report_external(table, label_column, score_column, groups, **options)

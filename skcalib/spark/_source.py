@@ -29,7 +29,7 @@ from pyspark.sql import DataFrame
 from pyspark.sql.functions import col
 
 from skcalib._engine.algebra import Algebra, Total
-from skcalib._engine.scratch import Step, StoredBlocks, store, update
+from skcalib._engine.scratch import BlockStep, StoredBlocks, store, update
 
 #: The driver merges the totals of this many partitions at most. More are shuffled.
 FAN_IN = 4
@@ -83,7 +83,7 @@ class SparkSource(StoredBlocks):
             totals += _run(task, blocks, len(missed)).totals
         return algebra.merge(totals)
 
-    def _add_step(self, step: Step) -> None:
+    def _add_step(self, step: BlockStep) -> None:
         self.steps.append(cloudpickle.dumps(step))
 
 

@@ -63,7 +63,7 @@ def _apply(step: Predictor, table: SparkTable) -> DataFrame:
 
 
 def _check_type(field: Field, kind: types.DataType) -> None:
-    """Refuse now a column in which no level could be found later."""
+    """Refuse now a column in which no id could be found later."""
     is_text = field.kind in HOLDS
     if field.kind != "empty" and isinstance(kind, NUMBERS if is_text else TEXTS):
         raise TypeError(

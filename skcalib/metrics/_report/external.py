@@ -17,9 +17,9 @@ import numpy as np
 import pyarrow as pa
 
 from skcalib._base.external import (
+    ColumnRoles,
     Examples,
     ExternalTable,
-    Layout,
     check_column,
     check_roles,
     without_row_numbers,
@@ -64,7 +64,7 @@ PILOT_CLUSTERS = 2**10
 
 
 class ReportOptions(TypedDict, total=False):
-    """The keywords of :func:`report_table`, which each engine passes on."""
+    """The keywords of :func:`report_external`, which each engine passes on."""
 
     pairs: bool
     n_segments: int
@@ -78,7 +78,7 @@ class ReportOptions(TypedDict, total=False):
     kind: str
 
 
-def report_table(
+def report_external(
     table: ExternalTable,
     label_column: str,
     score_column: str | Sequence[str],
@@ -101,22 +101,22 @@ def report_table(
         raise ValueError(f"score_column={score_column!r} is empty. Name the score.")
     fields = _names(table, groups, "groups")
     clusters = _names(table, cluster_column, "cluster_column")
-    roles = label_column, weight_column, importance_column
-    check_roles(table, [*scores, *fields], *roles)
+    y_and_weights = label_column, weight_column, importance_column
+    check_roles(table, [*scores, *fields], *y_and_weights)
     inputs = list(dict.fromkeys([*scores, *fields, *clusters]))
-    layout = Layout(inputs, inputs, clusters, *roles)
+    roles = ColumnRoles(inputs, inputs, clusters, *y_and_weights)
     with without_row_numbers():
-        blocks = table.read(layout.needed, clusters)
-        examples = blocks.reduce(Examples(layout).merge, Examples(layout))
-        y, weight = examples[label_column], layout.check_weights(examples)
+        blocks = table.read(roles.needed, clusters)
+        examples = blocks.reduce(Examples(roles).merge, Examples(roles))
+        y, weight = examples[label_column], roles.check_weights(examples)
         models = {name: examples[name] for name in scores}
         outcome = read_models(y, models, weight, pos_label, negative_rate, kind)[
             0
         ].outcome
         if outcome == "click" and len(classes := encode_labels(y)[0]) == 2:
             pos_label = classes.tolist()[positive_index(classes, pos_label)]
-        read = partial(_batch, layout, scores, outcome, pos_label)
-        by_score = None if clusters else partial(table.read, layout.needed, scores[:1])
+        read = partial(_batch, roles, scores, outcome, pos_label)
+        by_score = None if clusters else partial(table.read, roles.needed, scores[:1])
         views, source, _, _ = start_fit(
             Table(blocks, read, by_score),
             fields,
@@ -138,7 +138,7 @@ def _names(table: ExternalTable, names: object, parameter: str) -> list[str]:
 
 
 def _batch(
-    layout: Layout,
+    roles: ColumnRoles,
     scores: Sequence[str],
     outcome: Outcome,
     pos_label: Label | None,
@@ -146,11 +146,11 @@ def _batch(
 ) -> Batch:
     """Check a block. Its state holds each model's predictions, by name."""
     if outcome == "value":
-        sample = check_values(block[layout.label], None, 1.0)
+        sample = check_values(block[roles.label], None, 1.0)
     else:
-        sample = check_sample(block[layout.label], None, pos_label)
+        sample = check_sample(block[roles.label], None, pos_label)
     models = {name: sample.predictions(block[name], name) for name in scores}
-    return layout.batch(block, models[scores[0]], sample.y, models)
+    return roles.batch(block, models[scores[0]], sample.y, models)
 
 
 def _sample(outcome: Outcome, rows: Rows) -> Sample:
