@@ -8,7 +8,14 @@ from scipy.special import expit, logit
 from sklearn.base import clone
 from sklearn.linear_model import LogisticRegression
 
-from skcalib import IsotonicGroupCalibrator, MBCTCalibrator, MBCTRegressor, ScoreColumn
+from skcalib import (
+    IsotonicGroupCalibrator,
+    MBCTCalibrator,
+    MBCTRegressor,
+    ScoreColumn,
+    load,
+    save,
+)
 
 N_DAYS = 28
 MODELS = {
@@ -87,6 +94,16 @@ def test_a_site_seen_on_one_bad_day_is_not_blamed_for_it(model):
 
 
 @each_model
+def test_a_recent_shock_is_not_followed_while_drift_is(model):
+    def error(day, site):
+        return day / N_DAYS * (site == 0) + 3.0 * (site == 1) * (day.astype(int) == 26)
+
+    timed, untimed = with_and_without_time(model, *make_log(error, 100_000))
+    assert timed[0] > untimed[0] + 0.2
+    assert abs(timed[1] - timed[2:].mean()) < 0.15
+
+
+@each_model
 def test_shocks_that_recur_are_part_of_the_level(model):
     log = make_log(lambda day, site: 2.0 * np.isin(day.astype(int), [3, 12, 20]))
     timed, untimed = with_and_without_time(model, *log)
@@ -154,6 +171,20 @@ def test_few_times_or_rows_are_enough(model, n_times, n_rows):
     X["day"] = (X["day"] / N_DAYS) ** 2 * n_times // 1
     timed, untimed = with_and_without_time(model, X, y)
     np.testing.assert_allclose(timed, untimed, atol=0.25 if n_times > 1 else 1e-12)
+
+
+@each_model
+def test_duckdb_and_a_file_give_the_same_model(model, tmp_path):
+    pytest.importorskip("duckdb")
+    from skcalib.duckdb import fit
+
+    X, y = make_log(flipped, 6000)
+    X["day"] = pd.Timestamp("2024-03-20", tz="UTC") + pd.to_timedelta(X["day"], "D")
+    X.assign(y=y).to_parquet(tmp_path / "log.parquet", row_group_size=1000)
+    save(fit(model, str(tmp_path / "log.parquet"), "y"), tmp_path / "model.json")
+    expected = corrections(clone(model).fit(X, y))
+    found = corrections(load(tmp_path / "model.json"))
+    np.testing.assert_allclose(found, expected, atol=1e-6)
 
 
 def test_groups_keep_increasing_curves():

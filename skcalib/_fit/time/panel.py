@@ -142,7 +142,7 @@ class Panel:
         the residuals were summed.
         """
         observed, expected, hessian = (
-            self._total(recency[self.stretch] * self.sums[name])
+            self._total(recency[self.stretch] * self.ordinary * self.sums[name])
             for name in ("observed", "expected", "hessian")
         )
         residual = observed - expected - hessian * change
