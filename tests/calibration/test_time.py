@@ -100,7 +100,7 @@ def test_a_recent_shock_is_not_followed_while_drift_is(model):
 
     timed, untimed = with_and_without_time(model, *make_log(error, 100_000))
     assert timed[0] > untimed[0] + 0.2
-    assert abs(timed[1] - timed[2:].mean()) < 0.15
+    assert abs(timed[1]) < 0.15
 
 
 @each_model

@@ -81,6 +81,11 @@ def outlier_weight(
     first, last = np.full(len(total), N_STRETCHES), np.zeros(len(total), dtype=int)
     np.minimum.at(first, cell[outlying], stretch[outlying])
     np.maximum.at(last, cell[outlying], stretch[outlying])
+    # A shock seldom starts or ends with a stretch, so its neighbours hold part of it.
+    least = np.ones(len(total))
+    np.minimum.at(least, cell[outlying], weight[outlying])
+    in_spell = (stretch >= first[cell] - 1) & (stretch <= last[cell] + 1)
+    weight = np.where(in_spell, least[cell], 1)
     brief = last - first + 1 < HORIZON * N_STRETCHES
     brief &= np.bincount(cell, hessian * (1 - weight)) < 2 * HORIZON * total
     return np.where(brief[cell], weight, 1)
