@@ -51,10 +51,12 @@ def _gives_weights(values: np.ndarray, weight: np.ndarray) -> bool:
     """Tell whether the weights are the values or their inverses, times a factor.
 
     Counts that were down-sampled have a factor for each label. That says nothing of a
-    column with very few values, which two factors could fit by chance.
+    column with very few values, which two factors could fit by chance. Values that
+    share their leading digits, as large ids and timestamps do, count as one.
     """
-    n_factors = _n_factors(values, weight)
-    return n_factors == 1 or (n_factors == 2 and len(np.unique(values[weight > 0])) > 3)
+    if (n_factors := _n_factors(values, weight)) != 2:
+        return n_factors == 1
+    return len(np.unique(np.log(values[weight > 0], dtype=float).round(4))) > 3
 
 
 def _n_factors(values: np.ndarray, weight: np.ndarray) -> float:

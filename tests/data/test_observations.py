@@ -139,3 +139,10 @@ def test_a_column_of_the_weights_is_found_in_any_unit(make_frame):
 def test_bad_arguments_are_named(arguments, message):
     with pytest.raises(ValueError, match=message):
         Weights.check(2, *arguments)
+
+
+@pytest.mark.parametrize("first", [10**9, 2**60])
+def test_large_ids_are_not_taken_for_the_weights_of_a_sampled_log(first):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"item": first + rng.integers(0, 3000, 500)})
+    assert weight_columns(X, rng.choice([1.0, 2.5], 500)) == []
