@@ -85,6 +85,12 @@ class Stage:
         ):
             logit_of = source.logit_one
             sign = 1 if source.scored == self.positive else -1
+        elif len(self.outputs) > 1:
+            raise TypeError(
+                "calibrate_one gives the probability of one column of scores, but this "
+                f"{self.name} has {len(self.outputs)} classes. Use predict_proba, or "
+                "to_onnx for single requests."
+            )
         else:
             raise TypeError(
                 "calibrate_one needs a calibrator over ScoreColumn with one column, "

@@ -96,7 +96,7 @@ def test_a_bad_row_is_refused_with_its_column(row, error, message):
 def test_unfitted_and_multiclass_models_are_refused():
     with pytest.raises(NotFittedError):
         TemperatureScaler(cases.PCTR).calibrate_one({"pctr": 0.3})
-    with pytest.raises(TypeError, match="one column"):
+    with pytest.raises(TypeError, match=r"3 classes\. Use predict_proba"):
         cases.fitted("multiclass").calibrate_one({"a": 0.2, "b": 0.3, "c": 0.5})
 
 
