@@ -4,6 +4,7 @@ import socket
 import sys
 from pathlib import Path
 
+import pyspark
 import pytest
 from pyspark.sql import SparkSession
 
@@ -39,6 +40,9 @@ def spark(tmp_path_factory, port):
         # Short jobs never earn back the optimising compiler's time.
         "spark.driver.extraJavaOptions": "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC",
     }
+    if pyspark.__version__ < "4":
+        # Spark 3.5, on which only the SQL tests run, comes without Spark Connect.
+        del settings["spark.plugins"]
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SPARK_LOCAL_IP", "127.0.0.1")
         patch.setenv("PYSPARK_PYTHON", sys.executable)

@@ -137,7 +137,9 @@ def _packed(dialect: Dialect, lookup: Lookup) -> tuple[list[Sql], Sql]:
     index = starts[:, None] + np.arange(size)
     blocks: Columns = {"n": firsts - starts}
     position, record = exp.column("i"), exp.column("r")
-    values, selected, digits = [], [position], []
+    values: list[Sql] = []
+    selected: list[Sql] = [position]
+    digits: list[np.ndarray] = []
     for i, (name, column) in enumerate(lookup.columns.items()):
         cells, field = column[index], exp.column(f"v{i}")
         packed = _as_digits(cells, lookup.tolerances.get(name))
