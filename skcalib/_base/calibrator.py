@@ -174,10 +174,13 @@ class BaseCalibrator(
         """Read the weights for a fit that cannot tell clusters apart itself."""
         names = [] if is_frame(X) else list(getattr(self, "feature_names_in_", []))
         keys = [names.index(k) if k in names else k for k in self._field_columns()]
-        codes = [read_column(X, key).index for key in keys]
-        weights = self._undo_sampling(weights.read(codes, y, logit), y > 0)
+        # Text is slow to read, and most scores tell the rows apart without it.
+        unread = (read_column(X, key).index for key in keys)
         if weights.cluster is None:
-            return weights
+            return self._undo_sampling(weights.read(unread, y, logit), y > 0)
+        codes = list(unread)
+        weights = self._undo_sampling(weights.read(codes, y, logit), y > 0)
+        assert weights.cluster is not None
         source = MemorySource(Rows(logit, y, codes=codes, cluster=weights.cluster))
         if cluster_is_a_field(source, {i: c.max() + 1 for i, c in enumerate(codes)}):
             return replace(weights, cluster=None)
@@ -220,7 +223,7 @@ class BaseCalibrator(
             )
 
     def _positive_index(self, *, strict: bool = True) -> int:
-        for part in walk(self):
+        for part in (self, *walk(self.estimator)):
             if (label := getattr(unfreeze(part), "pos_label", None)) is not None:
                 return positive_index(self.classes_, label)
         return super()._positive_index(strict=strict)

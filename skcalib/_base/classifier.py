@@ -73,10 +73,10 @@ class InputMixin:
 
     def _start_predict(self, X: MatrixLike) -> MatrixLike:
         """Check that the model is fitted, and that it can find its columns in ``X``."""
-        check_is_fitted(self)
-        X = as_matrix_like(X)
-        if hasattr(self, "n_features_in_"):
-            self._check_width(X)
+        if not hasattr(self, "n_features_in_"):
+            check_is_fitted(self)
+            return as_matrix_like(X)
+        self._check_width(X := as_matrix_like(X))
         return X
 
     def _check_width(self, X: MatrixLike, name: str = "X") -> None:

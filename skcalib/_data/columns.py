@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Integral, Real
-from typing import Any, Literal, cast
+from typing import Any, Literal
 from uuid import UUID
 
 import narwhals.stable.v2 as nw
@@ -18,8 +18,8 @@ from skcalib._data.frames import (
     MatrixLike,
     VectorLike,
     as_array,
-    as_narwhals,
     is_frame,
+    is_series,
     resolve_column,
     select_columns,
 )
@@ -31,6 +31,8 @@ Kind = Literal[
 #: The kinds whose values are microseconds: since 1970, in UTC if they have a zone.
 TEMPORAL = ("time", "instant", "duration")
 EPOCH = dt.datetime(1970, 1, 1)
+#: Below this many rows, looking each up is quicker than finding the distinct values.
+SHORT_COLUMN = 1000
 
 
 @dataclass(frozen=True)
@@ -62,7 +64,7 @@ def get_column(X: MatrixLike, key: ColumnKey) -> Any:
     """Return one column as a series of the frame's library or as a 1-D array."""
     name = resolve_column(X, key)
     if is_frame(X):
-        return as_narwhals(X).get_column(cast(str, name)).to_native()
+        return nw.to_native(X[name], pass_through=True)
     return X[:, [name]].toarray().ravel() if sparse.issparse(X) else X[:, name]
 
 
@@ -135,6 +137,21 @@ def read_column(X: MatrixLike, key: ColumnKey) -> Column:
     return as_column(get_column(X, key), key)
 
 
+def read_to_encode(X: MatrixLike, key: ColumnKey) -> Column:
+    """Read a column that is only to be looked up, so that its values may repeat."""
+    values = get_column(X, key)
+    if 0 < X.shape[0] < SHORT_COLUMN:
+        vector = as_array(values)
+        kind = vector.dtype.kind if vector.ndim == 1 else None
+        if kind == "i":
+            return Column(
+                key, "integer", vector.astype(np.int64), np.arange(len(vector))
+            )
+        if kind == "O" and set(map(type, vector.tolist())) == {str}:
+            return Column(key, "string", vector, np.arange(len(vector)))
+    return as_column(values, key)
+
+
 def read_measurements(X: MatrixLike, key: ColumnKey) -> Column:
     """Read numbers that are only to be binned, without finding the distinct ones."""
     numbers = read_numbers(X, key)
@@ -168,16 +185,20 @@ def as_column(values: VectorLike, name: ColumnKey) -> Column:
 
 
 def _is_categorical(values: Any) -> bool:
-    if nw.dependencies.is_into_series(values):
-        dtype = nw.from_native(values, series_only=True).dtype
+    if (dtype := _extension_dtype(values)) is not None:
         return dtype in (nw.Categorical, nw.Enum)
     return str(getattr(values, "dtype", "")) == "category"
 
 
 def _has_zone(values: Any) -> bool:
-    return nw.dependencies.is_into_series(values) and bool(
-        getattr(nw.from_native(values, series_only=True).dtype, "time_zone", None)
-    )
+    return bool(getattr(_extension_dtype(values), "time_zone", None))
+
+
+def _extension_dtype(values: Any) -> nw.dtypes.DType | None:
+    """Return the dtype of a series, unless it is one of NumPy's."""
+    if not is_series(values) or isinstance(getattr(values, "dtype", None), np.dtype):
+        return None
+    return nw.from_native(values, series_only=True).dtype
 
 
 def _factorize(values: Any, name: ColumnKey) -> tuple[np.ndarray, np.ndarray]:
@@ -191,7 +212,7 @@ def _factorize(values: Any, name: ColumnKey) -> tuple[np.ndarray, np.ndarray]:
         index, distinct = values.factorize()
         index[index < 0] = len(distinct)
         return np.asarray(distinct), index
-    if nw.dependencies.is_into_series(values):
+    if is_series(values):
         series = nw.from_native(values, series_only=True)
         if series.null_count() == len(series):
             return np.empty(0), np.zeros(len(series), dtype=np.intp)
@@ -228,7 +249,7 @@ def _factorize_arrow(values: Any) -> tuple[np.ndarray, np.ndarray]:
 
 
 def _factorize_array(vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    if vector.dtype.kind == "i" and len(vector):
+    if vector.dtype.kind in "bi" and len(vector):
         low, high = int(vector.min()), int(vector.max())
         if high - low < 4 * len(vector):
             offset = vector.astype(np.int64, copy=False)
@@ -236,7 +257,7 @@ def _factorize_array(vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             seen = np.zeros(high - low + 1, dtype=bool)
             seen[offset] = True
             index = offset if seen.all() else (np.cumsum(seen) - 1).take(offset)
-            return np.flatnonzero(seen) + low, index
+            return (np.flatnonzero(seen) + low).astype(vector.dtype), index
     if vector.dtype.kind in "biufMm":
         return np.unique(vector, return_inverse=True)
     items = vector.tolist()

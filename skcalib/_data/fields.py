@@ -25,6 +25,7 @@ from skcalib._data.columns import (
 from skcalib._data.frames import ColumnKey, MatrixLike, VectorLike
 from skcalib._data.spelling import TextSpelling, refuse_other_sign
 from skcalib._data.unseen import (
+    LARGE_BATCH,
     continues_a_quantity,
     ids_recur,
     is_nearly_all,
@@ -113,7 +114,7 @@ class Field:
         """The number of codes, those for missing and unseen values included."""
         return len(self.values) + 2 + self.binned
 
-    @property
+    @cached_property
     def unseen(self) -> int:
         """The code of a value that was not seen."""
         return self.size - 1
@@ -140,16 +141,18 @@ class Field:
 
     def encode(self, column: Column) -> np.ndarray:
         """Return the int32 code of each row."""
-        codes = np.full(len(column.values) + 1, MISSING, dtype=np.int32)
+        # The last entry is for the missing rows, whose code is 0.
+        codes = np.zeros(len(column.values) + 1, dtype=np.int32)
         values = self.comparable(column).values
         if len(values):
             codes[:-1] = self._encode_distinct(values)
-        if len(missed := np.flatnonzero(codes == self.unseen)):
-            respelt = self.respell(values[missed])
-            if (changed := respelt != values[missed]).any():
+        (missed,) = (codes == self.unseen).nonzero()
+        if len(missed):
+            respelt = self.respell(new := values[missed])
+            if respelt is not new and (changed := respelt != new).any():
                 codes[missed[changed]] = self._encode_distinct(respelt[changed])
         by_row = codes.take(column.index)
-        if self.recurs and len(missed) > 1:
+        if self.recurs and len(missed) > 1 and len(by_row) >= LARGE_BATCH:
             self._check_mostly_known(values[codes[:-1] == self.unseen], by_row)
         return by_row
 
@@ -260,7 +263,7 @@ class Field:
 
     def _encode_distinct(self, values: np.ndarray) -> np.ndarray | int:
         if self.binned:
-            return 1 + np.searchsorted(self.values, values.astype(float), side="right")
+            return 1 + self.values.searchsorted(values.astype(float), "right")
         if not len(self.values):
             return self.unseen
         if self.kind == "float":
@@ -271,11 +274,12 @@ class Field:
             ids = whole_floats_as_ids(values[whole], self.name)
             codes[whole] = self._encode_distinct(ids)
             return codes
-        if object in (values.dtype, self.values.dtype):
+        if values.dtype.hasobject or self.values.dtype.hasobject:
             found = map(self._code_of.get, values.tolist(), repeat(self.unseen))
             return np.fromiter(found, np.int32, len(values))
-        at = np.searchsorted(self.values, values).clip(max=len(self.values) - 1)
-        return np.where(self.values[at] == values, at + 1, self.unseen)
+        at = self.values.searchsorted(values)
+        at[self.values.take(at, mode="clip") != values] = len(self.values)
+        return at + 1
 
 
 def _float_keys(values: np.ndarray) -> np.ndarray:

@@ -1,7 +1,8 @@
 """Whole-table operations that return the container they were given."""
 
 import reprlib
-from collections.abc import Iterable, Mapping, Sequence
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from numbers import Integral
 from typing import Any, Protocol, TypeAlias, TypeGuard, cast
 
@@ -33,9 +34,24 @@ ColumnKey: TypeAlias = str | int
 EXACT_FLOAT_LIMIT = 2**53
 
 
-def is_frame(X: object) -> bool:
-    """Tell whether ``X`` is a dataframe that is held in memory."""
-    return nw.dependencies.is_into_dataframe(X)
+def _once_per_type(test: Callable[[Any], bool]) -> Callable[[object], bool]:
+    """Remember narwhals' answers, since it inspects the class anew on every call."""
+    answers: dict[type, bool] = {}
+
+    def remembered(value: object) -> bool:
+        if type(value) not in answers:
+            answers[type(value)] = test(value)
+        return answers[type(value)]
+
+    return remembered
+
+
+#: Tell whether an object is a dataframe that is held in memory.
+is_frame = _once_per_type(nw.dependencies.is_into_dataframe)
+#: Tell whether an object is a series of any frame library.
+is_series = _once_per_type(nw.dependencies.is_into_series)
+_is_arrow_series = _once_per_type(lambda s: is_series(s) and hasattr(type(s), "chunks"))
+_is_arrow_table = _once_per_type(lambda X: hasattr(type(X), "column_names"))
 
 
 def is_sparse(X: object) -> TypeGuard[sparse.csr_array]:
@@ -57,6 +73,12 @@ def unbatch(values: Any) -> Any:
 
 def as_array(values: MatrixLike | VectorLike) -> np.ndarray:
     """Convert to NumPy, keeping objects where a common dtype would alter them."""
+    if _is_arrow_series(values):
+        # A chunked array's own conversion fills the nulls of a dictionary with values.
+        return cast(Any, values).combine_chunks().to_numpy(zero_copy_only=False)
+    if is_series(values):
+        # np.asarray is slower, and pads the text of polars to a fixed width.
+        return cast(Any, values).to_numpy()
     array = np.asarray(values)
     if isinstance(values, list | tuple) and (
         array.dtype.kind in "US"
@@ -90,7 +112,16 @@ def as_matrix_like(X: Any) -> MatrixLike:
 def column_names(X: MatrixLike) -> list[ColumnKey]:
     """Return the names of a frame's columns, or the positions of an array's."""
     if is_frame(X):
-        return list(as_narwhals(X).columns)
+        # Wrapping the frame in narwhals would take longer than predicting a request.
+        frame = cast(Any, X)
+        labels = frame.column_names if _is_arrow_table(X) else frame.columns
+        names = labels if isinstance(labels, list) else labels.tolist()
+        if len(set(names)) < len(names):
+            ((name, count),) = Counter(names).most_common(1)
+            raise ValueError(
+                f"X has {count} columns named {name!r}. Give them unique names."
+            )
+        return names
     if len(X.shape) != 2:
         raise ValueError(
             f"X must be 2-dimensional to have columns, but its shape is {X.shape}. "
@@ -222,7 +253,7 @@ def take_rows(X: MatrixLike | VectorLike, rows: np.ndarray) -> Any:
     """Select rows of a table, a series or a sequence by position."""
     if hasattr(X, "iloc"):
         return X.iloc[rows]
-    if is_frame(X) or nw.dependencies.is_into_series(X):
+    if is_frame(X) or is_series(X):
         native = cast(IntoDataFrame, X)
         return nw.from_native(native, eager_only=True, allow_series=True)[
             rows

@@ -23,7 +23,7 @@ Merging hides one case. If rows repeat, so that the log was not grouped, and the
 weights could not be counts, then each row before merging is one observation.
 """
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple, Self
 
@@ -83,13 +83,19 @@ def cells_and_labels(
 
     More than two classes are read two at a time, each pair in cells of its own.
     """
-    label = y.astype(np.intp)
+    label = y.view(np.uint8) if y.dtype == bool else y.astype(np.intp)
     pair = label >> 1
     cell = hash_rows([pair, *([] if score is None else [score]), *columns])
     if score is None or score.ndim > 1:
         # The hash ranks the cells of a pair at random, and keeps them distinct.
         score = pair + cell / 2.0 ** (HASH_BITS + 1)
     return cell, label & 1, score
+
+
+def count_distinct(values: np.ndarray) -> int:
+    """Count distinct numbers by sorting, which is quicker than np.unique's hashing."""
+    ordered = np.sort(values)
+    return int(np.count_nonzero(ordered[1:] != ordered[:-1])) + (len(values) > 0)
 
 
 def weight_bins(weight: np.ndarray) -> np.ndarray:
@@ -121,7 +127,7 @@ class Census(NamedTuple):
         cells, index = np.unique(cell, return_inverse=True)
         kept, size = index < SAMPLE_CELLS, min(len(cells), SAMPLE_CELLS)
         index, label, weight, n_rows = (a[kept] for a in (index, label, weight, n_rows))
-        merged = label * size + index
+        merged = label.astype(np.intp) * size + index
         totals = (
             np.bincount(merged, a, 2 * size).reshape(2, -1) for a in (weight, n_rows)
         )
@@ -147,17 +153,22 @@ class Census(NamedTuple):
 
         A made-up example has a few scores, and often cells that are all of one label.
         """
-        n_cells, n_scores = len(self.score), len(np.unique(self.score))
+        if (n_cells := len(self.score)) >= FEW_SCORED_CELLS:
+            return False
+        n_scores = count_distinct(self.score)
         return n_cells < (FEW_CELLS if 4 * n_scores > n_cells else FEW_SCORED_CELLS)
 
 
-def sampling_limits(n_rows: int) -> Iterable[int]:
-    """Yield rising limits on the hash. The first with SAMPLE_CELLS below it will do."""
-    share = 1.25 * SAMPLE_CELLS / max(n_rows, 1)
+def rows_of_lowest_cells(cell: np.ndarray) -> np.ndarray:
+    """Return the rows of the SAMPLE_CELLS lowest hashes, and of a few more."""
+    share = 1.1 * SAMPLE_CELLS / max(len(cell), 1)
     while share < 1:
-        yield int(share * 2**HASH_BITS)
-        share *= 8
-    yield 2**HASH_BITS
+        rows = np.flatnonzero(cell < int(share * 2**HASH_BITS))
+        if (n_cells := count_distinct(cell[rows])) >= SAMPLE_CELLS:
+            return rows
+        # Hashes are uniform, so the cells below a limit grow in proportion to it.
+        share *= 1.1 * SAMPLE_CELLS / max(n_cells, 1)
+    return np.arange(len(cell))
 
 
 @dataclass(frozen=True)
@@ -220,22 +231,25 @@ class Reading:
 
 
 def infer_importance(
-    columns: Sequence[np.ndarray],
+    columns: Iterable[np.ndarray],
     y: np.ndarray,
     weight: np.ndarray,
     score: np.ndarray | None,
 ) -> np.ndarray:
-    """Read rows of positive weight that are in memory."""
-    for keys in [[], columns] if score is not None and columns else [columns]:
+    """Read rows of positive weight that are in memory.
+
+    ``columns`` is consumed only if the score alone does not tell the rows apart.
+    """
+
+    def take_census(keys: list[np.ndarray]) -> tuple[Census, np.ndarray, np.ndarray]:
         cell, label, band = cells_and_labels(keys, y, score)
-        for limit in sampling_limits(len(cell)):
-            rows = np.flatnonzero(cell < limit)
-            sample = cell[rows], label[rows], weight[rows], band[rows]
-            census = Census.of(*sample, np.ones(len(rows)))
-            if len(census.score) == SAMPLE_CELLS:
-                break
-        if census.is_fine:
-            break
+        rows = rows_of_lowest_cells(cell)
+        sample = cell[rows], label[rows], weight[rows], band[rows]
+        return Census.of(*sample, np.ones(len(rows))), cell, label
+
+    census, cell, label = take_census(list(columns) if score is None else [])
+    if score is not None and not census.is_fine and (keys := list(columns)):
+        census, cell, label = take_census(keys)
     return Reading.of(census).importance(cell, label, weight)
 
 
@@ -259,14 +273,14 @@ def _common_unit(total: np.ndarray, small: bool) -> tuple[np.ndarray, bool]:
 
 
 def _is_whole(values: np.ndarray) -> bool:
-    return bool(np.allclose(values, values.round(), rtol=1e-9, atol=0))
+    return bool((np.abs(values - (whole := values.round())) <= 1e-9 * whole).all())
 
 
 def _attested(total: np.ndarray, alone: np.ndarray) -> float | None:
     """Return a divisor of many different totals, or one that several cells weigh."""
     if len(total) < MIN_SINGLES or (unit := _divisor(total)) is None:
         return None
-    varied = len(np.unique(np.rint(total / unit))) >= MIN_REPEATS
+    varied = count_distinct(np.rint(total / unit)) >= MIN_REPEATS
     return unit if varied or np.sum(np.rint(alone / unit) == 1) >= MIN_SINGLES else None
 
 
@@ -294,7 +308,7 @@ def _could_be_counts(census: Census, unit: np.ndarray) -> bool:
     """
     counts = census.weight.sum(axis=1) / unit
     rare = int(counts.argmin())
-    if all(len(np.unique(weight_bins(w))) <= 1 for w, _ in census.row_weights):
+    if all(count_distinct(weight_bins(w)) <= 1 for w, _ in census.row_weights):
         return False
     weight, n_rows = census.row_weights[1 - rare]
     clicks = weight / unit[1 - rare] * counts[rare] / counts[1 - rare]
@@ -322,10 +336,12 @@ def _growth_of_unit(count: np.ndarray, score: np.ndarray, is_count: bool) -> flo
     Totals that look like counts are left so, unless the mixed cells refute that.
     """
     n_mixed = float(count.all(axis=0).sum())
-    edges = np.quantile(score, np.arange(1, N_BANDS) / N_BANDS)
-    band = np.searchsorted(edges, score)
     # Cells of one observation can never be mixed, and usually they are nearly all.
     several = np.flatnonzero(count.sum(axis=0) > 1.5)
+    if is_count and not len(several):
+        return 1.0
+    edges = np.quantile(score, np.arange(1, N_BANDS) / N_BANDS)
+    band = np.searchsorted(edges, score)
     in_band = np.array([np.bincount(band, c) for c in count])[:, band[several]]
     rate, size = in_band / in_band.sum(axis=0), count[:, several].sum(axis=0)
 

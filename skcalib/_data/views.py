@@ -15,7 +15,7 @@ from typing import NamedTuple, Self, cast
 
 import numpy as np
 
-from skcalib._data.columns import TEMPORAL, Column, Kind, read_column
+from skcalib._data.columns import TEMPORAL, Column, Kind, read_to_encode
 from skcalib._data.fields import (
     N_BINS,
     STRAY_SHARE,
@@ -206,8 +206,12 @@ def encode_fields(
 
     ``positions`` says where the named columns of a fit are in an array.
     """
-    codes: dict[Field, np.ndarray] = {}
-    for name in column_names_of(fields):
-        column = read_column(X, (positions or {}).get(name, name))
-        codes |= {field: field.encode(column) for field in fields if field.name == name}
+    views: dict[ColumnKey, list[Field]] = {}
+    for field in fields:
+        views.setdefault(field.name, []).append(field)
+    codes = {}
+    for name, own in views.items():
+        column = read_to_encode(X, (positions or {}).get(name, name))
+        for field in own:
+            codes[field] = field.encode(column)
     return [codes[field] for field in fields]

@@ -93,7 +93,7 @@ class Weights:
         if self.importance is not None:
             return self
         rows = slice(None) if self.weight.all() else np.flatnonzero(self.weight)
-        keys, score = [c[rows] for c in columns], None if score is None else score[rows]
+        keys, score = (c[rows] for c in columns), None if score is None else score[rows]
         importance = np.ones(len(y))
         importance[rows] = infer_importance(keys, y[rows], self.weight[rows], score)
         return replace(self, importance=importance)

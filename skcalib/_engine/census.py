@@ -12,7 +12,7 @@ from skcalib._data.observations import (
     SAMPLE_CELLS,
     Census,
     cells_and_labels,
-    sampling_limits,
+    rows_of_lowest_cells,
     weight_bins,
 )
 
@@ -39,10 +39,7 @@ class CellSample(NamedTuple):
     ) -> Self:
         """Sample one block, whose cells are the rows with equal score and codes."""
         cell, label, score = cells_and_labels(codes, y, score)
-        for limit in sampling_limits(len(cell)):
-            at = np.flatnonzero(cell < limit)
-            if len(at) == len(cell) or len(np.unique(cell[at])) >= SAMPLE_CELLS:
-                break
+        at = rows_of_lowest_cells(cell)
         return cls(cell[at], label[at], weight[at], score[at], np.ones(len(at)))
 
     def compact(self) -> Self:

@@ -39,6 +39,7 @@ from skcalib._fit.stand_ins import StandIns, find_stand_ins
 from skcalib._fit.time.forward import follow_time
 from skcalib._fit.trends import Trends
 from skcalib._math.families import BINOMIAL
+from skcalib._math.search import search_edges
 from skcalib._math.sums import Keyed, Sums, sum_by
 from skcalib._model.curves import Curves, Knots, interpolate
 from skcalib._model.maps import CalibrationMap
@@ -248,7 +249,7 @@ def _shape_sums(
     kept = np.flatnonzero(rank < len(large))
     rows, stride = rows[kept], len(edges) + 1
     _, logit = fitted.evaluate(rows.score, _cells(rows, len(fitted.tables)))
-    keys = rank[kept].astype(np.int64) * stride + np.searchsorted(edges, rows.score)
+    keys = rank[kept].astype(np.int64) * stride + search_edges(edges, rows.score)
     rows = rows.with_state(base=rows.score, current=logit)
     statistics = RowStatistics(rows, BINOMIAL, np.zeros(len(kept)))
     return [statistics.by(keys, len(large) * stride)]

@@ -26,7 +26,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.optimize import isotonic_regression
-from scipy.special import betaln, entr, expit, log_expit, logsumexp, softmax
+from scipy.special import betaln, entr, expit, log_expit
 
 from skcalib._fit.histogram import Histogram
 from skcalib._fit.platt import fit_platt
@@ -204,7 +204,8 @@ def find_stand_ins(histogram: Histogram) -> StandIns:
     starts = ends[:0], ends[:1], ends[1:], ends, commonest[:1], outermost, candidates
     best_cost, best, tried = np.inf, None, set()
     for start in starts:
-        aside = is_certain | np.isin(position, np.searchsorted(candidates, start))
+        aside = is_certain.copy()
+        aside[np.searchsorted(candidates, start)] = True
         while aside.tobytes() not in tried and _has_both_labels(values[~aside]):
             tried.add(aside.tobytes())
             as_real, as_stand_in, logit = _costs(values, aside)
@@ -278,8 +279,9 @@ def _costs(
     alpha, beta = 1 / expit(-means), 1 / expit(means)
     evidence = betaln(alpha + clicks, beta + misses) - betaln(alpha, beta)
     prior = PRIOR_PROBABILITY / len(means)
-    as_stand_in = -logsumexp(evidence, axis=0) - np.log(prior) - saturated
-    share = softmax(evidence, axis=0) / (alpha + beta + weight)
+    marginal = np.logaddexp.reduce(evidence, axis=0)
+    as_stand_in = -marginal - np.log(prior) - saturated
+    share = np.exp(evidence - marginal) / (alpha + beta + weight)
     odds = (share * (alpha + clicks)).sum(axis=0) / (share * (beta + misses)).sum(
         axis=0
     )

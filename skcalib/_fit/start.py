@@ -138,7 +138,8 @@ def start_fit(
     if stated:
         n_observations = totals["n_observations"]
     else:
-        per_weight = Reading.of(census).n_observations(census) / census.weight.sum()
+        reading = Reading.of(census)
+        per_weight = reading.n_observations(census) / census.weight.sum()
         n_observations = totals["weight"] * per_weight
     views = _find_views(table, surveyor, survey, n_observations / totals["n_rows"])
 
@@ -151,7 +152,7 @@ def start_fit(
         if keys and not census.is_fine:
             encoder = replace(encoder, keys=keys)
             census = _take_census(table, keys)
-        reading = Reading.of(census)
+            reading = Reading.of(census)
         encoder, plain = replace(encoder, reading=reading), reading.is_plain
         if reading.needs_totals and census.n_rows.max() > 1 and table.by_score:
             # Copies of a row have its score, and must meet to be counted as one.

@@ -25,6 +25,7 @@ from math import prod
 
 import numpy as np
 
+from skcalib._data.observations import count_distinct
 from skcalib._engine.rows import Rows, RowSource
 from skcalib._fit.backfit import Backfit, Split, select_cells
 from skcalib._fit.candidates import (
@@ -54,6 +55,7 @@ from skcalib._fit.shrinkage import (
 from skcalib._fit.smooth import SmoothPrior
 from skcalib._math.blocks import in_threads
 from skcalib._math.families import BINOMIAL, Family
+from skcalib._math.search import search_edges
 from skcalib._math.sums import Sums
 from skcalib._model.curves import Curves
 from skcalib._model.maps import CalibrationMap
@@ -106,7 +108,7 @@ class Forest:
 
 def bin_scores(edges: np.ndarray, rows: Rows) -> Rows:
     """Add the raw score's bin as a last field."""
-    bins = np.searchsorted(edges, rows.score, side="right").astype(np.int32)
+    bins = search_edges(edges, rows.score, "right").astype(np.int32)
     return replace(rows, codes=[*rows.codes, bins])
 
 
@@ -337,7 +339,7 @@ class TreeGrower:
         split, sums = summed
         cells, kept = select_cells(split, sums, self.growth.min_leaf_size)
         # A split that leaves every node whole says nothing new.
-        if not len(cells) or len(np.unique(cells.parents)) == len(sums.keys):
+        if not len(cells) or count_distinct(cells.parents) == len(sums.keys):
             return None
         count, column = kept["weight"].copy(), self.column_of[cells.field]
         smooth, penalty = None, 0.0

@@ -1,5 +1,6 @@
 """Cut arrays into blocks that stay in the cache, and work on them in threads."""
 
+import math
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TypeVar
@@ -30,5 +31,5 @@ def in_threads(
 
 def block_slices(score: np.ndarray) -> list[slice]:
     """Cut the rows of a score into blocks."""
-    size = max(1, BLOCK_SIZE // int(np.prod(score.shape[1:])))
+    size = max(1, BLOCK_SIZE // math.prod(score.shape[1:]))
     return [slice(start, start + size) for start in range(0, len(score), size)]

@@ -21,10 +21,11 @@ def minimize(
     Stops once a step promises a gain below ``tolerance``, and takes that step.
     """
     point, (loss, gradient, hessian) = start, objective(start)
+    ridge = 1e-12 * np.eye(len(point))
     for _ in range(100):
         # A unit diagonal makes the small ridge mean the same for every parameter.
-        scale = 1 / np.sqrt(np.diag(hessian).clip(1e-100))
-        balanced = hessian * np.outer(scale, scale) + 1e-12 * np.eye(len(point))
+        scale = 1 / np.sqrt(np.maximum(hessian.diagonal(), 1e-100))
+        balanced = hessian * (scale[:, None] * scale) + ridge
         step = scale * np.linalg.solve(balanced, scale * gradient)
         if gradient @ step < tolerance:
             # Separable rows take the loss to 0, where an unchecked step is not safe.

@@ -53,7 +53,7 @@ def sum_by(keys: np.ndarray, statistics: Sequence[np.ndarray | None]) -> Sums:
     keys = keys.astype(np.intp, copy=False)
     if size <= len(keys):
         values = np.array([np.bincount(keys, s, size) for s in statistics], float)
-        cells = np.flatnonzero(values[0])
+        cells = np.flatnonzero(values[0] != 0)
         return Sums(cells, values[:, cells])
     cells, index = unique_inverse(keys, size)
     values = np.array([np.bincount(index, s, len(cells)) for s in statistics], float)
@@ -133,7 +133,7 @@ class RunningSums:
     def result(self) -> Sums:
         """Return the sums so far."""
         if self.dense is not None:
-            cells = np.flatnonzero(self.dense[0])
+            cells = np.flatnonzero(self.dense[0] != 0)
             return Sums(cells, self.dense.take(cells, axis=1), self.names)
         sums = self.parts[0]
         if len(self.parts) > 1:

@@ -7,6 +7,8 @@ from typing import Self, TypeAlias
 
 import numpy as np
 
+from skcalib._math.search import search_edges
+
 #: The knots of one curve: at least two, with ascending x.
 Knots: TypeAlias = tuple[np.ndarray, np.ndarray]
 
@@ -70,14 +72,14 @@ class Curves:
 
     def slopes(self) -> np.ndarray:
         """Return the slope after each knot, which means nothing at a curve's last."""
-        run = np.diff(self.x)
+        run = self.x[1:] - self.x[:-1]
         run[self.offsets[1:-1] - 1] = np.inf
-        return np.diff(self.y) / run
+        return (self.y[1:] - self.y[:-1]) / run
 
     def apply(self, at: np.ndarray, curve: np.ndarray | None = None) -> np.ndarray:
         """Evaluate each row's curve, or curve 0 for all."""
-        start = np.searchsorted(self.x[1 : self.offsets[1] - 1], at, side="right")
-        if curve is not None and len(own := np.flatnonzero(curve)):
+        start = search_edges(self.x[1 : self.offsets[1] - 1], at, "right")
+        if curve is not None and len(own := np.flatnonzero(curve != 0)):
             start[own] = self._bisect(at[own], curve[own])
         return self.y.take(start) + self.slopes().take(start) * (
             at - self.x.take(start)

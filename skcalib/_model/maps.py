@@ -12,6 +12,7 @@ from scipy.special import expit, log_expit, softmax
 
 from skcalib._math.blocks import block_slices
 from skcalib._math.link import to_logit, to_probability, to_probability_one
+from skcalib._math.search import search_edges
 from skcalib._model.branches import Branches, find_one, grow_branches
 from skcalib._model.curves import Curves
 from skcalib._model.second_stage import SecondStage
@@ -67,7 +68,7 @@ class CalibrationMap:
     ) -> list[np.ndarray]:
         """Return the rows' cells in each table: its length where they have none."""
         if any(table.cells.field == len(codes) for table in self.tables):
-            codes = [*codes, np.searchsorted(self.score_edges, score, side="right")]
+            codes = [*codes, search_edges(self.score_edges, score, "right")]
         return locate_nested([table.cells for table in self.tables], codes)
 
     def evaluate(

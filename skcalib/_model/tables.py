@@ -11,6 +11,7 @@ import numpy as np
 ROOT = -1
 #: Up to this many pairs of a parent cell and a code, lookups use a dense array.
 DENSE_PAIRS = 2**21
+_ZERO = np.zeros(1, dtype=np.int64)
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Grid:
     parents: np.ndarray
     codes: np.ndarray
 
-    @property
+    @cached_property
     def size(self) -> int:
         """The number of pairs."""
         return len(self.parents) * len(self.codes)
@@ -138,5 +139,5 @@ def path_of(nested: Sequence[Cells], table: int) -> list[tuple[int, np.ndarray]]
 def gather(values: np.ndarray, cell: np.ndarray) -> np.ndarray:
     """Return each row's value, or 0 where its cell is ``len(values)``."""
     if len(values) <= len(cell):
-        return np.append(values, 0).take(cell)
+        return np.concatenate((values, _ZERO)).take(cell)
     return values.take(cell, mode="clip") * (cell < len(values))
