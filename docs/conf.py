@@ -22,7 +22,7 @@ numpydoc_show_class_members = False
 toc_object_entries_show_parents = "hide"
 
 examples = """
-    quickstart end_to_end audit temperature isotonic_groups mbct high_bids drift
+    quickstart end_to_end audit temperature isotonic_groups mbct high_bids time drift
     auctions popularity position conversion distillation ecpm serving onnx
 """
 order = [*(f"plot_{name}.py" for name in examples.split()), "*"]
