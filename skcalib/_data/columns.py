@@ -209,6 +209,8 @@ def _factorize(values: Any, name: ColumnKey) -> tuple[np.ndarray, np.ndarray]:
     if nw.dependencies.is_pandas_like_series(values):
         if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biu":
             return _factorize_array(values.to_numpy())
+        if _hides_text_after_nul(values):
+            return _factorize_array(values.to_numpy(object))
         index, distinct = values.factorize()
         index[index < 0] = len(distinct)
         return np.asarray(distinct), index
@@ -237,6 +239,19 @@ def _factorize(values: Any, name: ColumnKey) -> tuple[np.ndarray, np.ndarray]:
         distinct = unique.to_numpy() if numeric else np.fromiter(items, object, size)
         return distinct, index.to_numpy()
     return _factorize_array(as_vector(values, name))
+
+
+def _hides_text_after_nul(series: Any) -> bool:
+    """Tell whether pandas would merge strings that differ only after a NUL.
+
+    It hashes Python strings as C strings, where a column holds nothing else.
+    """
+    if series.dtype != object and getattr(series.dtype, "storage", None) != "python":
+        return False
+    try:
+        return "\0" in "".join(np.asarray(series).tolist())
+    except TypeError:
+        return False
 
 
 def _factorize_arrow(values: Any) -> tuple[np.ndarray, np.ndarray]:

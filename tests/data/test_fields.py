@@ -101,3 +101,11 @@ def test_intervals_and_zoned_times_are_values():
     assert_array_equal(
         field.encode(as_column(times.dt.tz_convert("+09:00"), "day")), codes
     )
+
+
+@pytest.mark.parametrize("missing", [[], [None]])
+@pytest.mark.parametrize("dtype", [object, "string[python]", "string[pyarrow]"])
+def test_strings_differ_after_a_nul(dtype, missing):
+    texts = ["nul", "nul\0x", "nul", "nul\0y", *missing]
+    column = as_column(pd.Series(texts, dtype=dtype), "id")
+    assert np.append(column.values, None)[column.index].tolist() == texts
