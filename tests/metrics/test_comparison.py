@@ -23,6 +23,8 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer
 
 from skcalib import (
+    DelayedFeedbackWrapper,
+    IPSWeighter,
     IsotonicGroupCalibrator,
     MBCTCalibrator,
     MBCTRegressor,
@@ -221,3 +223,24 @@ def test_stretches_of_a_candidates_time_are_the_unit_of_evidence():
     result = compare_calibrators(models, log, Y[day], cv=TimeSeriesSplit(2))
     one_each = compare_calibrators(FIXED, X[10:30], Y[10:30])
     assert figures(result)[1] == pytest.approx(figures(one_each)[1], abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    "nest",
+    [
+        lambda model: model,
+        lambda model: make_pipeline(FunctionTransformer(), model),
+        lambda model: IPSWeighter(model, propensity="won"),
+    ],
+)
+def test_late_conversions_do_not_reward_predicting_too_few(nest):
+    rng = np.random.default_rng(1)
+    age, delay = 12 * rng.random(N), 8 * rng.random(N)
+    so_far = Y * (delay < age)
+    log = X.assign(age=age, delay=np.where(so_far, delay, np.nan), won=0.5)
+    naive = TemperatureScaler(ScoreColumn("true"))
+    late = DelayedFeedbackWrapper(naive, age_column="age", delay_column="delay")
+    found = compare_calibrators({"naive": naive, "late": nest(late)}, log, so_far, cv=3)
+    assert found.summary["log_loss_change_high"][1] < 0
+    assert found.summary["pcoc"].tolist() == pytest.approx([2 / 3, 1], abs=0.07)
+    assert "due by now" in str(found)

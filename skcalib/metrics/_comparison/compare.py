@@ -64,6 +64,10 @@ def compare_calibrators(
     weights, clusters and the noise of the fits. Regressors are judged by their
     Tweedie deviance.
 
+    If a candidate is a :class:`DelayedFeedbackWrapper`, ``y`` holds the conversions so
+    far. All predictions are then multiplied by the first such candidate's
+    ``arrived_share``, so that each is judged as the chance of ever converting.
+
     Parameters
     ----------
     models : dict of str to estimator
@@ -162,11 +166,16 @@ def compare_calibrators(
         sample = replace(sample, cluster=stretch)
     repeated = replace(sample, y=sample.y[repeat], weight=sample.weight[repeat])
 
-    held_out, predictions, losses = {}, {}, {}
-    for name, model in models.items():
-        held_out[name] = validation.predict(model, n_jobs)
+    held_out = {name: validation.predict(m, n_jobs) for name, m in models.items()}
+    # Labels that are still arriving would reward a model for predicting too little.
+    arrived = next(
+        (h.arrived for h in held_out.values() if h.arrived is not None), None
+    )
+    predictions, losses = {}, {}
+    for name in models:
         p = held_out[name].tested
         p = _check_predictions(p if click is None else p[:, click], name)
+        p = p if arrived is None else p * arrived
         predictions[name] = _mean_by(repeat, p)
         losses[name] = _mean_by(repeat, row_loss(repeated, p, power))
 
@@ -190,6 +199,7 @@ def compare_calibrators(
         n_folds=len(folds.splits),
         n_clusters=0 if sample.cluster is None else len(np.unique(sample.cluster)),
         negative_rate=negative_rate,
+        delayed=arrived is not None,
     )
     return CalibratorComparison(comparison, library_of(X, y))
 

@@ -23,9 +23,11 @@ from sklearn.utils.parallel import Parallel, delayed
 from skcalib._base.classifier import class_positions
 from skcalib._base.crossfit import splits_by_group
 from skcalib._base.folds import Splits
-from skcalib._base.inner import fit_clone
-from skcalib._data.frames import MatrixLike, as_array, take_rows
+from skcalib._base.inner import fit_clone, last_step
+from skcalib._base.wrapper import WrapperMixin
+from skcalib._data.frames import MatrixLike, as_array, has_column, is_frame, take_rows
 from skcalib._data.unseen import expect_unseen
+from skcalib.metrics._comparison.roles import settings_of
 
 #: Every fold's model also predicts this many rows, to show how much the fits differ.
 N_PROBES = 2000
@@ -38,6 +40,9 @@ class HeldOut(NamedTuple):
     tested: np.ndarray
     #: For the probe rows, with a first axis over the folds.
     probes: np.ndarray
+    #: The share of each tested row's conversions that has come in, if the candidate
+    #: models their delay.
+    arrived: np.ndarray | None
 
 
 @dataclass(frozen=True)
@@ -75,33 +80,54 @@ class CrossValidation:
         tested = self.tested
         size = min(N_PROBES, len(tested))
         probes = np.random.default_rng(0).choice(tested, size, replace=False)
-        parts = Parallel(n_jobs)(
+        results = Parallel(n_jobs)(
             delayed(self._fit_and_predict)(model, train, np.append(probes, test))
             for train, test in self.splits
         )
+        parts = [part for part, _ in results]
+        arrived = [share[size:] for _, share in results if share is not None]
         return HeldOut(
             np.concatenate([part[size:] for part in parts]),
             np.array([part[:size] for part in parts]),
+            np.concatenate(arrived) if arrived else None,
         )
 
     def _fit_and_predict(
         self, model: BaseEstimator, train: np.ndarray, test: np.ndarray
-    ) -> np.ndarray:
+    ) -> tuple[np.ndarray, np.ndarray | None]:
         given = {"sample_weight": self.sample_weight, "importance": self.importance}
         if splits_by_group(model):
             given["groups"] = self.cluster
         params = {name: v[train] for name, v in given.items() if v is not None}
         fitted = fit_clone(model, take_rows(self.X, train), self.y[train], **params)
+        X = take_rows(self.X, test)
         # Held-out clusters and later rows have new ids by design.
         with expect_unseen():
             if self.classes is None:
-                return np.ravel(fitted.predict(take_rows(self.X, test))).astype(float)
-            proba = as_array(fitted.predict_proba(take_rows(self.X, test)))
+                return np.ravel(fitted.predict(X)).astype(float), None
+            proba, arrived = as_array(fitted.predict_proba(X)), _arrived(fitted, X)
         # A training fold may lack a class, and a model may list them in any order.
         seen = as_array(fitted.classes_)
         aligned = np.zeros((len(test), len(self.classes)))
         aligned[:, class_positions(self.classes, seen, np.arange(len(seen)))] = proba
-        return aligned
+        return aligned, arrived
+
+
+def _arrived(model: BaseEstimator, X: MatrixLike) -> np.ndarray | None:
+    """Return the rows' ``arrived_share``, if a fitted model or one inside it has it.
+
+    A frame without the age has final labels.
+    """
+    if not any(settings_of([model], "arrived_share")):
+        return None
+    model, X = last_step(model, X)
+    if not hasattr(model, "arrived_share"):
+        if isinstance(model, WrapperMixin):
+            return _arrived(model.estimator_, model._inner_input(X))
+        return None
+    if is_frame(X) and not has_column(X, model.age_column):
+        return None
+    return np.asarray(model.arrived_share(X))
 
 
 def variance_factor(model: HeldOut, baseline: HeldOut) -> float:

@@ -45,6 +45,8 @@ class Comparison:
     n_folds: int
     n_clusters: int
     negative_rate: float
+    #: Whether conversions were still arriving.
+    delayed: bool = False
 
     @property
     def loss(self) -> str:
@@ -163,6 +165,8 @@ def _headline(found: Comparison) -> str:
     said = f"{count(found.rows)} held-out rows in {folds}."
     if found.negative_rate != 1:
         said += f" Rows are weighted to undo negative_rate={found.negative_rate:g}."
+    if found.delayed:
+        said += " Predictions are scaled to the conversions that are due by now."
     if found.n_clusters:
         said += f" The intervals allow for {found.n_clusters:,} clusters."
     return said
