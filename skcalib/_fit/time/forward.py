@@ -85,10 +85,10 @@ def follow_time(
         _set_level(fit, shares)
         return None
     coefficients = Derivatives.join(derivatives).blend()
-    for (table, own), added in zip(parts.items(), coefficients, strict=True):
+    for table, added in zip(parts, coefficients, strict=True):
         if table in dormant and not added[1:].any():
             added[0] = -1.0
-        _set_table(fit, table, _blend(own, added), totals[table])
+        _set_table(fit, table, _blend(parts[table], added), totals[table])
     _set_level(fit, shares)
 
     source.advance(_clear_held_out)
