@@ -6,7 +6,7 @@ fitted again from zero. Starting from the full fit would be faster, but it would
 a trace of the held-out labels.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -14,7 +14,9 @@ from typing import Self
 import numpy as np
 
 from skcalib._data.observations import HASH_BITS, hash_rows
-from skcalib._engine.rows import Rows, RowSource, Statistics
+from skcalib._engine.algebra import Algebra, Total
+from skcalib._engine.rows import Rows, RowSource
+from skcalib._engine.source import BaseSource
 from skcalib._fit.backfit import Backfit
 from skcalib._fit.second_stage.folds import (
     FOLD,
@@ -103,7 +105,7 @@ def sample_held_out(
 
 def refit(fit: Backfit, tables: Sequence[int], training: np.ndarray) -> Backfit:
     """Fit some tables again from zero, to the rows of the ``training`` folds."""
-    fit = fit.restart(_TrainingRows(fit.source, training))
+    fit = fit.restart(_TrainingFolds(fit.source, training))
     for rate in SWEEP_RATES:
         fit.sweep(tables, rate)
         fit.refit_line()
@@ -121,15 +123,17 @@ def _sampling_rates(family: Family, folds: Folds, totals: Totals) -> np.ndarray:
     return np.exp(round_off(np.log(np.minimum(SAMPLE_PER_LABEL / held_out, 1))))
 
 
-class _TrainingRows:
+class _TrainingFolds(BaseSource):
     """A source in whose sums only some folds count. Steps still reach every row."""
 
     def __init__(self, source: RowSource, training: np.ndarray) -> None:
         self.source = source
         source.advance(partial(_set_shares, np.where(training, 1, HELD_OUT_WEIGHT)))
 
-    def sum(self, statistics: Statistics) -> list[Sums]:
-        return self.source.sum(partial(_with_shares, statistics))
+    def reduce(
+        self, summarize: Callable[[Iterator[Rows]], Total], algebra: Algebra[Total]
+    ) -> Total:
+        return self.source.reduce(partial(_with_shares, summarize), algebra)
 
     def advance(self, step: Callable[[Rows], Rows]) -> None:
         self.source.advance(step)
@@ -139,8 +143,12 @@ def _set_shares(shares: np.ndarray, rows: Rows) -> Rows:
     return rows.with_state(**{_SHARE: shares.take(rows.state[FOLD])})
 
 
-def _with_shares(statistics: Statistics, rows: Rows) -> list[Keyed]:
-    return list(statistics(replace(rows, weight=rows.weighted(rows.state[_SHARE]))))
+def _with_shares(
+    summarize: Callable[[Iterator[Rows]], Total], blocks: Iterator[Rows]
+) -> Total:
+    return summarize(
+        replace(rows, weight=rows.weighted(rows.state[_SHARE])) for rows in blocks
+    )
 
 
 def _sampled_rows(fold: int, rates: np.ndarray, rows: Rows) -> list[Keyed]:
@@ -172,12 +180,14 @@ def _read_sample(parts: Sequence[Sums]) -> Sample:
     weight = weight * weight.sum() / (sums["squares"].sum() or 1)
     codes = [values for name, values in sums.items() if name.startswith("code")]
     sample = Sample(
-        *(a.astype(np.float32).astype(float) for a in (sums["y"] / count, weight)),
-        round_off(count),
-        *(round_off(sums[name] / count) for name in ("base", "total", "offset")),
-        *(
-            np.rint(np.divide(values, count)).astype(np.int64)
-            for values in (sums["fold"], sums["unit"], codes)
-        ),
+        y=(sums["y"] / count).astype(np.float32).astype(float),
+        weight=weight.astype(np.float32).astype(float),
+        count=round_off(count),
+        base=round_off(sums["base"] / count),
+        total=round_off(sums["total"] / count),
+        offset=round_off(sums["offset"] / count),
+        fold=np.rint(sums["fold"] / count).astype(np.int64),
+        unit=np.rint(sums["unit"] / count).astype(np.int64),
+        codes=np.rint(np.array(codes) / count).astype(np.int64),
     )
     return sample[np.lexsort((sample.y, sample.total, sample.base, sample.unit))]
