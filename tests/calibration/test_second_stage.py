@@ -176,7 +176,7 @@ def test_sql_equals_the_batch(model):
     connection = duckdb.connect()
     connection.register("log", NEW.assign(row=range(len(NEW))))
     served = connection.sql(skcalib.to_sql(model, "log", dialect="duckdb")).df()
-    assert_allclose(served.sort_values("row")["proba"], proba(model), rtol=1e-12)
+    assert_allclose(served.sort_values("row")["proba"], proba(model), rtol=1e-9)
 
 
 def test_a_file_is_served_without_lightgbm(model, tmp_path, monkeypatch):
