@@ -23,7 +23,7 @@ toc_object_entries_show_parents = "hide"
 
 examples = """
     quickstart end_to_end audit temperature isotonic_groups mbct high_bids time drift
-    auctions popularity position conversion distillation ecpm serving onnx
+    auctions popularity position delay conversion distillation ecpm serving onnx parquet
 """
 order = [*(f"plot_{name}.py" for name in examples.split()), "*"]
 sphinx_gallery_conf = {
