@@ -30,7 +30,7 @@ from skcalib._data.unseen import expect_unseen
 from skcalib._data.vectors import check_weights, encode_labels
 from skcalib._data.weights import Weights, number_clusters
 from skcalib._engine.source import Blocks
-from skcalib._fit.start import Batch, Table
+from skcalib._fit.start import Batch, Batches
 
 Model = TypeVar("Model", bound=BaseEstimator)
 
@@ -80,8 +80,8 @@ def fit_external(
             str(resolve_column(X, key)) for key in _logged_score(fitted)._columns()
         ]
         by_score = None if roles.clusters else partial(table.read, roles.needed, scores)
-        fitted._fit_table(
-            Table(blocks, partial(_score_block, fitted, roles), by_score), X
+        fitted._fit_batches(
+            Batches(blocks, partial(_score_block, fitted, roles), by_score), X
         )
     return fitted
 

@@ -27,7 +27,7 @@ from skcalib._fit.cap import add_cap
 from skcalib._fit.classes import fit_class_maps
 from skcalib._fit.columns import ColumnFields
 from skcalib._fit.evidence import weigh_evidence
-from skcalib._fit.start import Batch, Table, start_fit
+from skcalib._fit.start import Batch, Batches, start_fit
 from skcalib._model.maps import CalibrationMap, ClassMaps
 from skcalib._model.plan import Plan, Stage
 from skcalib._model.sources import Amount, LiveScore, LoggedScore
@@ -105,12 +105,12 @@ class MapMixin(ScoreSourceMixin, ExplainMixin):
         self, X: MatrixLike, logit: np.ndarray, y: np.ndarray, weights: Weights
     ) -> None:
         blocks = OneBlock(Batch(X, logit, y, weights), self._n_threads())
-        self._fit_table(Table(blocks, lambda batch: batch), X)
+        self._fit_batches(Batches(blocks, lambda batch: batch), X)
 
-    def _fit_table(self, table: Table[Any], X: MatrixLike) -> None:
+    def _fit_batches(self, batches: Batches[Any], X: MatrixLike) -> None:
         """Fit to rows in memory or elsewhere. Only the columns of ``X`` matter."""
         views, source, clustered, seen = start_fit(
-            table,
+            batches,
             self._survey_columns(X),
             self._select_fields,
             named=bool(self._field_columns()),

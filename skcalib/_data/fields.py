@@ -54,12 +54,12 @@ HOLDS = {
 class Field:
     """The vocabulary of one column.
 
-    Code 0 is the missing level, the next codes are the known levels in ascending
+    Code 0 is for a missing value, the next codes are the known ids in ascending
     order, and the last code, ``size - 1``, is any value that was not seen.
 
-    ``values`` holds the known levels, with dates and durations as microseconds. If
+    ``values`` holds the known ids, with dates and durations as microseconds. If
     the field is ``binned``, it holds the float64 edges between bins instead, and an
-    edge belongs to the bin above it. ``recurs`` says that the fit saw its levels again
+    edge belongs to the bin above it. ``recurs`` says that the fit saw its ids again
     and again, so that a batch of unseen ones calls for a warning.
     """
 
@@ -75,7 +75,7 @@ class Field:
     ) -> Self:
         """Learn a column's ids, or quantile bins if it holds fractions.
 
-        Rows of weight zero add no level.
+        Rows of weight zero add no id.
         """
         values, total = value_totals(column, weight)
         if is_fractional(values):
@@ -86,7 +86,7 @@ class Field:
 
     @classmethod
     def of_values(cls, name: ColumnKey, kind: Kind, values: np.ndarray) -> Self:
-        """Return a field with a level for each of some distinct values."""
+        """Return a field with a code for each of some distinct values."""
         if kind == "float" and is_whole(values).all():
             kind, values = "integer", whole_floats_as_ids(values, name)
         elif kind == "float":
@@ -94,14 +94,14 @@ class Field:
         if not len(values):
             return cls(name, "empty", np.empty(0, dtype=np.int64))
         if values.dtype == object:
-            levels = sorted(dict.fromkeys(values.tolist()))
-            return cls(name, kind, np.array(levels, dtype=object))
+            known = sorted(dict.fromkeys(values.tolist()))
+            return cls(name, kind, np.array(known, dtype=object))
         ordered = np.sort(values)
         return cls(name, kind, ordered[np.append(True, ordered[1:] != ordered[:-1])])
 
     @classmethod
     def of_floats(cls, name: ColumnKey, values: np.ndarray) -> Self:
-        """Return a field with a level for each finite number, whole or not."""
+        """Return a field with a code for each finite number, whole or not."""
         keys = np.unique(_float_keys(values[np.isfinite(values)]))
         return (
             cls(name, "float", keys)
@@ -129,14 +129,14 @@ class Field:
 
     @cached_property
     def spelling(self) -> TextSpelling:
-        """How the levels of a field of strings are spelt."""
+        """How the ids of a field of strings are spelt."""
         return TextSpelling(self.name, self.values)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     def seen_in(self, n_rows: float) -> Self:
-        """Return the field with ``recurs`` set from how many rows held its levels."""
+        """Return the field with ``recurs`` set from how many rows held its ids."""
         return replace(self, recurs=ids_recur(len(self.values), n_rows))
 
     def encode(self, column: Column) -> np.ndarray:
@@ -214,20 +214,20 @@ class Field:
 
     def labels(self) -> np.ndarray:
         """Return what each code stands for: None, a value, or a bin as text."""
-        levels: list[Any] = self.values.tolist()
+        known: list[Any] = self.values.tolist()
         if self.binned:
-            edges = ["-inf", *_spell_edges(self.kind, levels), "inf"]
-            levels = [f"[{low}, {high})" for low, high in pairwise(edges)]
+            edges = ["-inf", *_spell_edges(self.kind, known), "inf"]
+            known = [f"[{low}, {high})" for low, high in pairwise(edges)]
         elif self.kind in TEMPORAL:
-            levels = [spell_time(self.kind, level) for level in levels]
+            known = [spell_time(self.kind, value) for value in known]
         elif self.kind == "float":
-            levels = [
+            known = [
                 float(str(np.float32(v))) if abs(v) < SINGLE_PRECISION_LIMIT else v
-                for v in levels
+                for v in known
             ]
         elif self.kind == "boolean":
-            levels = [bool(level) for level in levels]
-        return np.array([None, *levels, "<unseen>"], dtype=object)
+            known = [bool(value) for value in known]
+        return np.array([None, *known, "<unseen>"], dtype=object)
 
     def _may_hold_nanoseconds(self) -> bool:
         """Files of version 1 hold durations as integers, and never set ``recurs``."""
@@ -240,7 +240,7 @@ class Field:
         # One new id on every row is what the candidates of a new user's request have.
         if len(new) < 2 or not is_nearly_all(n_unseen, n_present):
             return
-        if (self.kind == "string" and not self.spelling.level_at) or (
+        if (self.kind == "string" and not self.spelling.id_at) or (
             self.kind == "integer" and not continues_a_quantity(self.values, new)
         ):
             warn_unseen(self.name, self.values, new)

@@ -91,10 +91,10 @@ class TextSpelling:
                 continue
             if any(map(is_foreign, texts)) and self.applies(rewrite):
                 texts = [rewrite.apply(t) if is_foreign(t) else t for t in texts]
-        return list(map(self._respell_time, texts)) if self.level_at else texts
+        return list(map(self._respell_time, texts)) if self.id_at else texts
 
     @cached_property
-    def level_at(self) -> dict[dt.datetime, str]:
+    def id_at(self) -> dict[dt.datetime, str]:
         """Each id by its time, if all are distinct ISO 8601 times of one kind."""
         if not all(map(_ISO_TIME.fullmatch, self.known_ids)):
             return {}
@@ -103,7 +103,7 @@ class TextSpelling:
         return times if one_kind and len(times) == len(self.known_ids) else {}
 
     def _respell_time(self, text: str) -> str:
-        known, example = next(iter(self.level_at.items()))
+        known, example = next(iter(self.id_at.items()))
         if (time := _parse_time(text)) is None:
             return text
         if (time.tzinfo is None) != (known.tzinfo is None):
@@ -112,7 +112,7 @@ class TextSpelling:
                 f"holds {text!r}, and only one of them has a time zone. Convert it to "
                 "the type that it had at fit."
             )
-        return self.level_at.get(time, text)
+        return self.id_at.get(time, text)
 
 
 def _parse_time(text: str) -> dt.datetime | None:

@@ -3,7 +3,7 @@
 Nothing in a number says whether it is a hashed id or a price, so a column gives up to
 three fields, and a fit uses each as far as the clicks support it:
 
-- ``ids`` has a level for each value, unless hardly any value occurs twice;
+- ``ids`` has a code for each value, unless hardly any value occurs twice;
 - ``fine`` has narrow bins, for an effect that changes smoothly from one to the next;
 - ``coarse`` has deciles, which are large enough to test or to cross with other fields.
 
@@ -135,7 +135,7 @@ def _rarely_repeats(n_values: int, n_rows: float) -> bool:
 
 
 def _ids(name: ColumnKey, kind: Kind, values: np.ndarray, strict: bool) -> Field:
-    """Return a level for each value. A few huge amounts do not make inexact ids."""
+    """Return a code for each value. A few huge amounts do not make inexact ids."""
     if kind == "float":
         limit = 2.0 ** (np.finfo(values.dtype).nmant + 1)
         inexact = np.isfinite(values) & (np.abs(values) >= limit)

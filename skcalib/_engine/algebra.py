@@ -43,7 +43,7 @@ class Several:
         return list(zip(*shards, strict=True))
 
 
-class Totals:
+class TotalsAlgebra:
     """The algebra of a few named numbers that add up."""
 
     def merge(self, totals: Iterable[dict[str, float]]) -> dict[str, float]:

@@ -1,4 +1,4 @@
-"""Gather the sample of cells from which a table's weights are read.
+"""Gather the sample of cells from which a log's weights are read.
 
 :mod:`skcalib._data.observations` says what a cell is, and how the sample is used.
 """
@@ -20,7 +20,7 @@ from skcalib._data.observations import (
 class CellSample(NamedTuple):
     """The arguments of ``Census.of``, for the cells with the lowest hashes.
 
-    The lowest of a table are among the lowest of each block, so one pass will do.
+    The lowest of a log are among the lowest of each block, so one pass will do.
     """
 
     cell: np.ndarray

@@ -1,11 +1,11 @@
-"""The start of a fit, for every source of rows: from a table to a :class:`RowSource`.
+"""The start of a fit, for every source of rows: from a log to a :class:`RowSource`.
 
 1. Survey the columns' values, and take a census of the weights by score. One pass.
 2. List the ids of any column that had too many for a bounded survey, if they recur.
 3. If the score alone does not tell rows apart, take the census again with the fields.
 4. Encode the rows, and read their weights as the census says.
 
-A table in memory is a single block. Most tables need only steps 1 and 4.
+A log in memory is a single block. Most logs need only steps 1 and 4.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -29,7 +29,7 @@ from skcalib._data.observations import Census, Reading, cells_and_labels
 from skcalib._data.seen import Seen
 from skcalib._data.views import UNIQUE_SHARE, Views, column_names_of
 from skcalib._data.weights import Weights
-from skcalib._engine.algebra import Several, Totals
+from skcalib._engine.algebra import Several, TotalsAlgebra
 from skcalib._engine.census import CellSample, CensusAlgebra
 from skcalib._engine.rows import Rows, RowSource
 from skcalib._engine.source import Blocks
@@ -46,7 +46,7 @@ MAX_UNNAMED_IDS = 2**21
 
 @dataclass(frozen=True)
 class Batch:
-    """One block of a table: rows of positive weight, with their scores and targets.
+    """One block of a log: rows of positive weight, with their scores and targets.
 
     ``score``, ``y`` and ``state`` are as in :class:`Rows`. The weights are checked, but
     not yet read.
@@ -92,7 +92,7 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class Table(Generic[Block]):
+class Batches(Generic[Block]):
     """Blocks of any kind, and how to ``read`` one. Each cluster lies in one block.
 
     ``by_score`` returns the same rows in blocks that keep equal scores together. It is
@@ -115,7 +115,7 @@ class Start(NamedTuple):
 
 
 def start_fit(
-    table: Table[Block],
+    batches: Batches[Block],
     columns: Sequence[ColumnKey],
     select: Callable[[Views], list[Field]],
     *,
@@ -129,9 +129,9 @@ def start_fit(
     has not ``named`` are left out where they cannot be read, or only name the rows.
     With a ``time_column``, each row is given its stretch of time.
     """
-    surveyor = _Surveyor(table.read, columns, named, negative_rate)
-    algebra = Several([SurveyAlgebra(bounded=True), CensusAlgebra(), Totals()])
-    survey, cells, totals = table.blocks.reduce(
+    surveyor = _Surveyor(batches.read, columns, named, negative_rate)
+    algebra = Several([SurveyAlgebra(bounded=True), CensusAlgebra(), TotalsAlgebra()])
+    survey, cells, totals = batches.blocks.reduce(
         partial(surveyor.first, algebra), algebra
     )
     census, stated = cells.to_census(), totals["n_stated"] > 0
@@ -141,22 +141,22 @@ def start_fit(
         reading = Reading.of(census)
         per_weight = reading.n_observations(census) / census.weight.sum()
         n_observations = totals["weight"] * per_weight
-    views = _find_views(table, surveyor, survey, n_observations / totals["n_rows"])
+    views = _find_views(batches, surveyor, survey, n_observations / totals["n_rows"])
 
     # Copies of a row agree in these fields, and other rows may not.
     keys = [field for column in views for field in select(column)[:2]]
     fields = [field for column in views for field in column.fields]
-    encoder = _Encoder(table.read, fields, negative_rate, time_column)
-    blocks, plain = table.blocks, not totals["n_important"]
+    encoder = _Encoder(batches.read, fields, negative_rate, time_column)
+    blocks, plain = batches.blocks, not totals["n_important"]
     if not stated:
         if keys and not census.is_fine:
             encoder = replace(encoder, keys=keys)
-            census = _take_census(table, keys)
+            census = _take_census(batches, keys)
             reading = Reading.of(census)
         encoder, plain = replace(encoder, reading=reading), reading.is_plain
-        if reading.needs_totals and census.n_rows.max() > 1 and table.by_score:
+        if reading.needs_totals and census.n_rows.max() > 1 and batches.by_score:
             # Copies of a row have its score, and must meet to be counted as one.
-            blocks = table.by_score()
+            blocks = batches.by_score()
     plain = plain and negative_rate == 1
     encoder = replace(encoder, plain=plain, unweighted=not totals["n_weighted"])
     source = blocks.to_source(encoder.encode)
@@ -220,7 +220,7 @@ def _totals(batch: Batch) -> dict[str, float]:
 
 
 def _find_views(
-    table: Table[Block], surveyor: _Surveyor[Block], survey: Survey, per_row: float
+    batches: Batches[Block], surveyor: _Surveyor[Block], survey: Survey, per_row: float
 ) -> list[Views]:
     """Return each column's views. ``per_row`` is the mean observations in a row."""
 
@@ -234,14 +234,14 @@ def _find_views(
 
     if ids := [k for k, t in survey.items() if t.hashes is not None and needs_ids(t)]:
         summarize = replace(surveyor, columns=ids).whole
-        survey |= table.blocks.reduce(summarize, SurveyAlgebra(bounded=False))
+        survey |= batches.blocks.reduce(summarize, SurveyAlgebra(bounded=False))
     usable = (t for t in survey.values() if t.hashes is None or t.is_quantity)
     return [tally.to_views(strict=surveyor.named) for tally in usable]
 
 
-def _take_census(table: Table[Block], keys: Sequence[Field]) -> Census:
-    summarize = partial(_sample_cells, table.read, keys)
-    return table.blocks.reduce(summarize, CensusAlgebra()).to_census()
+def _take_census(batches: Batches[Block], keys: Sequence[Field]) -> Census:
+    summarize = partial(_sample_cells, batches.read, keys)
+    return batches.blocks.reduce(summarize, CensusAlgebra()).to_census()
 
 
 def _sample_cells(
@@ -261,7 +261,7 @@ class _Encoder(Generic[Block]):
 
     ``reading`` is None if the user stated the importance, and was taken in cells of the
     score and ``keys``. ``plain`` says that every importance is 1, and ``unweighted``
-    that every weight is. They describe the table, since all blocks must be alike.
+    that every weight is. They describe the log, since all blocks must be alike.
     """
 
     read: Callable[[Block], Batch]

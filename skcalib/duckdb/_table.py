@@ -152,6 +152,7 @@ def open_table(
         scratch = Path(stack.enter_context(folder))
         config = {"temp_directory": str(scratch / "sort"), "memory_limit": MEMORY_LIMIT}
         connection = stack.enter_context(duckdb.connect(config=dict(config)))
+        connection.execute("SET enable_progress_bar = false")  # Ours is the only one.
         disable = None if verbose is None else not verbose
         progress = stack.enter_context(
             tqdm(unit=" rows", unit_scale=True, disable=disable)

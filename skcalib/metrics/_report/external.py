@@ -32,7 +32,7 @@ from skcalib._data.vectors import encode_labels, positive_index
 from skcalib._engine.rows import Rows, RowSource
 from skcalib._engine.sample import concatenate
 from skcalib._engine.survey import Survey, SurveyAlgebra, Tally
-from skcalib._fit.start import Batch, Table, start_fit
+from skcalib._fit.start import Batch, Batches, start_fit
 from skcalib._math.ranks import quantile_bins
 from skcalib._math.sums import Keyed
 from skcalib.metrics._curve import RateCurve
@@ -118,7 +118,7 @@ def report_external(
         read = partial(_batch, roles, scores, outcome, pos_label)
         by_score = None if clusters else partial(table.read, roles.needed, scores[:1])
         views, source, _, _ = start_fit(
-            Table(blocks, read, by_score),
+            Batches(blocks, read, by_score),
             fields,
             ids_and_deciles,
             named=True,

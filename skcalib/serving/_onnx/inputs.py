@@ -189,7 +189,7 @@ def _other_spellings(field: Field, code_of: dict[str, int]) -> dict[str, int]:
         if rewrite is not spelling.TO_BYTES
         for level in filter(rewrite.foreign.fullmatch, code_of)
     ]
-    for time in field.spelling.level_at:
+    for time in field.spelling.id_at:
         texts += [str(time), time.isoformat(), time.isoformat().replace("+00:00", "Z")]
         texts.append(str(time).removesuffix(" 00:00:00"))
     texts = [text for text in texts if text not in code_of]

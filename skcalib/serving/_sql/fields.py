@@ -169,7 +169,7 @@ class _Encoder:
             "holds bytes or nested values, which SQL spells in its own way. Cast it "
             "to strings, both here and at fit.",
         )
-        if times := list(field.spelling.level_at):
+        if times := list(field.spelling.id_at):
             epoch = dt.datetime(1970, 1, 1, tzinfo=times[0].tzinfo and dt.UTC)
             micros = [(time - epoch) // dt.timedelta.resolution for time in times]
             key = self._microseconds("instant" if epoch.tzinfo else "time")
