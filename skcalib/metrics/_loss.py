@@ -76,7 +76,7 @@ def change_sums(sample: Sample, change: np.ndarray, mean: float) -> dict[str, fl
     if sample.cluster is None:
         importance = 1 if sample.importance is None else sample.importance
         count, squares = weight / importance, (importance * (change - mean)) ** 2
-        size = np.ones(len(count))
+        size: np.ndarray = np.ones(len(count))
     else:
         squares = np.bincount(sample.cluster, weight * (change - mean)) ** 2
         size, count = np.bincount(sample.cluster, weight), np.ones(len(squares))

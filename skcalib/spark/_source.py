@@ -68,7 +68,8 @@ class SparkSource(StoredBlocks):
     def reduce(
         self, summarize: Callable[[Iterator[Any]], Total], algebra: Algebra[Total]
     ) -> Total:
-        totals, missed = [], self.partitions
+        totals: list[Total] = []
+        missed = self.partitions
         done, self.n_applied = self.n_applied, len(self.steps)
         if done is not None:
             _logger.info("Summing %d partitions", len(self.partitions))
@@ -152,7 +153,7 @@ class _Task(Generic[Total]):
             folder.rename(root / f"{partition}-{self.n_applied + len(steps)}")
 
 
-def _rows(batch: pa.RecordBatch) -> Iterator[tuple[int, pa.Buffer | None]]:
+def _rows(batch: pa.RecordBatch) -> Iterator[tuple[int, Any]]:
     """Yield each block's partition, and its pickle if the job was sent those."""
     sent = "pickle" in batch.schema.names
     for i, partition in enumerate(batch["partition"].to_pylist()):

@@ -239,7 +239,7 @@ def _totals(outcome: Outcome, scores: Sequence[str], rows: Rows) -> list[Keyed]:
         n_clusters=len(weight if cluster is None else np.unique(cluster)),
         weight=weight.sum(),
         observed=weight @ rows.y,
-        n_reweighted=0 if importance is None else np.count_nonzero(importance != 1),
+        n_reweighted=0 if importance is None else int((importance != 1).sum()),
     )
     return [totals, Keyed.totals(loss=np.array(losses))]
 
