@@ -21,7 +21,6 @@ from sklearn.frozen import FrozenEstimator
 from sklearn.isotonic import IsotonicRegression
 
 import skcalib
-from skcalib.datasets import make_position_log
 
 SCORE = skcalib.ScoreColumn("score")
 
@@ -30,7 +29,7 @@ def compare(work, peer, ours, theirs, step=0):
     """Return a row of the table."""
     a, b = ours.seconds[step], theirs.seconds[step]
     memory = [f"{cost.memory / 1e6:.0f}" for cost in (ours, theirs)]
-    return [work, peer, f"{a:.2f}", f"{b:.2f}", f"{b / a:.3g}", *memory]
+    return [work, peer, f"{a:.3g}", f"{b:.3g}", f"{b / a:.3g}", *memory]
 
 
 def fit_and_predict(model, X, y, X_test, repeats=3):
@@ -118,6 +117,8 @@ def isotonic(n):
     costs = fit_and_predict(model, X, y, X), measure(fit, predict)
     for step, work in enumerate(["Group isotonic fit", "Group isotonic predict"]):
         yield compare(work, "scikit-learn loop", *costs, step)
+    pooled = measure(lambda: IsotonicRegression().fit(score, y), repeats=3)
+    yield compare("Group isotonic fit", "one pooled curve", costs[0], pooled)
 
 
 def temperature(n):
@@ -180,12 +181,15 @@ def multicalibration(n):
     )
 
 
-def position(n):
-    log = make_position_log(n, nonlinear=True, as_frame=True, random_state=0)
-    X, y = log.data, log.target
-    models = skcalib.PositionDebiasWrapper(lightgbm()), lightgbm()
-    costs = [fit_and_predict(model, X, y, X[:1], 1) for model in models]
-    yield compare("PAL fit", "plain LightGBM", *costs)
+def refine(n):
+    X, y, _ = make_fields(n)
+    text = X.astype(dict.fromkeys(FIELDS, str))
+    models = (
+        skcalib.RefineCalibrator(SCORE, group_by=FIELDS),
+        skcalib.MBCTCalibrator(SCORE, split_by=FIELDS, second_stage=None),
+    )
+    costs = [fit_and_predict(model, text, y, text[:1], 2) for model in models]
+    yield compare("Refine fit, text ids", "MBCT's tables", *costs)
 
 
 def scaling(n):
@@ -197,7 +201,9 @@ def scaling(n):
     )
     text = few[0].astype(dict.fromkeys(FIELDS, str)), few[1]
     models = {
-        "MBCT": skcalib.MBCTCalibrator(SCORE, split_by=FIELDS),
+        "MBCT's tables": skcalib.MBCTCalibrator(
+            SCORE, split_by=FIELDS, second_stage=None
+        ),
         "Group isotonic": skcalib.IsotonicGroupCalibrator(SCORE, group_by=["f7"]),
         "Temperature": skcalib.TemperatureScaler(SCORE),
     }
@@ -222,7 +228,10 @@ def scaling(n):
 def threads(n):
     X, y, _ = make_fields(n)
     models = {
-        "Split search": skcalib.MBCTCalibrator(SCORE, split_by=FIELDS),
+        "MBCT": skcalib.MBCTCalibrator(SCORE, split_by=FIELDS),
+        "MBCT's tables": skcalib.MBCTCalibrator(
+            SCORE, split_by=FIELDS, second_stage=None
+        ),
         "Cross-fitting": skcalib.TemperatureScaler(
             lightgbm().set_params(n_estimators=20)
         ),
@@ -246,8 +255,7 @@ def threads(n):
 if __name__ == "__main__":
     parts = [mbct, isotonic, temperature, win_rates, group_auc, multicalibration]
     parts = {
-        part.__name__: part
-        for part in [*parts, second_stage, position, scaling, threads]
+        part.__name__: part for part in [*parts, refine, second_stage, scaling, threads]
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)

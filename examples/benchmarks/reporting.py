@@ -24,6 +24,14 @@ def cpu_seconds(function, *args, **kwargs):
     return time.process_time() - start, result
 
 
+def best_seconds(function, repeats=5, budget=0.3):
+    """Return the least CPU time of some calls. They stop after ``budget`` seconds."""
+    times = []
+    while len(times) < repeats and sum(times) < budget:
+        times.append(cpu_seconds(function)[0])
+    return min(times)
+
+
 def excess_log_loss(true_proba, proba):
     """Return the expected log loss above the truth's own: the mean KL divergence."""
     p, q = true_proba, np.clip(proba, 1e-15, 1 - 1e-15)

@@ -32,6 +32,17 @@ def make_fields(n_rows, error=1.0, sizes=FIELD_SIZES, seed=0):
     return X, (rng.random(n_rows) < truth).astype(int), truth
 
 
+def make_wide_fields(n_rows, n_fields):
+    """Return such a log and its clicks, with its last fields or with more idle ones."""
+    X, y, _ = make_fields(n_rows)
+    rng = np.random.default_rng(1)
+    idle = {
+        f"f{i}": zipf_ids(rng, FIELD_SIZES[i % len(FIELDS)], n_rows)
+        for i in range(len(FIELDS), n_fields)
+    }
+    return pd.DataFrame(idle | dict(X.iloc[:, -n_fields - 1 :].items())), y
+
+
 def make_steps(n_rows, seed=0):
     """Return two groups whose true rates are different staircases of the score."""
     rng = np.random.default_rng(seed)
