@@ -11,6 +11,7 @@ import numpy as np
 from lifelines import KaplanMeierFitter, LogNormalAFTFitter
 from lightgbm import LGBMClassifier, LGBMRegressor
 from reporting import best_seconds, print_table
+from sklearn.base import clone
 from sklearn.calibration import calibration_curve
 from sklearn.metrics import log_loss, roc_auc_score
 from sklearn.model_selection import cross_val_predict
@@ -125,16 +126,18 @@ def networks(n):
 
     def plain(X, y):
         peer = MLPClassifier((64, 32), batch_size=512)
-        return "MLPClassifier", lambda: [peer.partial_fit(X, y, [0, 1]) for _ in "12"]
+        epoch = partial(peer.partial_fit, X, y, classes=[0, 1])
+        return "MLPClassifier", lambda: [epoch() for _ in range(2)]
 
     _, X, y = simulate(datasets.make_ctr_log, n // 10)
     X, peer = X[["pctr", "item", *FEATURES]], plain(X[FEATURES], y)
     net = neural.CTRNetClassifier(field_columns=["item"], **short)
+    net.fit(X[:1000], y[:1000])  # PyTorch loads much of itself on first use.
     score = skcalib.ScoreColumn("pctr")
     for model in [
         net,
         neural.NeuralCalibrator(score, field_columns=["item"], **short),
-        neural.AGEExplorer(net, item_columns=["item"]),
+        neural.AGEExplorer(clone(net), item_columns=["item"]),
     ]:
         yield *fit_of(model, X, y), *peer
     _, X, y = simulate(datasets.make_position_log, n // 10)

@@ -52,12 +52,31 @@ def sum_by(keys: np.ndarray, statistics: Sequence[np.ndarray | None]) -> Sums:
     size = int(keys.max()) + 1 if len(keys) else 0
     keys = keys.astype(np.intp, copy=False)
     if size <= len(keys):
-        values = np.array([np.bincount(keys, s, size) for s in statistics], float)
+        values = _dense_sums(keys, size, statistics)
         cells = np.flatnonzero(values[0] != 0)
         return Sums(cells, values[:, cells])
     cells, index = unique_inverse(keys, size)
-    values = np.array([np.bincount(index, s, len(cells)) for s in statistics], float)
-    return Sums(cells, values)
+    return Sums(cells, _dense_sums(index, len(cells), statistics))
+
+
+def _dense_sums(
+    keys: np.ndarray, size: int, statistics: Sequence[np.ndarray | None]
+) -> np.ndarray:
+    totals = np.zeros((len(statistics), size))
+    _add_rows(totals, keys, statistics)
+    return totals
+
+
+def _add_rows(
+    totals: np.ndarray, keys: np.ndarray, statistics: Sequence[np.ndarray | None]
+) -> None:
+    """Add in place. Unlike bincount, add.at does not first scan the keys' range."""
+    keys = keys.astype(np.intp, copy=False)
+    for total, values in zip(totals, statistics, strict=True):
+        # np.add.at is 30 times slower unless both have the very same dtype
+        # object. An array that was unpickled has a copy of it.
+        terms = 1.0 if values is None else np.asarray(values, dtype=np.float64)
+        np.add.at(total, keys, terms)
 
 
 def unique_inverse(keys: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
@@ -118,12 +137,7 @@ class RunningSums:
         """Add a block's statistics."""
         statistics = [block.statistics[name] for name in self.names]
         if self.dense is not None:
-            keys = block.keys.astype(np.intp, copy=False)
-            for total, values in zip(self.dense, statistics, strict=True):
-                # np.add.at is 30 times slower unless both have the very same dtype
-                # object. An array that was unpickled has a copy of it.
-                terms = 1.0 if values is None else np.asarray(values, dtype=np.float64)
-                np.add.at(total, keys, terms)
+            _add_rows(self.dense, block.keys, statistics)
             return
         self.parts.append(sum_by(block.keys, statistics))
         merged, *pending = (len(part.keys) for part in self.parts)

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betainc, betaincinv, rel_entr
+from scipy.special import betainc, betaincinv, gammaln, rel_entr, xlog1py, xlogy
 
 from skcalib._math.clusters import (
     clustered_importance,
@@ -59,18 +59,31 @@ class ClickTotals(Totals):
     def counts_non_clicks(self) -> np.ndarray:
         return self.null_rate > 0.5
 
-    def log_tail(self, pcoc: PerSegment, continuity: PerSegment) -> np.ndarray:
+    def _excess(self, pcoc: PerSegment) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Return the count of the label in excess, the other's, and its null rate."""
         true_rate = scale_odds(self.null_rate, 1 / self.sampling_odds) / pcoc
         rate = scale_odds(true_rate.clip(MARGIN, 1 - MARGIN), self.sampling_odds)
         # A deficit of clicks is an excess of the other rows.
-        excess, size = self.has_excess, self.successes + self.failures
+        excess = self.has_excess
         many = np.where(excess, self.successes, self.failures)
         rest = np.where(excess, self.failures, self.successes)
-        rate = np.where(excess, rate, 1 - rate)
+        return many, rest, np.where(excess, rate, 1 - rate)
+
+    def log_tail(self, pcoc: PerSegment, continuity: PerSegment) -> np.ndarray:
+        (many, rest, rate), size = self._excess(pcoc), self.successes + self.failures
         tail = betainc(many + continuity, rest + 1 - continuity, rate)
         # Chernoff's bound still ranks the tails that are too small for a float.
         chernoff = -rel_entr(many, size * rate) - rel_entr(rest, size * (1 - rate))
         return np.log(tail, out=chernoff, where=tail > 1e-300)
+
+    def log_tail_floor(self, pcoc: PerSegment, continuity: PerSegment) -> np.ndarray:
+        # I(x; a, b) is a series of positive terms, and this is the first of them.
+        many, rest, rate = self._excess(pcoc)
+        a, b = many + continuity, rest + 1 - continuity
+        term = xlogy(a, rate) + xlog1py(b, -rate)
+        term += gammaln(a + b) - gammaln(a + 1) - gammaln(b)
+        # The rest allows for rounding in that difference.
+        return np.asarray(term - 1e-9 * (a + b))
 
     def lower_bound(self, alpha: PerSegment, continuity: PerSegment = 0) -> np.ndarray:
         rate = _least_rate(self.successes, self.failures, alpha, continuity)

@@ -50,6 +50,10 @@ class Totals(ABC):
         Zero gives the exact test, and a half is close to the mid-p value.
         """
 
+    def log_tail_floor(self, pcoc: PerSegment, continuity: PerSegment) -> np.ndarray:
+        """Return a quick lower bound on :meth:`log_tail`, which rules segments out."""
+        return np.full(len(self.rows), -np.inf)
+
     @abstractmethod
     def lower_bound(self, alpha: PerSegment, continuity: PerSegment = 0) -> np.ndarray:
         """Return the true mean at which an excess has the p-value ``alpha``."""

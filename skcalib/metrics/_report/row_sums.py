@@ -44,8 +44,9 @@ class RowSums:
     def terms(self, grouping: Grouping) -> Keyed:
         """Return each row's segment in a grouping, and what it adds to the sums."""
         sizes = [self.fields[i].size for i in grouping]
-        keys = np.zeros(len(self.score), dtype=np.int64)
-        for i, size in zip(grouping, sizes, strict=True):
+        first = self.codes[grouping[0]] if grouping else np.zeros(len(self.score))
+        keys = first.astype(np.int64)
+        for i, size in zip(grouping[1:], sizes[1:], strict=True):
             keys *= size
             keys += self.codes[i]
         given = {} if self.given_expected is None else {"given": self.given_expected}

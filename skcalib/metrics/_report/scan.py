@@ -206,8 +206,13 @@ class _Scan:
         # A test that has all of the level has no others to even out its steps.
         continuity = CONTINUITY * (1 - for_excess - for_deficit).clip(0)
         nearest_pcoc = np.where(excess, 1 - tolerance, 1 + tolerance)
-        log_p = totals.log_tail(nearest_pcoc, continuity)
-        log_p -= np.log(np.where(excess, for_excess, for_deficit))
+        log_share = np.log(np.where(excess, for_excess, for_deficit))
+        # Exact tails are slow, and few segments come near what they have to beat.
+        floor = totals.log_tail_floor(nearest_pcoc, continuity)
+        near = np.flatnonzero(floor - log_share < to_beat)
+        log_p = np.full(len(floor), np.inf)
+        log_p[near] = totals.take(near).log_tail(nearest_pcoc[near], continuity[near])
+        log_p -= log_share
         log_p[log_p >= to_beat] = np.inf
         self.n_tested += len(log_p)
         self.n_flagged += int((log_p <= np.log(alpha)).sum())
