@@ -22,7 +22,8 @@ numpydoc_show_class_members = False
 toc_object_entries_show_parents = "hide"
 
 examples = """
-    quickstart end_to_end audit temperature isotonic_groups mbct high_bids time drift
+    quickstart end_to_end audit compare explain temperature isotonic_groups mbct
+    boosters high_bids values time drift
     auctions popularity position delay conversion distillation ecpm serving onnx parquet
 """
 order = [*(f"plot_{name}.py" for name in examples.split()), "*"]
