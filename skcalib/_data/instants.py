@@ -23,6 +23,11 @@ def as_instants(values: Any, name: ColumnKey) -> np.ndarray:
             f"{name!r} holds durations, but must hold dates or numbers. Add a start "
             "date to them, or divide them by a unit."
         )
+    if len(times) and isinstance(times[0], str):
+        raise TypeError(
+            f"{name!r} holds strings such as {str(times[0])!r}, but must hold dates or "
+            "numbers. Parse them, as with pandas.to_datetime."
+        )
     if times.dtype == object and any(isinstance(time, dt.date) for time in times):
         times = np.array([_naive(time) for time in times], dtype="datetime64[us]")
     dated = times.dtype.kind == "M"

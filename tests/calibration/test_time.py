@@ -247,3 +247,9 @@ def test_bad_times_are_refused(model):
         clone(model).fit(X.drop(columns="day"), y)
     with pytest.raises(ValueError, match="cannot take effect with shrinkage=None"):
         clone(model).set_params(shrinkage=None).fit(X, y)
+
+
+def test_dates_as_strings_are_refused_with_a_remedy():
+    X = pd.DataFrame({"p": [0.2, 0.4], "day": ["2024-01-01", "2024-01-02"]})
+    with pytest.raises(TypeError, match=r"'day' holds strings.*to_datetime"):
+        MBCTCalibrator(ScoreColumn("p"), time_column="day").fit(X, [0, 1])
