@@ -261,7 +261,8 @@ class IPSWeighter(ServedByInnerMixin, SlotPredictionsMixin, TransformingWrapper)
 
         As with :func:`make_ips_scorer`, the candidates of a search are all weighted
         alike: ``min_propensity`` and the ``power`` of an unfitted
-        :class:`PopularityPropensity` count as their defaults.
+        :class:`PopularityPropensity` count as their defaults. The ``negative_rate`` of
+        a calibrator and the ages of a :class:`DelayedFeedbackWrapper` apply here too.
 
         Parameters
         ----------
@@ -281,7 +282,7 @@ class IPSWeighter(ServedByInnerMixin, SlotPredictionsMixin, TransformingWrapper)
         X = self._start_predict(X)
         weight, propensity = check_weights(sample_weight, X.shape[0]), self.propensity_
         if not InverseWeights(propensity, MIN_PROPENSITY).can_weight(X):
-            return super().score(X, y, weight)
+            return self._score_weighted(X, y, weight)
         given = check_propensity(self.propensity)
         if isinstance(given, PopularityPropensity):
             propensity = fit_propensity(
@@ -291,7 +292,17 @@ class IPSWeighter(ServedByInnerMixin, SlotPredictionsMixin, TransformingWrapper)
         inverse = InverseWeights(propensity, MIN_PROPENSITY).with_useful_floor(
             X, weight
         )
-        return super().score(X, y, inverse.for_scoring(X, y, weight))
+        return self._score_weighted(X, y, inverse.for_scoring(X, y, weight))
+
+    def _score_weighted(self, X: MatrixLike, y: Any, weight: np.ndarray) -> float:
+        """Score as the estimator does, if it knows of delays or of down-sampling."""
+        model = self.estimator_
+        if isinstance(model, DelayedFeedbackWrapper):
+            proba = self.predict_proba(X)
+            return model._score_predictions(proba, self._inner_input(X), y, weight)
+        if isinstance(model, BaseCalibrator):
+            return model.score(self._inner_input(X), y, weight)
+        return super().score(X, y, weight)
 
     def compute_sample_weight(self, X: MatrixLike) -> np.ndarray:
         """Return the clipped inverse propensities, scaled to a mean of 1 over ``X``.

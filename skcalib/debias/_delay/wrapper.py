@@ -238,8 +238,14 @@ class DelayedFeedbackWrapper(
         float
             Higher is better, and 0 is perfect.
         """
+        return self._score_predictions(self.predict_proba(X), X, y, sample_weight)
+
+    def _score_predictions(
+        self, proba: np.ndarray, X: MatrixLike, y: Any, sample_weight: Any
+    ) -> float:
+        """Do as :meth:`score` does, for a wrapper around this one too."""
         X, positive = self._start_predict(X), self._positive_index()
-        p = self.predict_proba(X)[:, positive]
+        p = proba[:, positive]
         if not is_frame(X) or has_column(X, self.age_column):
             p = p * self.arrived_share(X)
         converted = class_positions(self.classes_, *encode_labels(y)) == positive

@@ -251,3 +251,20 @@ def test_single_precision_does_not_break_ties():
     mixed = rows.astype({"delay": "float32"})
     expected = wrap(SCORE).fit(rows, y).arrived_share(rows)
     assert wrap(SCORE).fit(mixed, y).arrived_share(mixed) == pytest.approx(expected)
+
+
+@pytest.mark.parametrize(
+    "inner",
+    [
+        wrap(SCORE),
+        wrap(LogisticRegression()),
+        TemperatureScaler(SCORE, negative_rate=0.5),
+    ],
+)
+def test_a_weighter_scores_as_the_model_inside_it_does(inner):
+    rows, labels = X[["pcvr", "age", "delay"]][:3000], y[:3000]
+    weighter = IPSWeighter(inner, propensity="chance", correction="full")
+    weighter.fit(rows.assign(chance=0.5), labels)
+    expected = clone(inner).fit(rows, labels).score(rows, labels)
+    for scored in rows, rows.assign(chance=0.5):
+        assert weighter.score(scored, labels) == pytest.approx(expected, rel=1e-3)
