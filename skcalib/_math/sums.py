@@ -148,7 +148,9 @@ class RunningSums:
         """Return the sums so far."""
         if self.dense is not None:
             cells = np.flatnonzero(self.dense[0] != 0)
-            return Sums(cells, self.dense.take(cells, axis=1), self.names)
+            # Along the other axis, take would first copy all the empty keys too.
+            by_key = self.dense.T.take(cells, axis=0)
+            return Sums(cells, np.ascontiguousarray(by_key.T), self.names)
         sums = self.parts[0]
         if len(self.parts) > 1:
             keys = np.concatenate([part.keys for part in self.parts])
