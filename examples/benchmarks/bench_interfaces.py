@@ -70,7 +70,7 @@ def export_times(model):
             partial(skcalib.sql_lookup_tables, model, "lookup"),
             partial(skcalib.to_onnx, model),
         ]
-        return [f"{1e3 * best_seconds(export):,.0f}" for export in exports]
+        return [f"{1e3 * best_seconds(export, budget=1):,.0f}" for export in exports]
 
 
 def main():

@@ -93,6 +93,8 @@ def as_numbers(values: VectorLike, name: ColumnKey) -> np.ndarray:
     if vector.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name!r} must be real.")
     items = vector.tolist() if vector.dtype.kind == "O" else list(vector)
+    if set(map(type, items)) <= {float, int}:
+        return np.array(items, dtype=np.float64)
     numbers = np.full(len(items), np.nan)
     for row, item in enumerate(items):
         if is_missing(item):
