@@ -10,7 +10,7 @@ from skcalib._base.classifier import BaseClassifier, atomic, class_positions
 from skcalib._base.crossfit import out_of_fold_logits
 from skcalib._base.external_score import ExternalScore
 from skcalib._base.folds import Splits
-from skcalib._base.inner import is_fixed, predict_logits, unfreeze, walk
+from skcalib._base.inner import is_fixed, predict_logits, steps_before, unfreeze, walk
 from skcalib._base.parameters import check_number
 from skcalib._base.protocols import Label
 from skcalib._base.score_source import ScoreSourceMixin
@@ -85,6 +85,8 @@ class BaseCalibrator(
         self._check_parameters()
         check_number(self.negative_rate, "negative_rate", 0, 1, above=True)
         self._check_nesting(sample_weight)
+        if self.negative_rate == 1 and sample_weight is None:
+            self._check_not_sampled()
         X, target, weight = self._start_fit(X, y, sample_weight)
         if not is_fixed(self.estimator):
             self._require_every_class(target, weight)
@@ -145,6 +147,18 @@ class BaseCalibrator(
 
     def _check_parameters(self) -> None:
         """Raise on a bad constructor parameter."""
+
+    def _check_not_sampled(self) -> None:
+        """Refuse to fit the sampled level again, after a calibrator has undone it."""
+        for earlier in self.estimator, *steps_before(self):
+            for part in walk(earlier):
+                if isinstance(part, BaseCalibrator) and part.negative_rate != 1:
+                    name, rate = type(self).__name__, part.negative_rate
+                    raise ValueError(
+                        f"{name} follows a {type(part).__name__} with negative_rate="
+                        f"{rate}, and would undo its correction by fitting the same "
+                        f"sampled log. Give {name} negative_rate={rate} too."
+                    )
 
     def _fit_scores(
         self, X: MatrixLike, logit: np.ndarray, y: np.ndarray, weights: Weights

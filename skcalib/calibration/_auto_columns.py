@@ -47,15 +47,15 @@ def is_copy(X: MatrixLike, name: ColumnKey, values: np.ndarray) -> bool:
     """Tell whether a column holds these values, such as the labels."""
     column = get_column(X, name)
     return all(
-        _numbers_equal(as_vector(part, name), values[: len(part)])
+        _equal(as_vector(part, name), values[: len(part)])
         for part in (_head(column), column)
     )
 
 
-def _numbers_equal(vector: np.ndarray, values: np.ndarray) -> bool:
-    if vector.dtype == object:
+def _equal(vector: np.ndarray, values: np.ndarray) -> bool:
+    if vector.dtype.kind in "OU":
         return all(
-            isinstance(item, Real) and item == value
+            isinstance(item, Real | str) and item == value
             for item, value in zip(vector, values, strict=True)
         )
     return vector.dtype.kind in "biuf" and np.array_equal(vector, values)

@@ -127,10 +127,13 @@ class TreesMixin(PruneMixin):
         self.split_by_ = self._candidate_columns(X)
         if self._splits_by_all:
             taken = self._find_score_columns(X) + weight_columns(X, weight)
+            spellings = [target]
+            if hasattr(self, "classes_"):
+                spellings.append(self.classes_[target])
             self.split_by_ = [
                 name
                 for name in self.split_by_
-                if name not in taken and not is_copy(X, name, target)
+                if name not in taken and not any(is_copy(X, name, v) for v in spellings)
             ]
         return X, target, weight
 

@@ -12,6 +12,7 @@ from skcalib._base.inner.nesting import (
     fitted_names,
     is_fixed,
     last_step,
+    steps_before,
     unfreeze,
     walk,
 )
@@ -25,6 +26,7 @@ __all__ = [
     "is_fixed",
     "last_step",
     "predict_logits",
+    "steps_before",
     "take_params",
     "unfreeze",
     "walk",

@@ -148,6 +148,13 @@ def enclosing_pipelines() -> Iterator[Pipeline]:
                 yield owner
 
 
+def steps_before(step: object) -> Iterator[Any]:
+    """Yield the steps that come before this one, in each Pipeline that is running."""
+    for pipeline in enclosing_pipelines():
+        steps = real_steps(pipeline)
+        yield from steps[: next((i for i, s in enumerate(steps) if s is step), 0)]
+
+
 def check_no_step_undoes(pipeline: Pipeline) -> None:
     """Refuse a Pipeline in which a model learns from rows that another reweighted.
 
