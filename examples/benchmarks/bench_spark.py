@@ -24,6 +24,7 @@ SCORE = ScoreColumn("pctr")
 FIELDS = ["item", "category", "device", "hour"]
 MODELS = {
     "Group isotonic": IsotonicGroupCalibrator(SCORE, group_by=FIELDS[:2]),
+    "MBCT, tables only": MBCTCalibrator(SCORE, split_by=FIELDS, second_stage=None),
     "MBCT": MBCTCalibrator(SCORE, split_by=FIELDS),
 }
 ROWS_PER_FILE = 4_000_000
