@@ -185,8 +185,9 @@ def plain_array(column: pa.ChunkedArray) -> pa.ChunkedArray:
     layout = [("months", "i4"), ("days", "i4"), ("nanoseconds", "i8")]
     parts = np.frombuffer(array.buffers()[1], layout, array.offset + len(array))
     parts = parts[array.offset :]
-    days = (30 * parts["months"] + parts["days"]).astype("m8[D]")
-    durations = days + (parts["nanoseconds"] // 1000).astype("m8[us]")
+    days = 30 * parts["months"].astype(np.int64) + parts["days"]
+    # Integers, since the slots of missing values hold anything and may overflow.
+    durations = (days * 86_400_000_000 + parts["nanoseconds"] // 1000).view("m8[us]")
     missing = array.is_null().to_numpy(zero_copy_only=False)
     return pa.chunked_array([pa.array(durations, mask=missing)])
 

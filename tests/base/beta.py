@@ -2,13 +2,13 @@
 
 import numpy as np
 from scipy.special import log_expit
-from sklearn.linear_model import LogisticRegression
 
 from skcalib._base.calibrator import BaseCalibrator
 from skcalib._base.mapped import MapMixin
 from skcalib._fit.histogram import score_histogram
 from skcalib._model.curves import Curves
 from skcalib._model.maps import CalibrationMap
+from tests.peers import logistic
 
 #: The logits at which the curve has knots. Beyond them it is straight anyway.
 KNOTS = np.linspace(-12, 12, 241)
@@ -30,7 +30,7 @@ class BetaCalibrator(MapMixin, BaseCalibrator):
     def _fit_source(self, source):
         bins = score_histogram(source)
         # Each bin of scores becomes two rows: its clicks, and its other impressions.
-        fitted = LogisticRegression(C=1e6).fit(
+        fitted = logistic(penalty=1e-6).fit(
             features(np.tile(bins.score, 2)),
             np.repeat([1, 0], len(bins.score)),
             np.append(bins.observed, (bins.weight - bins.observed).clip(0)),

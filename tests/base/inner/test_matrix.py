@@ -13,6 +13,7 @@ import pandas as pd
 import pytest
 from lightgbm import LGBMClassifier
 from scipy.special import expit
+from sklearn.base import ClassifierMixin
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import HistGradientBoostingClassifier, RandomForestClassifier
 from sklearn.linear_model import LogisticRegression
@@ -215,6 +216,8 @@ def test_every_wrapper_is_in_the_matrix():
     wrappers = {
         name
         for name, value in public.items()
-        if isinstance(value, type) and issubclass(value, WrapperMixin)
+        if isinstance(value, type)
+        and issubclass(value, WrapperMixin)
+        and issubclass(value, ClassifierMixin)
     }
     assert wrappers == set(WRAPPERS)

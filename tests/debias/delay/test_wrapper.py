@@ -25,6 +25,7 @@ from skcalib import (
     TemperatureScaler,
 )
 from skcalib.datasets import make_delayed_log
+from tests.peers import logistic
 
 LOG = make_delayed_log(20_000, cvr=0.25, as_frame=True, random_state=0)
 X, y, SCORE = LOG.data, LOG.target, ScoreColumn("pcvr")
@@ -46,7 +47,7 @@ def assert_right_level(p):
 
 
 def test_it_maximises_the_likelihood_of_the_labels_so_far():
-    model = wrap(LogisticRegression(C=1e6, tol=1e-8)).fit(NARROW, y)
+    model = wrap(logistic(1e-6, tol=1e-8)).fit(NARROW, y)
     share, x = model.arrived_share(X), X["x0"].to_numpy()
 
     def loss(theta):
