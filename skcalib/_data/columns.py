@@ -2,6 +2,7 @@
 
 import datetime as dt
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from numbers import Integral, Real
@@ -117,9 +118,11 @@ def read_quantity(X: MatrixLike, key: ColumnKey) -> np.ndarray:
     """Do as :func:`read_numbers` does, with dates and durations as seconds."""
     values = get_column(X, key)
     if as_vector(values, key).dtype.kind in "OMm":
-        column = as_column(values, key)
-        if column.kind in TEMPORAL:
-            return np.append(column.values / 1e6, np.nan).take(column.index)
+        # Objects that are no dates are left to as_numbers, which names the row.
+        with suppress(TypeError):
+            column = as_column(values, key)
+            if column.kind in TEMPORAL:
+                return np.append(column.values / 1e6, np.nan).take(column.index)
     return as_numbers(values, key)
 
 

@@ -50,7 +50,7 @@ class Weights:
             ):
                 raise ValueError(
                     "importance is the factor of sample_weight that is not a count, "
-                    "but there are no weights. Pass them as sample_weight too."
+                    "but none is given. Pass the weights as sample_weight too."
                 )
             importance = check_weights(importance, n_rows, "importance")
             remedy = "It is a factor of sample_weight, so both must be zero or neither."

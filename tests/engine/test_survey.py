@@ -18,7 +18,8 @@ UNIQUE = {
     "hash": RNG.integers(2**62, size=N),
     "unsigned": RNG.integers(2**64, size=N, dtype=np.uint64),
     "seconds": 1.7e9 + 20.0 * np.arange(N),
-    "time": np.datetime64("2026-01-01", "us") + RNG.integers(10**12, size=N),
+    "time": np.datetime64("2026-01-01", "us")
+    + RNG.integers(10**12, size=N).view("m8[us]"),
 }
 
 
