@@ -10,7 +10,8 @@ MOST_ROWS = 0.9
 FEW_CLICKS = 30
 #: Above this share of auctions out of reach, the result rests on extrapolation. Were
 #: they clicked twice as often as predicted, the level would be off by about as much.
-MUCH_UNWINNABLE = 0.1
+#: A lower limit warns of logs that the price still corrects well.
+MUCH_UNWINNABLE = 0.2
 
 
 def effective_size(weight: np.ndarray, count: np.ndarray) -> float:

@@ -341,10 +341,10 @@ def test_own_classifier_of_winning_hides_and_uses_the_price(log):
     "propensity",
     [OutbidRate(), KaplanMeierWinRate(), BoostedWinRate(feature_columns=["x"])],
 )
-def test_fixed_bidder_that_misses_a_seventh_of_the_market_is_warned(propensity):
+def test_fixed_bidder_that_misses_a_quarter_of_the_market_is_warned(propensity):
     rng = np.random.default_rng(0)
     price, x = rng.random((2, 3000))
-    won, clicked = price < 6 / 7, rng.random(3000) < 0.2
-    X = pd.DataFrame({"x": x, "bid": 6 / 7, "price": np.where(won, price, np.nan)})
-    with pytest.warns(UserWarning, match="would have won about 1[2-6]%"):
+    won, clicked = price < 0.75, rng.random(3000) < 0.2
+    X = pd.DataFrame({"x": x, "bid": 0.75, "price": np.where(won, price, np.nan)})
+    with pytest.warns(UserWarning, match="would have won about 2[2-8]%"):
         IPSWeighter(LogisticRegression(), propensity=propensity).fit(X, clicked)
