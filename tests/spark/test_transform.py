@@ -132,7 +132,7 @@ def test_refusals_come_before_any_action(spark, log):
     ):
         skcalib.spark.transform(model, frame.withColumn("ad`id", F.lit("5")))
     live = TemperatureScaler(LogisticRegression()).fit(X.select(["p.ctr"]), y)
-    with pytest.raises(TypeError, match="cannot run the classifier"):
+    with pytest.raises(TypeError, match="only on rows in memory"):
         skcalib.spark.transform(live, frame)
     zoned = X.set_column(3, "hour", X["hour"].cast(pa.timestamp("us", "UTC")))
     with pytest.raises(TypeError, match="times with a zone"):
