@@ -359,10 +359,20 @@ class DelayedFeedbackWrapper(
         model = self.estimator
         if is_fixed(end_step(model, -1)) or not hasattr(model, "predict_proba"):
             model = TemperatureScaler(model, fit_intercept=True)
+        params = model.get_params()
         unset = {
             key: self.pos_label
-            for key, value in model.get_params().items()
+            for key, value in params.items()
             if base_name(key) == "pos_label" and value is None
+        }
+        # Rows that have ages are followed by later ones. Without their time, a second
+        # stage would be judged on random folds, which flatter it.
+        unset |= {
+            key: None
+            for key, value in params.items()
+            if base_name(key) == "second_stage"
+            and value == "auto"
+            and params[key.replace("second_stage", "time_column")] is None
         }
         return clone(model).set_params(**unset) if unset else model
 
