@@ -22,6 +22,8 @@ def test_stretches_end_at_the_weighted_quantiles(draw, n_rows):
     source = MemorySource(Rows(zeros, zeros, weight, state={TIME: time}))
     cut_into_stretches(source)
     shares = np.arange(1, N_STRETCHES) / N_STRETCHES
-    ends = np.quantile(time, shares, weights=weight, method="inverted_cdf")
+    order = np.argsort(time)
+    reached = np.cumsum(weight[order]) / weight.sum()
+    ends = time[order][np.searchsorted(reached, shares)]
     found = np.concatenate([block.state[STRETCH] for block in source.blocks])
     np.testing.assert_array_equal(found, np.searchsorted(np.unique(ends), time))
