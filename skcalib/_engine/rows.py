@@ -39,23 +39,6 @@ class Rows:
     cluster: np.ndarray | None = None
     cluster_variance: float = 0.0
 
-    @classmethod
-    def of(
-        cls,
-        score: np.ndarray,
-        y: np.ndarray,
-        weight: np.ndarray,
-        importance: np.ndarray | None,
-        codes: Sequence[np.ndarray] = (),
-        cluster: np.ndarray | None = None,
-    ) -> Self:
-        """Return rows that leave out the weights and importances that are all 1."""
-        plain = importance is None or bool((importance == 1).all())
-        counts = None if plain and (weight == 1).all() else weight
-        return cls(
-            score, y, counts, None if plain else importance, codes, cluster=cluster
-        )
-
     def weighted(self, values: np.ndarray) -> np.ndarray:
         """Multiply by the rows' weights."""
         return values if self.weight is None else values * self.weight
