@@ -13,6 +13,9 @@ import numpy as np
 from skcalib._engine.algebra import Algebra, Total
 from skcalib._math.sums import Keyed, RunningSums, Sums
 
+#: Where ``Rows.state`` keeps each row's importance as it was before clusters raised it.
+OWN_IMPORTANCE = "own importance"
+
 
 @dataclass(frozen=True)
 class Rows:
@@ -23,6 +26,7 @@ class Rows:
     ``weight`` is None where all are 1, and so is ``importance``, the weight of one
     observation. ``state`` holds what a fit has derived. ``cluster`` numbers the rows
     that may move together, and a block holds all the rows of each of its clusters.
+    Where clusters have raised ``importance``, ``state`` keeps the row's own.
 
     Two numbers describe the whole log. ``sampling`` is the mean importance of a
     non-click over that of a click, and ``cluster_variance`` is the variance of the
@@ -42,6 +46,16 @@ class Rows:
     def weighted(self, values: np.ndarray) -> np.ndarray:
         """Multiply by the rows' weights."""
         return values if self.weight is None else values * self.weight
+
+    @property
+    def own_importance(self) -> np.ndarray | None:
+        """The importance of each row alone, with no allowance for its cluster."""
+        return self.state.get(OWN_IMPORTANCE, self.importance)
+
+    def observations(self) -> np.ndarray:
+        """Return how many observations each row holds, whatever the weights' unit."""
+        weight, own = self.weighted(np.ones(len(self.y))), self.own_importance
+        return weight if own is None else weight / own
 
     def as_drawn(self) -> Self:
         """Take the down-sampling out of the weights, which raises the odds by it.

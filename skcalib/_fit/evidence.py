@@ -15,14 +15,12 @@ from functools import partial
 import numpy as np
 
 from skcalib._engine.memory import MemorySource
-from skcalib._engine.rows import Rows, RowSource
+from skcalib._engine.rows import OWN_IMPORTANCE, Rows, RowSource
 from skcalib._fit.histogram import score_histogram
 from skcalib._math.clusters import cluster_variance, clustered_importance, pair_products
 from skcalib._math.families import BINOMIAL, Family
 from skcalib._math.sums import Keyed
 
-#: Where ``Rows.state`` keeps each row's importance as it was before clusters raised it.
-OWN_IMPORTANCE = "own importance"
 #: Clusters are compared with the click rate in this many bands of the score.
 N_BANDS = 10
 
@@ -66,12 +64,10 @@ def discount_clusters(
 
 def _label_sums(rows: Rows) -> list[Keyed]:
     """Sum the weight, and then the observations, of the non-clicks and the clicks."""
-    weight, importance = _weights(rows)
     clicked = np.minimum(rows.y, 1.0)
-    total, count = (
-        np.array([part @ (1 - clicked), part @ clicked])
-        for part in (weight, weight / importance)
-    )
+    by_label = 1 - clicked, clicked
+    total = np.array([rows.weighted(label).sum() for label in by_label])
+    count = np.dot(by_label, rows.observations())
     return [Keyed.totals(weight=total, n_observations=count)]
 
 

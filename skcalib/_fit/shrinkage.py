@@ -30,7 +30,6 @@ import numpy as np
 from scipy.special import logit
 
 from skcalib._engine.rows import Rows
-from skcalib._fit.evidence import OWN_IMPORTANCE
 from skcalib._math.clusters import clustered_importance
 from skcalib._math.families import TINY, Conjugate, Family
 from skcalib._math.sums import Keyed, Sums
@@ -69,8 +68,7 @@ class RowStatistics:
     ) -> None:
         y, base, z = rows.y, rows.state["base"], rows.state["current"]
         if rows.importance is not None:
-            own = rows.state.get(OWN_IMPORTANCE, rows.importance)
-            rows = replace(rows, importance=own).as_drawn()
+            rows = replace(rows, importance=rows.own_importance).as_drawn()
             z = z + np.log(rows.sampling)
             variance = variance * rows.importance
         mean = family.left_out_mean(z, y, variance)
