@@ -13,7 +13,7 @@ plt.switch_backend("Agg")
 
 NEEDS = {
     "torch": ["skcalib/neural", "tests/neural", "docs/guides/neural.rst"],
-    "lifelines": ["skcalib/debias/_survival.py"],
+    "lifelines": ["skcalib/debias/_auction/survival.py"],
     "skl2onnx": [
         "skcalib/serving/_onnx/converters.py",
         "tests/serving/onnx_export/test_converters.py",

@@ -10,13 +10,12 @@ from skcalib._base.classifier import atomic
 from skcalib._data.auctions import read_bids, read_paid_prices
 from skcalib._data.fields import N_BINS
 from skcalib._data.frames import ColumnKey, MatrixLike, has_column
+from skcalib.debias._auction.grouped import GroupedPropensity
 from skcalib.debias._auction.price_effect import MarketPosition
-from skcalib.debias._auction.steps import fit_step_curves
-from skcalib.debias._auction.win_curves import product_limit, share_above
-from skcalib.debias._propensity import BasePropensity, StepCurvesMixin
+from skcalib.debias._auction.steps import fit_step_curves, product_limit, share_above
 
 
-class OutbidRate(StepCurvesMixin, BasePropensity):
+class OutbidRate(GroupedPropensity):
     r"""Estimate P(our bid > this row's price) from the bids of all auctions.
 
     For an impression bought at price :math:`z`, in a group of :math:`n` auctions,

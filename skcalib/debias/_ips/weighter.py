@@ -32,18 +32,22 @@ from skcalib._data.frames import (
 from skcalib._data.vectors import check_weights
 from skcalib._data.weights import Weights
 from skcalib._math.link import to_probability
-from skcalib.debias._auction.overlap import effective_size, warn_of_poor_overlap
-from skcalib.debias._correction import Choice, Training
 from skcalib.debias._delay import DelayedFeedbackWrapper
-from skcalib.debias._given_propensity import (
+from skcalib.debias._ips.correction import Choice, Training
+from skcalib.debias._ips.given_propensity import (
     check_propensity,
     fit_propensity,
     is_fitted,
     keep_shown,
     shown_rows,
 )
+from skcalib.debias._ips.inverse_weights import (
+    MIN_PROPENSITY,
+    InverseWeights,
+    all_parts,
+)
+from skcalib.debias._ips.overlap import effective_size, warn_of_poor_overlap
 from skcalib.debias._popularity import PopularityPropensity
-from skcalib.debias._weights import MIN_PROPENSITY, InverseWeights, all_parts
 
 
 class IPSWeighter(ServedByInnerMixin, SlotPredictionsMixin, TransformingWrapper):

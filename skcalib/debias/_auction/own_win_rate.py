@@ -13,10 +13,10 @@ import numpy as np
 
 from skcalib._data.auctions import copies_of_bid, read_bids, read_money
 from skcalib._data.frames import MatrixLike, has_column, replace_column
-from skcalib.debias._propensity import AuctionMixin, BasePropensity
+from skcalib.debias._auction.base import AuctionPropensity
 
 
-class OwnWinRate(AuctionMixin, BasePropensity):
+class OwnWinRate(AuctionPropensity):
     """A function from auctions to their win rates, with the default column names."""
 
     bid_column = "bid"

@@ -40,11 +40,12 @@ from skcalib._data.vectors import (
     refuse_rows,
 )
 from skcalib._data.weights import Weights
-from skcalib.debias._auction.overlap import MOST_ROWS
+from skcalib.debias._auction.base import AuctionPropensity
+from skcalib.debias._auction.outbid import OutbidRate
+from skcalib.debias._auction.own_win_rate import OwnWinRate
 from skcalib.debias._auction.price_effect import MarketPosition, PriceEffect
-from skcalib.debias._outbid import OutbidRate
-from skcalib.debias._own_win_rate import OwnWinRate
-from skcalib.debias._propensity import AuctionMixin, BasePropensity
+from skcalib.debias._ips.overlap import MOST_ROWS
+from skcalib.debias._propensity import BasePropensity
 
 #: The default floor of a propensity. A higher one trades variance for bias.
 MIN_PROPENSITY = 0.01
@@ -64,7 +65,7 @@ class InverseWeights:
         """Return the bids, prices and logged propensities among the columns."""
         keys = []
         for part in (*all_parts(self.propensity), self._own_win_rate(X)):
-            if isinstance(part, AuctionMixin):
+            if isinstance(part, AuctionPropensity):
                 keys += [part.bid_column, *_price_columns(part, X)]
             elif isinstance(part, ScoreColumn):
                 keys += part._columns()
@@ -111,7 +112,7 @@ class InverseWeights:
         """
         weighted = weight * self.compute(X, weight)[0]
         model, known = self._market_model(X)
-        if not isinstance(model, AuctionMixin) or isinstance(model, OutbidRate):
+        if not isinstance(model, AuctionPropensity) or isinstance(model, OutbidRate):
             return weighted
         label = encode_labels(y)[1]
         check_length(label, len(weight), "y")
@@ -127,14 +128,14 @@ class InverseWeights:
     def market_position(self, X: MatrixLike) -> MarketPosition | None:
         """Place each impression in its market, if the propensity knows of one."""
         model, X = self._market_model(X)
-        if not isinstance(model, AuctionMixin):
+        if not isinstance(model, AuctionPropensity):
             return None
         return model._market_position(X)
 
     def unwinnable_share(self, X: MatrixLike, weight: np.ndarray) -> float:
         """Estimate the share of auctions that no logged bid would have won."""
         model, X = self._market_model(X)
-        if not isinstance(model, AuctionMixin):
+        if not isinstance(model, AuctionPropensity):
             return 0.0
         return model._unwinnable_share(X, weight)
 
@@ -154,7 +155,7 @@ class InverseWeights:
 
     def _check_all_won(self, X: MatrixLike) -> None:
         for part in all_parts(self.propensity):
-            if not isinstance(part, AuctionMixin):
+            if not isinstance(part, AuctionPropensity):
                 continue
             for key in _price_columns(part, X):
                 price = read_paid_prices(X, key)
@@ -176,7 +177,7 @@ class InverseWeights:
         return check_probabilities(model.predict_proba(X)[:, 1], "The propensity")
 
 
-def _price_columns(model: AuctionMixin, X: MatrixLike) -> list[ColumnKey]:
+def _price_columns(model: AuctionPropensity, X: MatrixLike) -> list[ColumnKey]:
     """Return the columns that hold what was paid, which a first-price model ignores."""
     if model.price_column is None:
         return copies_of_bid(X, model.bid_column)

@@ -12,16 +12,20 @@ from skcalib._data.auctions import read_bids
 from skcalib._data.features import Features
 from skcalib._data.frames import ColumnKey, MatrixLike
 from skcalib._data.vectors import refuse_rows
+from skcalib.debias._auction.base import AuctionPropensity
 from skcalib.debias._auction.design import Design
-from skcalib.debias._lifelines import fit_prices, new_fitter, survival
-from skcalib.debias._price_curves import read_curves
-from skcalib.debias._propensity import AuctionMixin, BasePropensity
+from skcalib.debias._auction.price_curves import (
+    fit_prices,
+    new_fitter,
+    read_curves,
+    survival,
+)
 
 #: Rows for each call to lifelines, which returns every row's curve at every price.
 BATCH_SIZE = 2048
 
 
-class SurvivalWinRate(AuctionMixin, BasePropensity):
+class SurvivalWinRate(AuctionPropensity):
     r"""Estimate P(market price < bid | features) with a lifelines regression.
 
     The price plays the part of a lifetime, which a lost auction censors at the bid.

@@ -13,13 +13,13 @@ from skcalib._base.inner import last_step
 from skcalib._base.parameters import check_number
 from skcalib._data.frames import MatrixLike, as_matrix_like
 from skcalib._data.vectors import check_weights
-from skcalib.debias._given_propensity import (
+from skcalib.debias._ips.given_propensity import (
     check_propensity,
     fit_propensity,
     keep_shown,
 )
-from skcalib.debias._ips import IPSWeighter
-from skcalib.debias._weights import MIN_PROPENSITY, InverseWeights
+from skcalib.debias._ips.inverse_weights import MIN_PROPENSITY, InverseWeights
+from skcalib.debias._ips.weighter import IPSWeighter
 
 
 def make_ips_scorer(

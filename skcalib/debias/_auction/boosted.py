@@ -12,12 +12,7 @@ from skcalib._data.auctions import read_bids
 from skcalib._data.features import Features
 from skcalib._data.frames import ColumnKey, MatrixLike, resolve_column
 from skcalib._data.observations import hash_rows
-from skcalib.debias._propensity import (
-    PRICE_NUDGE,
-    AuctionMixin,
-    Auctions,
-    BasePropensity,
-)
+from skcalib.debias._auction.base import PRICE_NUDGE, AuctionPropensity, Auctions
 
 #: Auctions are replayed with lower bids until there are about this many replays, but
 #: at least once and at most ``MAX_REPLAYS`` times each. More are smoother, and slower.
@@ -38,7 +33,7 @@ PARAMETERS = SAFE_PARAMETERS | {
 }
 
 
-class BoostedWinRate(AuctionMixin, BasePropensity):
+class BoostedWinRate(AuctionPropensity):
     """Estimate P(market price < bid | features) with LightGBM.
 
     It is a classifier of winning, constrained to rise with the bid, so it assumes no

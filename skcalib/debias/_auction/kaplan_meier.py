@@ -10,12 +10,11 @@ from skcalib._base.classifier import atomic
 from skcalib._data.auctions import read_bids
 from skcalib._data.fields import N_BINS
 from skcalib._data.frames import ColumnKey, MatrixLike
-from skcalib.debias._auction.steps import fit_step_curves
-from skcalib.debias._auction.win_curves import monotone_rate, product_limit
-from skcalib.debias._propensity import BasePropensity, StepCurvesMixin
+from skcalib.debias._auction.grouped import GroupedPropensity
+from skcalib.debias._auction.steps import fit_step_curves, monotone_rate, product_limit
 
 
-class KaplanMeierWinRate(StepCurvesMixin, BasePropensity):
+class KaplanMeierWinRate(GroupedPropensity):
     r"""Estimate P(market price < bid) with the Kaplan-Meier product limit.
 
     A won auction shows its price, and a lost one only that the price was at least the

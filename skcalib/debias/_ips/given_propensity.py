@@ -27,7 +27,8 @@ from skcalib._data.frames import (
     take_rows,
 )
 from skcalib._data.vectors import check_length
-from skcalib.debias._propensity import AuctionMixin, BasePropensity
+from skcalib.debias._auction.base import AuctionPropensity
+from skcalib.debias._propensity import BasePropensity
 
 
 def check_propensity(propensity: Any) -> Any:
@@ -65,7 +66,7 @@ def shown_rows(propensity: Any, X: MatrixLike, y: Any = None) -> np.ndarray:
     missing too. Any other may be an impression whose price was dropped by mistake.
     """
     model, everything = unfreeze(propensity), np.ones(X.shape[0], dtype=bool)
-    if not isinstance(model, AuctionMixin):
+    if not isinstance(model, AuctionPropensity):
         return everything
     if model.price_column is None or not has_column(X, model.price_column):
         if not is_fitted(model):
@@ -99,7 +100,7 @@ def fit_propensity(
     if is_fixed(propensity):
         return propensity
     shown = shown_rows(propensity, X)
-    if isinstance(propensity, AuctionMixin) and shown.all():
+    if isinstance(propensity, AuctionPropensity) and shown.all():
         raise _not_fitted(propensity)
     model = clone(propensity).set_params(pos_label=None)
     return FrozenEstimator(model.fit(X, shown, weight))

@@ -15,8 +15,8 @@ from skcalib._base.inner import fit_clone, predict_logits, take_params
 from skcalib._data.frames import MatrixLike, take_rows
 from skcalib._data.weights import Weights
 from skcalib._math.link import to_logit
-from skcalib.debias._auction.level import Labels, find_correction, is_clearly_better
 from skcalib.debias._auction.price_effect import MarketPosition
+from skcalib.debias._ips.level import Labels, find_correction, is_clearly_better
 
 #: More folds judge models that are nearer to the final one, and cost more fits.
 N_FOLDS = 3
