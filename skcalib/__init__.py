@@ -1,8 +1,7 @@
 """Calibrate, reweight and debias click-through-rate models."""
 
 from skcalib import datasets, metrics
-from skcalib._base.score_column import ScoreColumn
-from skcalib._base.score_function import ScoreFunction
+from skcalib._base.scores import ScoreColumn, ScoreFunction
 from skcalib.calibration import (
     IsotonicGroupCalibrator,
     MBCTCalibrator,

@@ -7,12 +7,11 @@ import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
 from skcalib._base.classifier import BaseClassifier, atomic, class_positions
-from skcalib._base.crossfit import out_of_fold_logits
 from skcalib._base.external_score import ExternalScore
-from skcalib._base.folds import Splits
-from skcalib._base.inner import is_fixed, predict_logits, steps_before, unfreeze, walk
-from skcalib._base.parameters import check_number
-from skcalib._base.protocols import Label
+from skcalib._base.folds import Splits, out_of_fold_logits
+from skcalib._base.inner.nesting import is_fixed, steps_before, unfreeze, walk
+from skcalib._base.inner.scores import predict_logits
+from skcalib._base.parameters import Label, check_number
 from skcalib._base.score_source import ScoreSourceMixin
 from skcalib._base.slot_predictions import SlotPredictionsMixin
 from skcalib._base.transformer import TransformMixin

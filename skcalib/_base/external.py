@@ -17,12 +17,11 @@ from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from skcalib._base.inner import unfreeze
-from skcalib._base.inner.nesting import real_steps
+from skcalib._base.inner.nesting import real_steps, unfreeze
 from skcalib._base.mapped import MapMixin
 from skcalib._base.planning import served_model
-from skcalib._base.score_column import ScoreColumn
 from skcalib._base.score_source import ScoreSourceMixin
+from skcalib._base.scores import ScoreColumn
 from skcalib._data.columns import read_numbers
 from skcalib._data.fields import Field
 from skcalib._data.frames import ColumnKey, resolve_column

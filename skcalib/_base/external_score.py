@@ -10,7 +10,7 @@ from sklearn.utils import RegressorTags, Tags
 from sklearn.utils.metaestimators import available_if
 
 from skcalib._base.classifier import BaseClassifier
-from skcalib._base.protocols import Label
+from skcalib._base.parameters import Label
 from skcalib._data.frames import MatrixLike, VectorLike
 from skcalib._math.link import to_log, to_logit
 

@@ -8,18 +8,24 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 from joblib import effective_n_jobs
+from scipy.special import softmax
 from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
-from skcalib._base.detach import detach
-from skcalib._base.explained import ExplainMixin
-from skcalib._base.inner import unfreeze
-from skcalib._base.planning import find_plan
-from skcalib._base.score_column import ScoreColumn
+from skcalib._base.inner.nesting import unfreeze
+from skcalib._base.planning import detach, find_plan
 from skcalib._base.score_source import ScoreSourceMixin
-from skcalib._data.fields import Field
-from skcalib._data.frames import ColumnKey, MatrixLike, resolve_column
-from skcalib._data.views import Views, column_names_of
+from skcalib._base.scores import ScoreColumn
+from skcalib._data.columns import read_column
+from skcalib._data.fields import MISSING, Field
+from skcalib._data.frames import (
+    ColumnKey,
+    MatrixLike,
+    is_frame,
+    resolve_column,
+    table_like,
+)
+from skcalib._data.views import Seen, Views, column_names_of
 from skcalib._data.weights import Weights
 from skcalib._engine.memory import OneBlock
 from skcalib._engine.rows import RowSource, keep_codes
@@ -28,6 +34,9 @@ from skcalib._fit.classes import fit_class_maps
 from skcalib._fit.columns import ColumnFields
 from skcalib._fit.evidence import weigh_evidence
 from skcalib._fit.start import Batch, Batches, start_fit
+from skcalib._math.blocks import block_slices
+from skcalib._math.link import to_logit
+from skcalib._model.attribution import Owners, Parts, attribute, attribute_classes
 from skcalib._model.maps import CalibrationMap, ClassMaps
 from skcalib._model.plan import Plan, Stage
 from skcalib._model.sources import Amount, LiveScore, LoggedScore
@@ -35,9 +44,12 @@ from skcalib._model.sources import Amount, LiveScore, LoggedScore
 #: Each model's latest plan, and the parts that it was built from. They are kept out of
 #: the model, so that predicting changes nothing in it and pickles hold no copy.
 _PLANS: "WeakKeyDictionary[object, tuple[object, Plan]]" = WeakKeyDictionary()
+RAW, CURVE = "raw", "curve"
+#: A larger raw logit is shown as this, or the sum of the parts would lose its digits.
+LARGEST_RAW = 1e6
 
 
-class MapMixin(ScoreSourceMixin, ExplainMixin):
+class MapMixin(ScoreSourceMixin):
     """For a calibrator that is ``fields_``, to encode columns, and ``map_``.
 
     It implements ``_fit_source``, and ``_field_columns`` if its map reads fields. Its
@@ -96,6 +108,76 @@ class MapMixin(ScoreSourceMixin, ExplainMixin):
         MBCTCalibrator(estimator=ScoreColumn(column='pctr'))
         """
         return cast(Self, detach(self, column))
+
+    def explain(self, X: MatrixLike) -> Any:
+        """Divide each row's logit into the raw score, the curve and the fields.
+
+        A row sums to the logit of the positive class's probability, or for a regressor
+        to the logarithm of its prediction. So ``exp`` of a part is a factor on the
+        odds, or on the value. See :ref:`guide-explaining` for how fields share.
+
+        Parameters
+        ----------
+        X : dataframe, array or sparse matrix of shape (n_samples, n_features)
+            The rows to explain.
+
+        Returns
+        -------
+        dataframe of shape (n_samples, 2 + n_fields)
+            ``"raw"`` is the estimator's logit, ``"curve"`` is what the calibrator adds
+            for that score alone, and each field has a column under its own name. One
+            that is itself called ``"raw"`` or ``"curve"`` gets the suffix ``"_field"``.
+            The frame is of the library of ``X``, and an array gives a dict of columns.
+            Three or more classes give a dict with such a table for each class.
+
+        Examples
+        --------
+        >>> from skcalib import MBCTCalibrator, ScoreColumn
+        >>> from skcalib.datasets import make_ctr_log
+        >>> log = make_ctr_log(5000, as_frame=True, random_state=0)
+        >>> model = MBCTCalibrator(ScoreColumn("pctr"), split_by=["item", "bid"])
+        >>> list(model.fit(log.data, log.target).explain(log.data))
+        ['raw', 'curve', 'item', 'bid']
+        """
+        X = self._start_predict(X)
+        names = [RAW, CURVE, *name_parts(self._explained_columns())]
+        tables = [
+            table_like(X, dict(zip(names, parts, strict=True)))
+            for parts in self._explain(X)
+        ]
+        if len(tables) == 1:
+            return tables[0]
+        return dict(zip(self.classes_.tolist(), tables, strict=True))
+
+    def coverage(self, X: MatrixLike) -> dict[ColumnKey, float]:
+        """Return, for each field, the share of rows whose value the fit saw.
+
+        A fall says that the model is stale, or that a column has changed upstream. A
+        missing value counts if the fit had any. A number or date that the model reads
+        only by its order counts if it lies in the range that the fit had.
+
+        Parameters
+        ----------
+        X : dataframe, array or sparse matrix of shape (n_samples, n_features)
+            Rows that hold the fields.
+
+        Returns
+        -------
+        dict of column to float
+            A share from 0 to 1 for each column that prediction needs: those named in
+            ``split_by`` or ``group_by``, or those that ``"auto"`` found a use for.
+        """
+        X, names = self._start_predict(X), self._plan().stages[0].names
+        if not X.shape[0]:
+            raise ValueError("X has no rows, so no share of them is known. Pass some.")
+        shares = {}
+        read = column_names_of(self.fields_)
+        for name in sorted(read, key=self._explained_columns().index):
+            by_position = name in names and not is_frame(X)
+            column = read_column(X, names.index(name) if by_position else name)
+            views = [field for field in self.fields_ if field.name == name]
+            shares[name] = float(self._seen(name).covers(column, views).mean())
+        return shares
 
     def _fit_source(self, log: RowSource) -> None:
         """Set ``map_``. ``classes_`` and ``fields_``, which gave the codes, are set."""
@@ -208,6 +290,37 @@ class MapMixin(ScoreSourceMixin, ExplainMixin):
         """Return the rows' codes in each field."""
         return self._plan().stages[0].encode(X)
 
+    def _seen(self, name: ColumnKey) -> Seen:
+        """Return what the fit saw of a column, or as much as the tables tell of it."""
+        recorded: Sequence[Seen] = getattr(self, "seen_", ())
+        for seen in recorded:
+            if seen.name == name:
+                return seen
+        own = [i for i, field in enumerate(self.fields_) if field.name == name]
+        cells = (table.cells for table in self.map_.tables)
+        return Seen(name, any(c.field in own and MISSING in c.codes for c in cells))
+
+    def _explained_columns(self) -> list[ColumnKey]:
+        """List the fields, with those that a fit tried and found no use for."""
+        return list(getattr(self, "split_by_", column_names_of(self.fields_)))
+
+    def _explain(self, X: MatrixLike) -> np.ndarray:
+        """Return the parts of checked rows, in shape (n_outputs, n_parts, n_rows)."""
+        score, codes = self._logits(X), self._plan().stages[0].encode(X)
+        columns = self._explained_columns()
+        owners = Owners([columns.index(f.name) for f in self.fields_], len(columns))
+        raw = score[None] if score.ndim == 1 else to_logit(softmax(score, axis=1)).T
+        raw = raw.clip(-LARGEST_RAW, LARGEST_RAW)
+        result = np.empty((len(raw), 2 + len(columns), len(score)))
+        for rows in block_slices(score):
+            block = self.map_, score[rows], [own[rows] for own in codes], owners
+            found: Sequence[Parts] = (
+                [attribute(*block)] if score.ndim == 1 else attribute_classes(*block)
+            )
+            for table, start, parts in zip(result, raw[:, rows], found, strict=True):
+                table[:, rows] = [start, parts.curve - start, *parts.columns]
+        return result
+
     def _plan(self) -> Plan:
         """Describe the fitted model. One-row calls cannot afford to do so each time."""
         if not hasattr(self, "fields_"):
@@ -245,3 +358,14 @@ class MapMixin(ScoreSourceMixin, ExplainMixin):
             positive=self._scored_class(),
             names=tuple(names),
         )
+
+
+def name_parts(columns: Sequence[ColumnKey]) -> list[ColumnKey]:
+    """Rename the columns that are called as the first two parts are."""
+    names = list(columns)
+    for taken in {RAW, CURVE}.intersection(names):
+        name = taken
+        while name in names:
+            name += "_field"
+        names[names.index(taken)] = name
+    return names

@@ -1,9 +1,9 @@
-"""Check constructor parameters, at fit time."""
+"""The types of constructor parameters, and the checks that ``fit`` makes of them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from numbers import Integral, Real
-from typing import Any
+from typing import Any, Protocol, TypeAlias
 
 import numpy as np
 
@@ -50,3 +50,31 @@ def check_shrinkage(shrinkage: object, time_column: object) -> None:
             f"time_column={time_column!r} cannot take effect with shrinkage=None, the "
             "published method. Set shrinkage='auto', or leave the time out."
         )
+
+
+class Estimator(Protocol):
+    """A model of any library that follows scikit-learn's conventions.
+
+    Signatures differ between libraries, so only the methods' presence is required.
+    ``check_scorer`` checks at fit that it can also give scores.
+    """
+
+    @property
+    def fit(self) -> Callable[..., object]:
+        """Learn from ``X`` and ``y``."""
+
+
+class Splitter(Protocol):
+    """A cross-validator, such as ``KFold``."""
+
+    @property
+    def split(self) -> Callable[..., Iterator[tuple[np.ndarray, np.ndarray]]]:
+        """Yield the rows to fit on and the rows to predict, for each fold."""
+
+
+#: What ``cv`` takes: a number of folds, a splitter, or the folds themselves.
+CrossValidation: TypeAlias = (
+    int | Splitter | Iterable[tuple[np.ndarray, np.ndarray]] | None
+)
+#: A value of ``y``, such as ``1``, ``True`` or ``"click"``.
+Label: TypeAlias = Hashable

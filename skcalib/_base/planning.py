@@ -1,14 +1,23 @@
 """Get the plan of a fitted model, through Pipelines, frozen estimators and wrappers.
 
 An estimator that can be served has a method ``_plan()``. A wrapper that adds nothing at
-predict time gets one from :class:`~skcalib._base.served.ServedByInnerMixin`.
+predict time gets one from :class:`~skcalib.debias._served.ServedByInnerMixin`.
 """
 
+from copy import copy
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, clone, is_classifier
+from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from skcalib._base.inner import unfreeze
-from skcalib._base.inner.nesting import real_steps
+from skcalib._base.external_score import ExternalScore
+from skcalib._base.inner.nesting import real_steps, unfreeze
+from skcalib._base.inner.scores import reads_margins
+from skcalib._base.scores import ScoreColumn
+from skcalib._data.frames import ColumnKey, as_column_list
 from skcalib._model.plan import Plan, Stage
 from skcalib._model.sources import LiveScore
 
@@ -63,3 +72,95 @@ def served_model(model: object) -> object:
             "or take its estimator_ and leave those columns out."
         )
     return served_model(served)
+
+
+def detach(model: BaseEstimator, column: Any) -> Any:
+    """Return a shallow copy, which is safe since fitting only rebinds attributes."""
+    check_is_fitted(model)
+    inner, result = unfreeze(model.estimator_), copy(model)
+    if column is None and not _has_classifier(model):
+        return result
+    if "n_features_in_" not in vars(model):
+        raise ValueError(
+            f"This {type(model).__name__} has learned nothing, so it has no map to "
+            "detach. Fit it, or build a new one over ScoreColumn."
+        )
+    keys = _score_keys(model, column)
+    if _is_calibrator(inner):
+        result.estimator_ = detach(inner, keys if isinstance(keys[0], str) else None)
+        frozen = isinstance(model.estimator, FrozenEstimator)
+        result.estimator = (FrozenEstimator if frozen else clone)(result.estimator_)
+        if frozen:
+            result.estimator_ = result.estimator
+        if model._inner_columns_ is not None:
+            result._inner_columns_ = _extend(model._inner_columns_, keys)
+    else:
+        result.estimator = _score_column(model, keys)
+        result.estimator_ = result._fixed_estimator()
+        result.hide_columns, result._inner_columns_ = (), None
+        result._score_columns_ = keys
+    if hasattr(model, "feature_names_in_"):
+        names = _extend(list(model.feature_names_in_), keys)
+        result.feature_names_in_ = np.array(names, dtype=object)
+        result.n_features_in_ = len(names)
+    else:
+        result.n_features_in_ += len(keys)
+    return result
+
+
+def _is_calibrator(model: BaseEstimator) -> bool:
+    return hasattr(model, "map_") and is_classifier(model)
+
+
+def _has_classifier(model: BaseEstimator) -> bool:
+    inner = unfreeze(model.estimator_)
+    if _is_calibrator(inner):
+        return _has_classifier(inner)
+    return not isinstance(inner, ScoreColumn)
+
+
+def _extend(names: list[ColumnKey], keys: list[ColumnKey]) -> list[ColumnKey]:
+    return list(dict.fromkeys([*names, *keys]))
+
+
+def _score_keys(model: BaseEstimator, column: Any) -> list[ColumnKey]:
+    """Return the columns that will hold the score."""
+    n_classes = len(getattr(model, "classes_", ()))
+    n_scores = n_classes if n_classes > 2 else 1
+    if not hasattr(model, "feature_names_in_"):
+        last = list(range(model.n_features_in_, model.n_features_in_ + n_scores))
+        if as_column_list(column, "column") not in ([], last):
+            raise ValueError(
+                f"column={column!r} cannot be used: the model was fitted without "
+                f"names, so it reads the score at {last}. Leave column at None."
+            )
+        return list(last)
+    keys = as_column_list("score" if column is None else column, "column")
+    if len(keys) == 1 < n_scores:
+        keys = [f"{keys[0]}_{label}" for label in model.classes_]
+    if len(keys) != n_scores or not all(isinstance(key, str) for key in keys):
+        raise ValueError(f"column={column!r} must give {n_scores} name(s) as strings.")
+    if taken := [field.name for field in model.fields_ if field.name in keys]:
+        raise ValueError(
+            f"The calibrator reads a field from column {taken[0]!r}, so the score "
+            "cannot go there. Pass another name to detach()."
+        )
+    return keys
+
+
+def _score_column(model: BaseEstimator, keys: list[ColumnKey]) -> ScoreColumn:
+    if not is_classifier(model):
+        return ScoreColumn(keys[0], kind="value")
+    inner = unfreeze(model.estimator_)
+    kind = "logit" if reads_margins(inner, any_scale=True) else "probability"
+    if isinstance(inner, ExternalScore):
+        kind = inner.kind
+    if len(keys) > 1:
+        return ScoreColumn(keys, kind=kind)
+    # A decision function scores the second class, and a logged score keeps its own.
+    scored = 1 if kind == "logit" else model._positive_index(strict=False)
+    if isinstance(inner, ExternalScore):
+        scored = inner._positive_index(strict=False)
+    label = model.classes_.tolist()[scored]
+    plain = scored == 1 and model.pos_label is None and not isinstance(label, str)
+    return ScoreColumn(keys[0], kind=kind, pos_label=None if plain else label)

@@ -11,11 +11,11 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import column_or_1d
 
 from skcalib._base.classifier import InputMixin, atomic
-from skcalib._base.crossfit import out_of_fold
 from skcalib._base.external_score import ExternalScore
-from skcalib._base.folds import N_FOLDS, Splits
-from skcalib._base.inner import fit_clone, take_params, unfreeze
-from skcalib._base.inner.nesting import check_input_is_safe
+from skcalib._base.folds import N_FOLDS, Splits, out_of_fold
+from skcalib._base.inner.fit_params import take_params
+from skcalib._base.inner.fitting import fit_clone
+from skcalib._base.inner.nesting import check_input_is_safe, unfreeze
 from skcalib._base.mapped import MapMixin
 from skcalib._data.columns import as_numbers
 from skcalib._data.frames import MatrixLike, VectorLike, as_array, take_rows

@@ -11,10 +11,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from skcalib._base.crossfit import take_params
 from skcalib._base.folds import Splits, make_folds
-from skcalib._base.inner import fit_clone, is_fixed, unfreeze, walk
-from skcalib._base.score_column import ScoreColumn
+from skcalib._base.inner.fit_params import take_params
+from skcalib._base.inner.fitting import fit_clone
+from skcalib._base.inner.nesting import is_fixed, unfreeze, walk
+from skcalib._base.scores import ScoreColumn
 from skcalib._base.wrapper import WrapperMixin
 from skcalib._data.columns import get_column
 from skcalib._data.frames import (

@@ -12,9 +12,8 @@ from typing import Any
 import numpy as np
 from sklearn.utils.metaestimators import available_if
 
-from skcalib._base.inner import unfreeze
-from skcalib._base.served import inner_has
-from skcalib._base.wrapper import ClassifierWrapperMixin
+from skcalib._base.inner.nesting import unfreeze
+from skcalib._base.wrapper import ClassifierWrapperMixin, inner_has
 from skcalib._data.frames import (
     ColumnKey,
     MatrixLike,

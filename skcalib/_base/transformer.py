@@ -1,5 +1,6 @@
 """Let a wrapper stand in the middle of a Pipeline."""
 
+from itertools import pairwise
 from numbers import Integral
 from typing import Any, Self
 
@@ -11,23 +12,22 @@ from sklearn.utils import Tags, TransformerTags
 from sklearn.utils.validation import check_is_fitted
 
 from skcalib._base.classifier import BaseClassifier, atomic, class_positions
-from skcalib._base.crossfit import (
+from skcalib._base.external_score import ExternalScore
+from skcalib._base.folds import (
+    N_FOLDS,
+    Splits,
     cover,
+    make_folds,
     out_of_fold,
     restrict_splits,
-    take_params,
 )
-from skcalib._base.external_score import ExternalScore
-from skcalib._base.folds import N_FOLDS, make_folds
-from skcalib._base.forward import (
-    looks_back,
-    opening_splits,
-    row_order,
-    running_rate,
-    splits_by_time,
+from skcalib._base.inner.fit_params import take_params
+from skcalib._base.inner.nesting import (
+    check_no_step_undoes,
+    enclosing_pipelines,
+    is_fixed,
 )
-from skcalib._base.inner import is_fixed, predict_logits
-from skcalib._base.inner.nesting import check_no_step_undoes, enclosing_pipelines
+from skcalib._base.inner.scores import predict_logits
 from skcalib._base.parameters import check_choice
 from skcalib._base.wrapper import ClassifierWrapperMixin, WrapperMixin
 from skcalib._data.columns import get_column
@@ -42,12 +42,16 @@ from skcalib._data.frames import (
     take_rows,
     to_library,
 )
-from skcalib._data.instants import as_instants
-from skcalib._data.vectors import encode_labels
+from skcalib._data.vectors import as_instants, encode_labels
 from skcalib._data.weights import Weights
 from skcalib._math.link import to_probability
 
 PROBA = "proba"
+#: The first block is halved so many times. Each costs a fit, and halves the number of
+#: rows that get only a running rate.
+MAX_HALVINGS = 3
+#: With fewer rows of some class, a classifier does no better than the running rate.
+MIN_ROWS_PER_CLASS = 25
 
 
 class TransformMixin(ClassifierWrapperMixin):
@@ -263,3 +267,55 @@ class TransformMixin(ClassifierWrapperMixin):
 
 class TransformingWrapper(TransformMixin, BaseClassifier):
     """The base of the wrappers that change how their classifier is fitted."""
+
+
+def looks_back(splits: Splits, n_rows: int) -> bool:
+    """Tell whether no fold trains on rows that it, or a later fold, predicts."""
+    still_to_come = np.zeros(n_rows, dtype=bool)
+    for train, test in reversed(splits):
+        still_to_come[test] = True
+        if still_to_come[train].any():
+            return False
+    return True
+
+
+def row_order(splits: Splits, n_rows: int) -> np.ndarray:
+    """Return the rows' positions as their times, or one time if the folds disagree."""
+    in_order = all(train.max(initial=-1) < test.min() for train, test in splits)
+    return np.arange(n_rows) * in_order
+
+
+def splits_by_time(time: np.ndarray, weight: np.ndarray, n_folds: int) -> Splits:
+    """Cut the log into blocks of time, and predict each from those before it."""
+    rows = np.flatnonzero(weight)
+    shares = np.arange(1, n_folds + 1) / (n_folds + 1)
+    starts = np.unique(np.quantile(time[rows], shares, method="higher"))
+    block = np.searchsorted(starts, time[rows], side="right")
+    return [(rows[block < k], rows[block == k]) for k in np.unique(block)[1:]]
+
+
+def opening_splits(
+    rows: np.ndarray, time: np.ndarray, target: np.ndarray, weight: np.ndarray
+) -> Splits:
+    """Return folds that predict the later of the first ``rows`` from the earlier."""
+    shares = 0.5 ** np.arange(1, MAX_HALVINGS + 1)
+    starts = [np.inf, *np.quantile(time[rows], shares, method="higher")]
+    splits, classes = [], np.unique(target[weight > 0])
+    for end, start in pairwise(starts):
+        train = rows[(time[rows] < start) & (weight[rows] > 0)]
+        test = rows[(time[rows] >= start) & (time[rows] < end)]
+        counts = np.bincount(target[train], minlength=classes.max() + 1)[classes]
+        if len(test) and counts.min() >= MIN_ROWS_PER_CLASS:
+            splits.append((train, test))
+    return splits
+
+
+def running_rate(
+    time: np.ndarray, target: np.ndarray, weight: np.ndarray, n_classes: int
+) -> np.ndarray:
+    """Return each class's share of the earlier rows, with half a row of each added."""
+    order = np.argsort(time, kind="stable")
+    counts = np.zeros((len(time) + 1, n_classes))
+    counts[np.arange(1, len(time) + 1), target[order]] = weight[order] / weight.mean()
+    earlier = counts.cumsum(axis=0)[np.searchsorted(time[order], time)] + 0.5
+    return np.asarray(earlier / earlier.sum(axis=1, keepdims=True))

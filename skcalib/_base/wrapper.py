@@ -1,14 +1,14 @@
 """What every estimator that wraps another has in common."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from inspect import isclass
 from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
-from sklearn.base import MetaEstimatorMixin
+from sklearn.base import BaseEstimator, MetaEstimatorMixin
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 from sklearn.utils import Tags, get_tags
@@ -19,18 +19,23 @@ from sklearn.utils.metadata_routing import (
 )
 
 from skcalib._base.classifier import BaseClassifier
-from skcalib._base.crossfit import splits_by_group
 from skcalib._base.external_score import ExternalScore
-from skcalib._base.inner import check_scorer, fitted_names, is_fixed, unfreeze
+from skcalib._base.folds import splits_by_group
 from skcalib._base.inner.fit_params import (
     UNROUTED,
     base_name,
     map_validation,
     uses_routing,
 )
-from skcalib._base.inner.nesting import thawed_step, was_trained
-from skcalib._base.score_column import ScoreColumn
-from skcalib._base.score_function import ScoreFunction
+from skcalib._base.inner.nesting import (
+    fitted_names,
+    is_fixed,
+    thawed_step,
+    unfreeze,
+    was_trained,
+)
+from skcalib._base.inner.scores import check_scorer
+from skcalib._base.scores import ScoreColumn, ScoreFunction
 from skcalib._data.frames import (
     ColumnKey,
     MatrixLike,
@@ -241,3 +246,8 @@ def reads_by_name(model: object) -> bool:
     """Tell whether a model finds its columns by name, and knows which it can spare."""
     ours = isinstance(model, BaseClassifier) and not isinstance(model, ScoreFunction)
     return ours or isinstance(model, Pipeline)
+
+
+def inner_has(method: str) -> Callable[[BaseEstimator], bool]:
+    """Return the test by which ``available_if`` offers an inner model's method."""
+    return lambda self: hasattr(getattr(self, "estimator_", self.estimator), method)

@@ -287,3 +287,19 @@ def to_library(X: MatrixLike, library: str, names: Sequence[str]) -> MatrixLike:
         for name, column in zip(names, X.T, strict=True)
     }
     return nw.from_dict(columns, backend=library).to_native()  # type: ignore[arg-type]
+
+
+def to_pandas(columns: Mapping[str, np.ndarray]) -> Any:
+    """Return a pandas frame of the columns. pandas is imported on use."""
+    return nw.from_dict(columns, backend="pandas").to_native()
+
+
+def table_like(X: MatrixLike, columns: Mapping[Any, np.ndarray]) -> Any:
+    """Return columns for the rows of ``X`` in its library, or for an array a dict."""
+    if not is_frame(X):
+        return dict(columns)
+    frame = as_narwhals(X)
+    table = nw.from_dict(columns, backend=frame.implementation).to_native()
+    if (index := nw.maybe_get_index(frame)) is not None:
+        table.index = index
+    return table

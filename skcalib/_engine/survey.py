@@ -21,8 +21,13 @@ from skcalib._data.columns import TEMPORAL, Column, Kind, as_column
 from skcalib._data.fields import count_rows, is_whole, value_totals
 from skcalib._data.frames import ColumnKey
 from skcalib._data.observations import HASH_BITS
-from skcalib._data.seen import SINGLE_PRECISION, Seen
-from skcalib._data.views import ROW_NUMBER_GAP, Views, merge_fractions
+from skcalib._data.views import (
+    ROW_NUMBER_GAP,
+    SINGLE_PRECISION,
+    Seen,
+    Views,
+    merge_fractions,
+)
 from skcalib._engine.shards import by_shard, hash_values
 from skcalib._math.sums import PENDING_CELLS
 

@@ -24,10 +24,9 @@ from skcalib._data.columns import (
 )
 from skcalib._data.fields import Field
 from skcalib._data.frames import ColumnKey, MatrixLike
-from skcalib._data.instants import as_instants
 from skcalib._data.observations import Census, Reading, cells_and_labels
-from skcalib._data.seen import Seen
-from skcalib._data.views import UNIQUE_SHARE, Views, column_names_of
+from skcalib._data.vectors import as_instants
+from skcalib._data.views import UNIQUE_SHARE, Seen, Views, column_names_of
 from skcalib._data.weights import Weights
 from skcalib._engine.algebra import Several, TotalsAlgebra
 from skcalib._engine.census import CellSample, CensusAlgebra

@@ -9,8 +9,8 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from skcalib._base.inner import unfreeze, walk
-from skcalib._base.score_column import ScoreColumn
+from skcalib._base.inner.nesting import unfreeze, walk
+from skcalib._base.scores import ScoreColumn
 from skcalib._data.columns import as_vector, get_column
 from skcalib._data.frames import (
     ColumnKey,

@@ -5,8 +5,13 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 
 from skcalib._base.calibrator import BaseCalibrator
-from skcalib._base.parameters import check_number, check_shrinkage
-from skcalib._base.protocols import CrossValidation, Estimator, Label
+from skcalib._base.parameters import (
+    CrossValidation,
+    Estimator,
+    Label,
+    check_number,
+    check_shrinkage,
+)
 from skcalib._data.fields import Field
 from skcalib._data.frames import ColumnKey, MatrixLike, as_column_list
 from skcalib._data.views import Views, column_names_of

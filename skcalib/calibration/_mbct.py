@@ -6,8 +6,14 @@ import numpy as np
 from sklearn.utils.validation import check_random_state
 
 from skcalib._base.calibrator import BaseCalibrator
-from skcalib._base.parameters import check_choice, check_number, check_shrinkage
-from skcalib._base.protocols import CrossValidation, Estimator, Label
+from skcalib._base.parameters import (
+    CrossValidation,
+    Estimator,
+    Label,
+    check_choice,
+    check_number,
+    check_shrinkage,
+)
 from skcalib._data.fields import Field
 from skcalib._data.frames import ColumnKey
 from skcalib._data.views import Views

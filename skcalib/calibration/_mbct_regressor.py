@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from skcalib._base.parameters import check_number
-from skcalib._base.protocols import CrossValidation, Estimator
+from skcalib._base.parameters import CrossValidation, Estimator, check_number
 from skcalib._base.regressor import BaseValueCalibrator
 from skcalib._data.frames import ColumnKey
 from skcalib._engine.rows import RowSource

@@ -9,8 +9,7 @@ from typing import Any
 import numpy as np
 
 from skcalib._base.calibrator import BaseCalibrator
-from skcalib._base.parameters import check_number
-from skcalib._base.protocols import CrossValidation, Estimator, Label
+from skcalib._base.parameters import CrossValidation, Estimator, Label, check_number
 from skcalib._data.columns import as_column, get_column
 from skcalib._data.fields import Field
 from skcalib._data.frames import (
@@ -20,9 +19,8 @@ from skcalib._data.frames import (
     is_frame,
     resolve_column,
 )
-from skcalib._data.instants import as_instants
-from skcalib._data.seen import Seen
-from skcalib._data.views import column_names_of
+from skcalib._data.vectors import as_instants
+from skcalib._data.views import Seen, column_names_of
 from skcalib._data.vocabulary import (
     deciles_of,
     grow_field,

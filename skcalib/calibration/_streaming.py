@@ -8,9 +8,9 @@ from sklearn.base import clone
 from sklearn.utils.validation import column_or_1d, validate_data
 
 from skcalib._base.classifier import atomic, class_positions
-from skcalib._base.inner import is_fixed, unfreeze
+from skcalib._base.inner.nesting import is_fixed, unfreeze
 from skcalib._base.mapped import MapMixin
-from skcalib._base.score_column import ScoreColumn
+from skcalib._base.scores import ScoreColumn
 from skcalib._data.frames import (
     MatrixLike,
     VectorLike,

@@ -11,8 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 
 from skcalib._base.calibrator import BaseCalibrator
 from skcalib._base.mapped import MapMixin
-from skcalib._base.parameters import check_choice
-from skcalib._base.protocols import CrossValidation, Estimator, Label
+from skcalib._base.parameters import CrossValidation, Estimator, Label, check_choice
 from skcalib._data.frames import ColumnKey
 from skcalib._engine.rows import RowSource
 from skcalib._fit.histogram import score_histogram

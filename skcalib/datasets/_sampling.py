@@ -7,7 +7,7 @@ from scipy.optimize import brentq
 from scipy.special import expit
 from sklearn.utils import Bunch
 
-from skcalib._data.build import to_pandas
+from skcalib._data.frames import to_pandas
 
 
 def long_tailed_ids(rng: np.random.RandomState, n_ids: int, size: int) -> np.ndarray:

@@ -8,8 +8,7 @@ from sklearn.base import BaseEstimator, is_regressor
 from sklearn.utils.validation import check_is_fitted
 
 from skcalib._base.classifier import class_positions
-from skcalib._base.inner import unfreeze, walk
-from skcalib._base.inner.nesting import thawed_step
+from skcalib._base.inner.nesting import thawed_step, unfreeze, walk
 from skcalib._data.columns import get_column
 from skcalib._data.frames import (
     ColumnKey,

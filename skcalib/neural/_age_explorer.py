@@ -10,7 +10,8 @@ from sklearn.base import clone
 from sklearn.frozen import FrozenEstimator
 
 from skcalib._base.classifier import BaseClassifier, atomic
-from skcalib._base.inner import fit_clone, unfreeze
+from skcalib._base.inner.fitting import fit_clone
+from skcalib._base.inner.nesting import unfreeze
 from skcalib._base.parameters import check_choice, check_flag, check_number
 from skcalib._base.wrapper import ClassifierWrapperMixin
 from skcalib._data.frames import ColumnKey, MatrixLike, as_column_list, column_names

@@ -5,8 +5,8 @@ from typing import Any
 import numpy as np
 from scipy.special import expit
 
-from skcalib._base.folded_rows import FoldedRows
-from skcalib._base.inner import predict_logits
+from skcalib._base.inner.scores import predict_logits
+from skcalib._base.soft_fit import FoldedRows
 from skcalib._data.frames import MatrixLike
 from skcalib._math.label_weights import product_labels, soft_labels
 from skcalib._model.curves import Knots, interpolate

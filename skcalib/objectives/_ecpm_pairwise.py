@@ -7,7 +7,6 @@ import numpy as np
 from joblib import effective_n_jobs
 from sklearn.utils import Tags, check_random_state
 
-from skcalib._base.boosted_logit import add_parameters
 from skcalib._base.classifier import BaseClassifier, atomic
 from skcalib._base.folds import make_folds
 from skcalib._base.parameters import check_choice, check_number
@@ -23,6 +22,7 @@ from skcalib._data.frames import (
 )
 from skcalib._data.vectors import check_length
 from skcalib._data.weights import Weights
+from skcalib._fit.boosted_logit import add_parameters
 from skcalib._math.link import to_probability
 from skcalib._model.curves import interpolate
 from skcalib.objectives._ecpm_training import SessionLog, Trainer

@@ -6,10 +6,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from skcalib._base.boosted_logit import BoostedLogit, level_shift
-from skcalib._base.crossfit import Splits, out_of_fold
+from skcalib._base.folds import Splits, out_of_fold
 from skcalib._engine.memory import MemorySource
 from skcalib._engine.rows import Rows
+from skcalib._fit.boosted_logit import BoostedLogit, level_shift
 from skcalib._fit.global_curve import fit_smooth_curve
 from skcalib._fit.histogram import score_histogram
 from skcalib._model.curves import Knots, interpolate

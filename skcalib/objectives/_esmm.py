@@ -6,10 +6,10 @@ from typing import Any, Self
 import numpy as np
 
 from skcalib._base.classifier import atomic
-from skcalib._base.folded_rows import FoldedRows
-from skcalib._base.inner import check_scorer, is_fixed, predict_logits
+from skcalib._base.inner.nesting import is_fixed
+from skcalib._base.inner.scores import check_scorer, predict_logits
 from skcalib._base.parameters import check_choice, check_number
-from skcalib._base.soft_fit import check_keeps_weights, check_trainable
+from skcalib._base.soft_fit import FoldedRows, check_keeps_weights, check_trainable
 from skcalib._base.transformer import TransformingWrapper
 from skcalib._data.frames import ColumnKey, MatrixLike
 from skcalib._math.label_weights import soft_labels

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from skcalib._base.external_score import ExternalScore
-from skcalib._base.inner import fitted_names, predict_logits, unfreeze
-from skcalib._base.score_column import ScoreColumn
+from skcalib._base.inner.nesting import fitted_names, unfreeze
+from skcalib._base.inner.scores import predict_logits
+from skcalib._base.scores import ScoreColumn
 from skcalib._data.frames import (
     MatrixLike,
     column_names,

@@ -9,13 +9,12 @@ from sklearn.utils import Tags
 
 from skcalib._base.classifier import atomic, class_positions
 from skcalib._base.external_score import ExternalScore
-from skcalib._base.folded_rows import FoldedRows
-from skcalib._base.inner import check_scorer, is_fixed, predict_logits, unfreeze
 from skcalib._base.inner.catboost_soft import distilled_labels
 from skcalib._base.inner.fit_params import VALIDATION, base_name, map_validation
-from skcalib._base.inner.nesting import comes_from, walk
+from skcalib._base.inner.nesting import comes_from, is_fixed, unfreeze, walk
+from skcalib._base.inner.scores import check_scorer, predict_logits
 from skcalib._base.parameters import check_number
-from skcalib._base.soft_fit import check_keeps_weights, check_trainable
+from skcalib._base.soft_fit import FoldedRows, check_keeps_weights, check_trainable
 from skcalib._base.transformer import TransformingWrapper
 from skcalib._data.frames import (
     ColumnKey,

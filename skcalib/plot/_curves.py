@@ -8,7 +8,7 @@ from scipy.special import softmax
 from sklearn.base import BaseEstimator
 
 from skcalib._base.calibrator import BaseCalibrator
-from skcalib._base.inner import last_step
+from skcalib._base.inner.nesting import last_step
 from skcalib._base.parameters import check_number
 from skcalib._base.regressor import BaseValueCalibrator
 from skcalib._data.frames import (

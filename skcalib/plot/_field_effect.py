@@ -8,8 +8,8 @@ from matplotlib.lines import Line2D
 from scipy.special import expit
 from sklearn.base import BaseEstimator, is_regressor
 
-from skcalib._base.explained import ExplainMixin
-from skcalib._base.inner import last_step
+from skcalib._base.inner.nesting import last_step
+from skcalib._base.mapped import MapMixin
 from skcalib._base.parameters import check_number
 from skcalib._base.wrapper import WrapperMixin
 from skcalib._data.columns import read_column
@@ -220,7 +220,7 @@ class FieldEffectDisplay(Display):
 def _find_calibrator(estimator: BaseEstimator, X: MatrixLike) -> tuple[Any, MatrixLike]:
     """Return the calibrator that gives the output, and ``X`` as it reaches that."""
     model, X = last_step(estimator, X)
-    if isinstance(model, ExplainMixin):
+    if isinstance(model, MapMixin):
         return model, model._start_predict(X)
     if isinstance(model, WrapperMixin) and hasattr(model, "_calibrator_to_explain"):
         inner = model._inner_input(model._start_predict(X))

@@ -5,7 +5,7 @@ from typing import TypeVar
 from sklearn.base import BaseEstimator
 
 from skcalib._base.classifier import BaseClassifier
-from skcalib._base.inner import last_step
+from skcalib._base.inner.nesting import last_step
 from skcalib._base.wrapper import WrapperMixin
 from skcalib._data.frames import MatrixLike
 

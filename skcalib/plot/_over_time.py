@@ -12,7 +12,7 @@ from sklearn.base import BaseEstimator
 from skcalib._base.parameters import check_number
 from skcalib._data.columns import get_column
 from skcalib._data.frames import ColumnKey, MatrixLike, VectorLike, as_matrix_like
-from skcalib._data.instants import as_instants
+from skcalib._data.vectors import as_instants
 from skcalib.metrics._outcomes import read_models
 from skcalib.metrics._types import Columns, Label, Outcome
 from skcalib.plot._curves import model_curves, predict_before_and_after

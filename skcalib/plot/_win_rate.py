@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import PercentFormatter
 from sklearn.base import BaseEstimator
 
-from skcalib._base.inner import last_step
+from skcalib._base.inner.nesting import last_step
 from skcalib._base.parameters import check_number
 from skcalib._data.auctions import check_money, read_bids
 from skcalib._data.columns import as_numbers

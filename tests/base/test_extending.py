@@ -16,8 +16,8 @@ from sklearn.neighbors import KNeighborsRegressor
 import skcalib
 from skcalib import ScoreColumn, load, save, to_sql
 from skcalib._base.classifier import InputMixin
-from skcalib._base.crossfit import out_of_fold
-from skcalib._base.inner import fit_clone
+from skcalib._base.folds import out_of_fold
+from skcalib._base.inner.fitting import fit_clone
 from skcalib._base.score_source import ScoreSourceMixin
 from skcalib.serving._file import objects, schema
 from tests.base.beta import BetaCalibrator

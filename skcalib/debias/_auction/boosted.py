@@ -6,12 +6,12 @@ from typing import Any, Self
 import numpy as np
 from joblib import effective_n_jobs
 
-from skcalib._base.boosted_logit import SAFE_PARAMETERS
 from skcalib._base.classifier import atomic
 from skcalib._data.auctions import read_bids
 from skcalib._data.features import Features
 from skcalib._data.frames import ColumnKey, MatrixLike, resolve_column
 from skcalib._data.observations import hash_rows
+from skcalib._fit.boosted_logit import SAFE_PARAMETERS
 from skcalib.debias._auction.base import PRICE_NUDGE, AuctionPropensity, Auctions
 
 #: Auctions are replayed with lower bids until there are about this many replays, but

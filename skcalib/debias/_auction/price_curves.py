@@ -18,7 +18,7 @@ from typing import Any
 import numpy as np
 from scipy.special import expit, ndtr
 
-from skcalib._data.build import to_pandas
+from skcalib._data.frames import to_pandas
 
 #: Curves are read on a geometric grid with this many points for each doubling.
 GRID_DENSITY = 128

@@ -10,10 +10,9 @@ from scipy.special import expit
 from sklearn.base import clone
 
 from skcalib._base.classifier import atomic, class_positions
-from skcalib._base.inner import is_fixed, predict_logits, take_params, unfreeze, walk
-from skcalib._base.inner.fit_params import base_name
-from skcalib._base.inner.nesting import end_step
-from skcalib._base.served import ServedByInnerMixin
+from skcalib._base.inner.fit_params import base_name, take_params
+from skcalib._base.inner.nesting import end_step, is_fixed, unfreeze, walk
+from skcalib._base.inner.scores import predict_logits
 from skcalib._base.slot_predictions import SlotPredictionsMixin
 from skcalib._base.soft_fit import fit_soft
 from skcalib._base.transformer import TransformingWrapper
@@ -37,6 +36,7 @@ from skcalib._math.link import to_probability
 from skcalib.calibration import TemperatureScaler
 from skcalib.debias._delay.curve import DelayCurve
 from skcalib.debias._delay.times import Times, read_age
+from skcalib.debias._served import ServedByInnerMixin
 
 #: Refitting stops once it would move the unconverted rows' weights by less than this
 #: share, and so the odds by about as much. Less costs more fits.

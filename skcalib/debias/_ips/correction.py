@@ -8,12 +8,13 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from skcalib._base.boosted_logit import level_shift
-from skcalib._base.crossfit import out_of_fold_logits
-from skcalib._base.folds import Folds, make_hashed_folds
-from skcalib._base.inner import fit_clone, predict_logits, take_params
+from skcalib._base.folds import Folds, make_hashed_folds, out_of_fold_logits
+from skcalib._base.inner.fit_params import take_params
+from skcalib._base.inner.fitting import fit_clone
+from skcalib._base.inner.scores import predict_logits
 from skcalib._data.frames import MatrixLike, take_rows
 from skcalib._data.weights import Weights
+from skcalib._fit.boosted_logit import level_shift
 from skcalib._math.link import to_logit
 from skcalib.debias._auction.price_effect import MarketPosition
 from skcalib.debias._ips.level import Labels, find_correction, is_clearly_better

@@ -10,11 +10,8 @@ from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
 
-from skcalib._base.inner import (
-    is_fixed,
-    unfreeze,
-)
-from skcalib._base.score_column import ScoreColumn
+from skcalib._base.inner.nesting import is_fixed, unfreeze
+from skcalib._base.scores import ScoreColumn
 from skcalib._data.auctions import (
     read_money,
 )

@@ -8,7 +8,7 @@ import numpy as np
 from sklearn.pipeline import Pipeline
 
 from skcalib._base.classifier import BaseClassifier
-from skcalib._base.inner import (
+from skcalib._base.inner.nesting import (
     check_input_is_safe,
     fitted_names,
     last_step,
@@ -16,7 +16,7 @@ from skcalib._base.inner import (
     walk,
 )
 from skcalib._base.parameters import check_number
-from skcalib._base.score_column import ScoreColumn
+from skcalib._base.scores import ScoreColumn
 from skcalib._data.auctions import (
     copies_of_bid,
     read_money,

@@ -17,7 +17,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skcalib._base.boosted_logit import level_shift
+from skcalib._fit.boosted_logit import level_shift
 from skcalib._math.link import to_probability
 from skcalib.debias._auction.price_effect import MarketPosition, PriceEffect
 

@@ -9,7 +9,7 @@ from sklearn.metrics import check_scoring, get_scorer
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from skcalib._base.classifier import BaseClassifier
-from skcalib._base.inner import last_step
+from skcalib._base.inner.nesting import last_step
 from skcalib._base.parameters import check_number
 from skcalib._data.frames import MatrixLike, as_matrix_like
 from skcalib._data.vectors import check_weights

@@ -10,15 +10,10 @@ from sklearn.pipeline import Pipeline
 
 from skcalib._base.calibrator import BaseCalibrator
 from skcalib._base.classifier import BaseClassifier, atomic
-from skcalib._base.inner import (
-    is_fixed,
-    predict_logits,
-    take_params,
-    unfreeze,
-    walk,
-)
+from skcalib._base.inner.fit_params import take_params
+from skcalib._base.inner.nesting import is_fixed, unfreeze, walk
+from skcalib._base.inner.scores import predict_logits
 from skcalib._base.parameters import check_choice
-from skcalib._base.served import ServedByInnerMixin
 from skcalib._base.slot_predictions import SlotPredictionsMixin
 from skcalib._base.transformer import TransformingWrapper
 from skcalib._data.frames import (
@@ -48,6 +43,7 @@ from skcalib.debias._ips.inverse_weights import (
 )
 from skcalib.debias._ips.overlap import effective_size, warn_of_poor_overlap
 from skcalib.debias._popularity import PopularityPropensity
+from skcalib.debias._served import ServedByInnerMixin
 
 
 class IPSWeighter(ServedByInnerMixin, SlotPredictionsMixin, TransformingWrapper):

@@ -13,9 +13,10 @@ import numpy as np
 from joblib import effective_n_jobs
 from scipy.special import expit
 
-from skcalib._base.crossfit import cover, restrict_splits, take_params
-from skcalib._base.folded_rows import FoldedRows
-from skcalib._base.inner import predict_logits
+from skcalib._base.folds import cover, restrict_splits
+from skcalib._base.inner.fit_params import take_params
+from skcalib._base.inner.scores import predict_logits
+from skcalib._base.soft_fit import FoldedRows
 from skcalib._data.frames import MatrixLike, take_rows
 from skcalib._data.identity import row_keys
 from skcalib._math.label_weights import offset_labels, product_labels, soft_labels

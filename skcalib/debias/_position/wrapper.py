@@ -7,10 +7,10 @@ import numpy as np
 
 from skcalib._base.classifier import atomic
 from skcalib._base.external_score import ExternalScore
-from skcalib._base.folded_rows import FoldedRows
-from skcalib._base.inner import is_fixed, predict_logits, unfreeze
+from skcalib._base.inner.nesting import is_fixed, unfreeze
+from skcalib._base.inner.scores import predict_logits
 from skcalib._base.parameters import check_choice, check_number
-from skcalib._base.soft_fit import check_keeps_weights, check_trainable
+from skcalib._base.soft_fit import FoldedRows, check_keeps_weights, check_trainable
 from skcalib._base.transformer import TransformingWrapper
 from skcalib._data.columns import read_column, read_numbers
 from skcalib._data.frames import (

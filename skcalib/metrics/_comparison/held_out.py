@@ -21,9 +21,9 @@ from sklearn.base import BaseEstimator
 from sklearn.utils.parallel import Parallel, delayed
 
 from skcalib._base.classifier import class_positions
-from skcalib._base.crossfit import splits_by_group
-from skcalib._base.folds import Splits
-from skcalib._base.inner import fit_clone, last_step
+from skcalib._base.folds import Splits, splits_by_group
+from skcalib._base.inner.fitting import fit_clone
+from skcalib._base.inner.nesting import last_step
 from skcalib._base.wrapper import WrapperMixin
 from skcalib._data.frames import MatrixLike, as_array, has_column, is_frame, take_rows
 from skcalib._data.unseen import expect_unseen

@@ -7,7 +7,7 @@ import numpy as np
 from scipy import sparse
 from sklearn.base import BaseEstimator
 
-from skcalib._base.inner import unfreeze, walk
+from skcalib._base.inner.nesting import unfreeze, walk
 from skcalib._data.columns import get_column
 from skcalib._data.frames import (
     ColumnKey,
@@ -18,7 +18,7 @@ from skcalib._data.frames import (
     resolve_column,
 )
 from skcalib._data.identity import weight_columns
-from skcalib._data.instants import as_instants
+from skcalib._data.vectors import as_instants
 from skcalib._math.ranks import quantile_bins
 
 #: A log with a time and no clusters is cut into this many stretches, whose rows may

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_regressor
 
-from skcalib._base.inner import unfreeze
-from skcalib._base.score_column import ScoreColumn
+from skcalib._base.inner.nesting import unfreeze
+from skcalib._base.scores import ScoreColumn
 from skcalib._data.columns import TEMPORAL
 from skcalib._data.fields import Field
 from skcalib._data.views import column_names_of

@@ -15,10 +15,10 @@ from sklearn import model_selection
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
-from skcalib._base.score_column import ScoreColumn
+from skcalib._base.scores import ScoreColumn
 from skcalib._data.columns import Kind
 from skcalib._data.fields import Field
-from skcalib._data.seen import Seen
+from skcalib._data.views import Seen
 from skcalib._fit.online.state import StreamState
 from skcalib._model.binary_trees import BinaryTrees
 from skcalib._model.curves import Curves

@@ -18,8 +18,7 @@ from sklearn.base import BaseEstimator, is_classifier
 from sklearn.compose import ColumnTransformer
 
 from skcalib._base.external_score import ExternalScore
-from skcalib._base.inner import unfreeze
-from skcalib._base.inner.nesting import thawed_step
+from skcalib._base.inner.nesting import thawed_step, unfreeze
 from skcalib._base.inner.scores import reads_margins
 from skcalib._base.planning import served_model
 from skcalib._model.plan import Plan, Stage

@@ -19,7 +19,7 @@ from skcalib import (
     ScoreFunction,
     TemperatureScaler,
 )
-from skcalib._base.inner import predict_logits
+from skcalib._base.inner.scores import predict_logits
 
 SMALL = {"n_estimators": 20, "max_depth": 2, "n_jobs": 1}
 

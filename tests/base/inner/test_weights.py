@@ -25,7 +25,7 @@ from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler, TargetEncoder
 
 from skcalib import IPSWeighter, ScoreColumn, TemperatureScaler
-from skcalib._base.inner import fit_clone
+from skcalib._base.inner.fitting import fit_clone
 
 
 def scaled(classifier=None):

@@ -15,7 +15,7 @@ from skcalib import (
     ScoreColumn,
     TemperatureScaler,
 )
-from skcalib._base.forward import looks_back, running_rate, splits_by_time
+from skcalib._base.transformer import looks_back, running_rate, splits_by_time
 
 RNG, CV = np.random.default_rng(0), TimeSeriesSplit(2)
 X = pd.DataFrame(RNG.normal(size=(3000, 2)), columns=["a", "b"])

@@ -1,6 +1,6 @@
 """Serve a wrapper through its inner model, where it changes only the fit."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from sklearn.base import BaseEstimator
@@ -8,14 +8,10 @@ from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
 
 from skcalib._base.planning import find_plan, plan_of, served_model
+from skcalib._base.wrapper import inner_has
 from skcalib._data.frames import ColumnKey, MatrixLike
 from skcalib._model.plan import Plan
 from skcalib._model.sources import LiveScore
-
-
-def inner_has(method: str) -> Callable[[BaseEstimator], bool]:
-    """Return the test by which ``available_if`` offers an inner model's method."""
-    return lambda self: hasattr(getattr(self, "estimator_", self.estimator), method)
 
 
 class ServedByInnerMixin:
