@@ -37,9 +37,11 @@ def check_money(
     amount: np.ndarray, key: ColumnKey, if_missing: str, rows: np.ndarray | bool = True
 ) -> np.ndarray:
     """Require finite amounts that are not negative, in the marked rows."""
-    refuse_rows(np.isnan(amount) & rows, amount, key, if_missing)
-    remedy = "Bids and prices must be finite and not negative."
-    refuse_rows((np.isinf(amount) | (amount < 0)) & rows, amount, key, remedy)
+    invalid = rows & ~((amount >= 0) & (amount < np.inf))
+    if invalid.any():
+        refuse_rows(invalid & np.isnan(amount), amount, key, if_missing)
+        remedy = "Bids and prices must be finite and not negative."
+        refuse_rows(invalid, amount, key, remedy)
     return amount
 
 

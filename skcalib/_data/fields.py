@@ -315,7 +315,7 @@ def value_totals(
 def count_rows(column: Column, weight: np.ndarray | None) -> int:
     """Count the rows that have a value and any weight."""
     present = column.index < len(column.values)
-    return int(np.count_nonzero(present if weight is None else present * weight))
+    return int(np.count_nonzero(present if weight is None else present & (weight > 0)))
 
 
 def is_fractional(values: np.ndarray) -> bool:

@@ -1,5 +1,6 @@
 """The chance that an item was shown, from how often it was."""
 
+from dataclasses import replace
 from typing import Any, Self
 
 import numpy as np
@@ -7,8 +8,9 @@ from sklearn.utils import Tags
 
 from skcalib._base.classifier import atomic
 from skcalib._base.parameters import check_number
-from skcalib._data.fields import fit_field
-from skcalib._data.frames import ColumnKey, MatrixLike, as_matrix_like
+from skcalib._data.columns import read_column
+from skcalib._data.fields import Field, count_rows
+from skcalib._data.frames import ColumnKey, MatrixLike, VectorLike, as_matrix_like
 from skcalib.debias._propensity import BasePropensity
 
 
@@ -67,7 +69,12 @@ class PopularityPropensity(BasePropensity):
         self.pos_label = pos_label
 
     @atomic
-    def fit(self, X: MatrixLike, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(
+        self,
+        X: MatrixLike,
+        y: VectorLike | None = None,
+        sample_weight: VectorLike | None = None,
+    ) -> Self:
         """Count how often each item was shown.
 
         Parameters
@@ -84,17 +91,13 @@ class PopularityPropensity(BasePropensity):
         self
         """
         check_number(self.power, "power", 0)
-        if y is None:
-            y = np.ones(as_matrix_like(X).shape[0], dtype=np.int64)
-        X, shown, weight = self._start_observed(X, y, sample_weight)
-        exposure = weight * shown
-        if not exposure.any():
-            raise ValueError(
-                "y has only one class, and says that no row was shown. For a log of "
-                "impressions, call fit(X) without y."
-            )
-        self.field_, codes = fit_field(X, self.item_column, exposure)
-        count = np.bincount(codes, exposure, self.field_.size)
+        X, exposure = self._read_exposure(X, y, sample_weight)
+        column = read_column(X, self.item_column)
+        # From here on, each distinct value stands for all of its rows.
+        total = np.bincount(column.index, exposure, len(column.values) + 1)
+        items = replace(column, index=np.arange(len(total)))
+        self.field_ = Field.fit(items, total).seen_in(count_rows(column, exposure))
+        count = np.bincount(self.field_.encode(items), total, self.field_.size)
         share = count.clip(count[count > 0].min()) / count.max()
         self.propensities_ = share**self.power
         return self
@@ -114,6 +117,23 @@ class PopularityPropensity(BasePropensity):
         """
         X = self._start_predict(X)
         return self._two_columns(self.propensities_.take(self.field_.read(X)))
+
+    def _read_exposure(
+        self, X: MatrixLike, y: VectorLike | None, sample_weight: VectorLike | None
+    ) -> tuple[MatrixLike, np.ndarray | None]:
+        """Return ``X``, and the weight with which each row was shown. None is 1."""
+        if y is None and sample_weight is None and self.pos_label is None:
+            self.classes_ = np.arange(2)
+            return self._record_input(X, y=()), None
+        if y is None:
+            y = np.ones(as_matrix_like(X).shape[0], dtype=np.int64)
+        X, shown, weight = self._start_observed(X, y, sample_weight)
+        if not (exposure := weight * shown).any():
+            raise ValueError(
+                "y has only one class, and says that no row was shown. For a log of "
+                "impressions, call fit(X) without y."
+            )
+        return X, exposure
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

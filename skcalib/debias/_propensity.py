@@ -1,13 +1,12 @@
 """What every propensity model shares."""
 
-from typing import Any
-
 import numpy as np
 from sklearn.utils import Tags
 
 from skcalib._base.classifier import BaseClassifier
 from skcalib._data.frames import (
     MatrixLike,
+    VectorLike,
 )
 
 
@@ -25,7 +24,7 @@ class BasePropensity(BaseClassifier):
         return np.arange(2).astype(seen.dtype)
 
     def _start_observed(
-        self, X: Any, y: Any, sample_weight: Any
+        self, X: MatrixLike, y: VectorLike, sample_weight: VectorLike | None
     ) -> tuple[MatrixLike, np.ndarray, np.ndarray]:
         """Return ``X``, a mask of the observed rows, and the weights."""
         X, target, weight = self._start_fit(X, y, sample_weight, min_classes=1)

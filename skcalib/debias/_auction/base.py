@@ -1,6 +1,6 @@
 """What the propensities that learn from bids and prices share."""
 
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from skcalib._data.auctions import (
 from skcalib._data.frames import (
     ColumnKey,
     MatrixLike,
+    VectorLike,
     as_column_list,
     as_matrix_like,
     drop_columns,
@@ -35,8 +36,7 @@ class Auctions(NamedTuple):
     """The rows of positive weight, checked.
 
     ``amount`` is the price of a won auction and the bid of a lost one. In a log
-    without prices it is always the bid. ``weight`` is scaled so that its sum is the
-    number of auctions observed.
+    without prices it is always the bid.
     """
 
     X: MatrixLike
@@ -44,6 +44,10 @@ class Auctions(NamedTuple):
     amount: np.ndarray
     won: np.ndarray
     weight: np.ndarray
+
+    def take(self, rows: np.ndarray) -> Self:
+        """Return some of the auctions."""
+        return type(self)(*(take_rows(part, rows) for part in self))
 
 
 class AuctionPropensity(BasePropensity):
@@ -53,7 +57,9 @@ class AuctionPropensity(BasePropensity):
     price_column: Any
     ties: str
 
-    def _read_auctions(self, X: Any, y: Any, sample_weight: Any) -> Auctions:
+    def _read_auctions(
+        self, X: MatrixLike, y: VectorLike | None, sample_weight: VectorLike | None
+    ) -> Auctions:
         check_choice(self.ties, "ties", ["lose", "win"])
         priced = self.price_column is not None
         if y is None and priced and has_column(as_matrix_like(X), self.price_column):
@@ -67,13 +73,23 @@ class AuctionPropensity(BasePropensity):
             check_won_prices(bid, price, won & counted, self.price_column, ties_win)
             refuse_mislabelled(bid, price, won & counted, ~won & counted)
             amount = np.where(won, price, bid)
+        auctions = Auctions(X, bid, amount, won, weight)
+        return auctions if counted.all() else auctions.take(np.flatnonzero(counted))
+
+    def _weight_of_one(self, auctions: Auctions) -> float:
+        """Return the mean weight of one observed auction, copies and counts aside."""
+        X, _, _, won, weight = auctions
         # The price tells a won row from a lost one, so it cannot help to match them.
-        known = drop_columns(X, [self.price_column] if priced else [])
-        count = Weights(weight).read_table(known, won).count
-        parts = (X, bid, amount, won, weight * (count.sum() / weight.sum()))
-        if counted.all():
-            return Auctions(*parts)
-        return Auctions(*(take_rows(part, np.flatnonzero(counted)) for part in parts))
+        if self.price_column is not None:
+            X = drop_columns(X, [self.price_column])
+        return float(weight.sum() / Weights(weight).read_table(X, won).count.sum())
+
+    def _read_counted_auctions(
+        self, X: MatrixLike, y: VectorLike | None, sample_weight: VectorLike | None
+    ) -> Auctions:
+        """Scale the weights so that they add up to the number of auctions observed."""
+        auctions = self._read_auctions(X, y, sample_weight)
+        return auctions._replace(weight=auctions.weight / self._weight_of_one(auctions))
 
     def _has_price(self, X: MatrixLike) -> np.ndarray:
         """Mark the won auctions of a log that has no other record of them."""

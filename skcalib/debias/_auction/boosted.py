@@ -9,7 +9,7 @@ from joblib import effective_n_jobs
 from skcalib._base.classifier import atomic
 from skcalib._data.auctions import read_bids
 from skcalib._data.features import Features
-from skcalib._data.frames import ColumnKey, MatrixLike, resolve_column
+from skcalib._data.frames import ColumnKey, MatrixLike, VectorLike, resolve_column
 from skcalib._data.observations import hash_rows
 from skcalib._fit.boosted_logit import SAFE_PARAMETERS
 from skcalib.debias._auction.base import PRICE_NUDGE, AuctionPropensity, Auctions
@@ -98,7 +98,12 @@ class BoostedWinRate(AuctionPropensity):
         self.pos_label = pos_label
 
     @atomic
-    def fit(self, X: MatrixLike, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(
+        self,
+        X: MatrixLike,
+        y: VectorLike | None = None,
+        sample_weight: VectorLike | None = None,
+    ) -> Self:
         """Learn how winning depends on the bid and the features.
 
         Parameters
@@ -116,7 +121,7 @@ class BoostedWinRate(AuctionPropensity):
         """
         import lightgbm
 
-        auctions = self._read_auctions(X, y, sample_weight)
+        auctions = self._read_counted_auctions(X, y, sample_weight)
         keys = self._context_columns(auctions.X, "feature_columns")
         bid_name = resolve_column(auctions.X, self.bid_column)
         # A second copy of the bid would escape the constraint and the replays.

@@ -9,9 +9,9 @@ import numpy as np
 from skcalib._base.classifier import atomic
 from skcalib._data.auctions import read_bids
 from skcalib._data.fields import N_BINS
-from skcalib._data.frames import ColumnKey, MatrixLike
+from skcalib._data.frames import ColumnKey, MatrixLike, VectorLike
 from skcalib.debias._auction.grouped import GroupedPropensity
-from skcalib.debias._auction.steps import fit_step_curves, monotone_rate, product_limit
+from skcalib.debias._auction.steps import monotone_rate, product_limit
 
 
 class KaplanMeierWinRate(GroupedPropensity):
@@ -95,7 +95,12 @@ class KaplanMeierWinRate(GroupedPropensity):
         self.pos_label = pos_label
 
     @atomic
-    def fit(self, X: MatrixLike, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(
+        self,
+        X: MatrixLike,
+        y: VectorLike | None = None,
+        sample_weight: VectorLike | None = None,
+    ) -> Self:
         """Learn each group's win curve.
 
         Parameters
@@ -113,9 +118,9 @@ class KaplanMeierWinRate(GroupedPropensity):
         """
         auctions = self._read_auctions(X, y, sample_weight)
         first_price, ties_win = self.price_column is None, self.ties == "win"
-        self.curves_ = fit_step_curves(
-            *self._fit_groups(auctions),
-            (auctions.amount, auctions.won, auctions.weight),
+        grouping, _, sums = self._fit_groups(auctions)
+        self.curves_ = grouping.fit_curves(
+            sums,
             monotone_rate if first_price else partial(product_limit, ties_win=ties_win),
             inclusive=first_price or ties_win,
         )

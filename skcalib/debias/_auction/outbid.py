@@ -9,10 +9,10 @@ import numpy as np
 from skcalib._base.classifier import atomic
 from skcalib._data.auctions import read_bids, read_paid_prices
 from skcalib._data.fields import N_BINS
-from skcalib._data.frames import ColumnKey, MatrixLike, has_column
+from skcalib._data.frames import ColumnKey, MatrixLike, VectorLike, has_column
 from skcalib.debias._auction.grouped import GroupedPropensity
 from skcalib.debias._auction.price_effect import MarketPosition
-from skcalib.debias._auction.steps import fit_step_curves, product_limit, share_above
+from skcalib.debias._auction.steps import product_limit, share_above
 
 
 class OutbidRate(GroupedPropensity):
@@ -100,7 +100,12 @@ class OutbidRate(GroupedPropensity):
         self.pos_label = pos_label
 
     @atomic
-    def fit(self, X: MatrixLike, y: Any = None, sample_weight: Any = None) -> Self:
+    def fit(
+        self,
+        X: MatrixLike,
+        y: VectorLike | None = None,
+        sample_weight: VectorLike | None = None,
+    ) -> Self:
         """Learn each group's distribution of bids.
 
         Parameters
@@ -118,14 +123,13 @@ class OutbidRate(GroupedPropensity):
         """
         self._require_prices()
         auctions = self._read_auctions(X, y, sample_weight)
-        _, bid, amount, won, weight = auctions
-        groups, levels = self._fit_groups(auctions)
-        fit, ties_win = partial(fit_step_curves, groups, levels), self.ties == "win"
-        self.curves_ = fit((bid, won, weight), share_above, inclusive=not ties_win)
-
+        grouping, rows, by_price = self._fit_groups(auctions)
+        by_bid = rows.sum_by_amount(auctions.bid, auctions.won, auctions.weight)
+        ties_win = self.ties == "win"
+        self.curves_ = grouping.fit_curves(by_bid, share_above, inclusive=not ties_win)
         estimate = partial(product_limit, ties_win=ties_win)
-        self.win_curves_ = fit((amount, won, weight), estimate, inclusive=ties_win)
-        share = np.bincount(np.max(levels, axis=0), weight) / weight.sum()
+        self.win_curves_ = grouping.fit_curves(by_price, estimate, inclusive=ties_win)
+        share = grouping.shares(by_price)
         group = np.arange(len(share))
         winnable = self.win_curves_.evaluate(np.full(len(share), np.inf), group)
         self.unwinnable_share_ = float(share @ (1 - winnable))

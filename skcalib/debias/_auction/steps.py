@@ -1,7 +1,12 @@
-"""Fit a step function for each of some nested groups of auctions."""
+"""Fit a step function of the amount for each of some nested groups of auctions.
 
-from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+The rows are summed once, by their combination of codes and their amount. Every group's
+curve, at every level, then comes from those sums, with no loop over the groups.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 from scipy.optimize import isotonic_regression
@@ -57,8 +62,8 @@ def product_limit(cells: Cells, *, ties_win: bool) -> tuple[np.ndarray, np.ndarr
     passed, whole = cells.total_above()
     if ties_win:
         passed += cells.total - cells.won
-    factor = np.ones(len(passed))
-    np.divide(passed, passed + cells.won, out=factor, where=cells.won > 0)
+    with np.errstate(invalid="ignore"):  # With none at risk, fmin turns 0 / 0 into 1.
+        factor = np.fmin(passed / (passed + cells.won), 1)
     return np.zeros(len(whole)), 1 - cells.accumulate(np.multiply, factor)
 
 
@@ -80,70 +85,123 @@ def monotone_rate(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
     return rate[cells.offsets[:-1]], rate
 
 
-def fit_groups(
-    codes: Sequence[np.ndarray],
-    width: int,
-    weight: np.ndarray,
-    min_size: float,
-) -> tuple[Groups, list[np.ndarray]]:
-    """Keep the groups that weigh ``min_size`` or more. ``codes`` is finest first.
+class Combinations(NamedTuple):
+    """Rows numbered by their codes. ``codes[f, index[i]]`` is field f of row i."""
 
-    Also returns each row's group at each level, coarsest first, or -1 for none.
+    index: np.ndarray
+    codes: np.ndarray
+
+    @classmethod
+    def of(cls, codes: Sequence[np.ndarray], width: int, n_rows: int) -> Self:
+        """Take each field's codes, coarsest first, which are below ``width``."""
+        if not codes:
+            return cls(np.zeros(n_rows, dtype=np.int8), np.empty((0, 1), dtype=np.intp))
+        index, table = codes[0], np.arange(width)[None]
+        for code in codes[1:]:
+            key = index * np.int64(width) + code
+            seen, index = unique_inverse(key, table.shape[1] * width)
+            table = np.vstack([table[:, seen // width], seen % width])
+        return cls(index, table)
+
+    def sum_by_amount(
+        self, amount: np.ndarray, won: np.ndarray, weight: np.ndarray
+    ) -> "AmountSums":
+        """Add up the rows of each combination and amount."""
+        grid, rank = _rank(amount)
+        key = self.index * np.int64(len(grid))
+        key += rank
+        sums = sum_by(key, [weight, weight * won])
+        return AmountSums(grid, *_split_keys(sums.keys, len(grid)), *sums.values)
+
+
+class AmountSums(NamedTuple):
+    """The weight, and the won weight, of each combination at ``grid[position]``."""
+
+    grid: np.ndarray
+    combination: np.ndarray
+    position: np.ndarray
+    total: np.ndarray
+    won: np.ndarray
+
+    def by_group(self, group: np.ndarray) -> Cells:
+        """Merge the combinations of each ``group``, and drop those of group -1."""
+        owner, position = group.take(self.combination), self.position
+        total, won = self.total, self.won
+        if owner.min() < 0:
+            kept = np.flatnonzero(owner >= 0)
+            owner, position, total, won = (
+                part.take(kept) for part in (owner, position, total, won)
+            )
+        key = owner * len(self.grid) + position
+        if not (key[1:] > key[:-1]).all():
+            sums = sum_by(key, [total, won])
+            owner, position = _split_keys(sums.keys, len(self.grid))
+            total, won = sums.values
+        offsets = np.flatnonzero(np.r_[True, owner[1:] != owner[:-1], True])
+        return Cells(offsets, self.grid.take(position), total, won)
+
+
+@dataclass(frozen=True, eq=False)
+class Grouping:
+    """A tree of groups, and where each combination of codes stands in it.
+
+    ``levels`` holds its group at each depth, coarsest first, or -1 where it has none.
     """
-    keys = np.empty(0, dtype=np.int64)
-    levels = [np.zeros(len(weight), dtype=np.int64)]
-    for code in reversed(codes):
-        # The shift puts rows that have no parent in the keys below ``width``.
-        shifted = (levels[-1] + 1) * width + code
-        seen, index = unique_inverse(shifted, (len(keys) + 2) * width)
-        kept = (seen >= width) & (np.bincount(index, weight) >= min_size - 1e-9)
-        if not kept.any():
-            break
-        levels.append(np.where(kept, len(keys) + np.cumsum(kept), -1).take(index))
-        keys = np.append(keys, seen[kept] - width)
-    return Groups(keys, width), levels
 
+    groups: Groups
+    levels: list[np.ndarray]
 
-def fit_step_curves(
-    groups: Groups,
-    levels: Sequence[np.ndarray],
-    rows: tuple[np.ndarray, np.ndarray, np.ndarray],
-    estimate: Estimate,
-    *,
-    inclusive: bool,
-) -> StepCurves:
-    """Estimate every group's curve from its rows' amounts, wins and weights."""
-    parts = []
-    for cells in _cells_by_level(levels, *rows):
-        start, y = estimate(cells)
-        before, first = np.roll(y, 1), cells.offsets[:-1]
-        before[first] = start
-        moves = y != before
-        counts = np.add.reduceat(moves, first, dtype=np.int64)
-        parts.append((start, counts, cells.amount[moves], y[moves]))
-    start, counts, x, y = map(np.concatenate, zip(*parts, strict=True))
-    return StepCurves(groups, start, np.append(0, np.cumsum(counts)), x, y, inclusive)
+    @classmethod
+    def fit(
+        cls, codes: np.ndarray, width: int, size: np.ndarray, min_size: float
+    ) -> Self:
+        """Keep the groups that have a ``size`` of ``min_size`` or more."""
+        keys = np.empty(0, dtype=np.int64)
+        levels = [np.zeros(len(size), dtype=np.int64)]
+        for code in codes:
+            # The shift puts those that have no parent in the keys below ``width``.
+            shifted = (levels[-1] + 1) * width + code
+            seen, index = unique_inverse(shifted, (len(keys) + 2) * width)
+            total = np.bincount(index, size)
+            kept = (seen >= width) & (total > 0) & (total >= min_size - 1e-9)
+            if not kept.any():
+                break
+            levels.append(np.where(kept, len(keys) + np.cumsum(kept), -1).take(index))
+            keys = np.append(keys, seen[kept] - width)
+        return cls(Groups(keys, width), levels)
 
+    def shares(self, sums: AmountSums) -> np.ndarray:
+        """Return the share of the weight for which each group is the finest."""
+        finest = np.max(self.levels, axis=0).take(sums.combination)
+        return np.bincount(finest, sums.total) / sums.total.sum()
 
-def _cells_by_level(
-    levels: Sequence[np.ndarray],
-    amount: np.ndarray,
-    won: np.ndarray,
-    weight: np.ndarray,
-) -> Iterator[Cells]:
-    grid, rank = _rank(amount)
-    won = weight * won
-    for group in levels:
-        rows = slice(None) if group.min() >= 0 else np.flatnonzero(group >= 0)
-        sums = sum_by(group[rows] * len(grid) + rank[rows], [weight[rows], won[rows]])
-        owner, position = np.divmod(sums.keys, len(grid))
-        offsets = np.flatnonzero(np.diff(owner, prepend=-1, append=-1))
-        yield Cells(offsets, grid.take(position), *sums.values)
+    def fit_curves(
+        self, sums: AmountSums, estimate: Estimate, *, inclusive: bool
+    ) -> StepCurves:
+        """Estimate every group's curve, and keep the steps at which it moves."""
+        parts = []
+        for cells in map(sums.by_group, self.levels):
+            start, y = estimate(cells)
+            before, first = np.roll(y, 1), cells.offsets[:-1]
+            before[first] = start
+            moves = np.flatnonzero(y != before)
+            counts = np.diff(np.searchsorted(moves, cells.offsets))
+            parts.append((start, counts, cells.amount.take(moves), y.take(moves)))
+        start, counts, x, y = map(np.concatenate, zip(*parts, strict=True))
+        offsets = np.append(0, np.cumsum(counts))
+        return StepCurves(self.groups, start, offsets, x, y, inclusive)
 
 
 def _rank(amount: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Return the distinct amounts and an index. Whole ticks need no sort."""
-    if amount.max() < 2**53 and ((ticks := amount.astype(np.int64)) == amount).all():
-        grid, index = unique_inverse(ticks, int(ticks.max()) + 1)
-        return grid.astype(np.float64), index
+    """Return ascending amounts, and each row's among them. Whole ticks need no sort."""
+    if (top := amount.max()) < min(len(amount), 2**31):
+        ticks = amount.astype(np.int32)
+        if (ticks == amount).all():
+            return np.arange(top + 1), ticks
     return np.unique(amount, return_inverse=True)
+
+
+def _split_keys(keys: np.ndarray, size: int) -> tuple[np.ndarray, np.ndarray]:
+    """Do as ``np.divmod``, which is several times slower than a division."""
+    quotient = keys // size
+    return quotient, keys - quotient * size

@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from skcalib._base.classifier import atomic
 from skcalib._data.auctions import read_bids
 from skcalib._data.features import Features
-from skcalib._data.frames import ColumnKey, MatrixLike
+from skcalib._data.frames import ColumnKey, MatrixLike, VectorLike
 from skcalib._data.vectors import refuse_rows
 from skcalib.debias._auction.base import AuctionPropensity
 from skcalib.debias._auction.design import Design
@@ -104,7 +104,9 @@ class SurvivalWinRate(AuctionPropensity):
         self.pos_label = pos_label
 
     @atomic
-    def fit(self, X: MatrixLike, y: Any, sample_weight: Any = None) -> Self:
+    def fit(
+        self, X: MatrixLike, y: VectorLike, sample_weight: VectorLike | None = None
+    ) -> Self:
         """Learn how the market price depends on the features.
 
         Parameters
@@ -122,7 +124,7 @@ class SurvivalWinRate(AuctionPropensity):
         """
         self._require_prices()
         fitter = new_fitter(self.fitter)
-        X, bid, amount, won, weight = self._read_auctions(X, y, sample_weight)
+        X, bid, amount, won, weight = self._read_counted_auctions(X, y, sample_weight)
         prices = np.unique(amount[won])
         if np.count_nonzero(prices) < 2:
             raise ValueError(

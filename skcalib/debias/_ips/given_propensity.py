@@ -19,6 +19,7 @@ from skcalib._data.columns import as_column
 from skcalib._data.frames import (
     ColumnKey,
     MatrixLike,
+    VectorLike,
     as_array,
     has_column,
     take_rows,
@@ -56,7 +57,9 @@ def is_fitted(model: Any) -> bool:
     return True
 
 
-def shown_rows(propensity: Any, X: MatrixLike, y: Any = None) -> np.ndarray:
+def shown_rows(
+    propensity: Any, X: MatrixLike, y: VectorLike | None = None
+) -> np.ndarray:
     """Mark the impressions, and leave out what is plainly a lost auction.
 
     A row without a price is one if ``X`` is to teach the propensity, or if its label is
@@ -78,7 +81,7 @@ def shown_rows(propensity: Any, X: MatrixLike, y: Any = None) -> np.ndarray:
 
 
 def keep_shown(
-    propensity: Any, X: MatrixLike, y: Any, weight: np.ndarray
+    propensity: Any, X: MatrixLike, y: VectorLike, weight: np.ndarray
 ) -> tuple[MatrixLike, Any, np.ndarray]:
     """Drop the lost auctions, whose labels are not read."""
     shown = shown_rows(propensity, X, y)

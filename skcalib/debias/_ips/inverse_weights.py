@@ -26,6 +26,7 @@ from skcalib._data.auctions import (
 from skcalib._data.frames import (
     ColumnKey,
     MatrixLike,
+    VectorLike,
     as_column_list,
     column_names,
     has_column,
@@ -104,7 +105,9 @@ class InverseWeights:
             return replace(self, min_propensity=self.min_propensity * p.max())
         return self
 
-    def for_scoring(self, X: MatrixLike, y: Any, weight: np.ndarray) -> np.ndarray:
+    def for_scoring(
+        self, X: MatrixLike, y: VectorLike, weight: np.ndarray
+    ) -> np.ndarray:
         """Return weights for held-out rows, which depend on no candidate.
 
         Inverse win rates miss the dear auctions, so they would reward a model that is

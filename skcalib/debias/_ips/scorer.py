@@ -11,7 +11,7 @@ from sklearn.utils.metadata_routing import MetadataRequest
 from skcalib._base.classifier import BaseClassifier
 from skcalib._base.inner.nesting import last_step
 from skcalib._base.parameters import check_number
-from skcalib._data.frames import MatrixLike, as_matrix_like
+from skcalib._data.frames import MatrixLike, VectorLike, as_matrix_like
 from skcalib._data.vectors import check_weights
 from skcalib.debias._ips.given_propensity import (
     check_propensity,
@@ -70,7 +70,11 @@ class _IPSScorer:
     scorer: Callable[..., float] | None
 
     def __call__(
-        self, estimator: Any, X: MatrixLike, y: Any, sample_weight: Any = None
+        self,
+        estimator: Any,
+        X: MatrixLike,
+        y: VectorLike,
+        sample_weight: VectorLike | None = None,
     ) -> float:
         X = as_matrix_like(X)
         weight = check_weights(sample_weight, X.shape[0])

@@ -19,6 +19,7 @@ from skcalib._base.transformer import TransformingWrapper
 from skcalib._data.frames import (
     ColumnKey,
     MatrixLike,
+    VectorLike,
     as_column_list,
     as_matrix_like,
     column_names,
@@ -161,10 +162,10 @@ class IPSWeighter(ServedByInnerMixin, SlotPredictionsMixin, TransformingWrapper)
     def fit(
         self,
         X: MatrixLike,
-        y: Any,
-        sample_weight: Any = None,
+        y: VectorLike,
+        sample_weight: VectorLike | None = None,
         *,
-        importance: Any = None,
+        importance: VectorLike | None = None,
         **params: Any,
     ) -> Self:
         """Weight the impressions and fit a clone of the estimator.
@@ -256,7 +257,9 @@ class IPSWeighter(ServedByInnerMixin, SlotPredictionsMixin, TransformingWrapper)
         )
         return self._two_columns(to_probability(logit + self.logit_shift_))
 
-    def score(self, X: MatrixLike, y: Any, sample_weight: Any = None) -> float:
+    def score(
+        self, X: MatrixLike, y: VectorLike, sample_weight: VectorLike | None = None
+    ) -> float:
         """Return the negative log loss, with rows weighted by inverse propensity.
 
         As with :func:`make_ips_scorer`, the candidates of a search are all weighted
@@ -294,7 +297,9 @@ class IPSWeighter(ServedByInnerMixin, SlotPredictionsMixin, TransformingWrapper)
         )
         return self._score_weighted(X, y, inverse.for_scoring(X, y, weight))
 
-    def _score_weighted(self, X: MatrixLike, y: Any, weight: np.ndarray) -> float:
+    def _score_weighted(
+        self, X: MatrixLike, y: VectorLike, weight: np.ndarray
+    ) -> float:
         """Score as the estimator does, if it knows of delays or of down-sampling."""
         model = self.estimator_
         if isinstance(model, DelayedFeedbackWrapper):

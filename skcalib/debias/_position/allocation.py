@@ -1,20 +1,20 @@
 """Fill the slots of a page from its candidates."""
 
-from typing import Any
-
 import numpy as np
 from scipy.optimize import linear_sum_assignment
 
 from skcalib._base.parameters import check_choice
 from skcalib._data.columns import as_numbers, read_number_block
-from skcalib._data.frames import as_matrix_like, column_names
+from skcalib._data.frames import MatrixLike, VectorLike, as_matrix_like, column_names
 from skcalib._data.vectors import check_length, check_probabilities, refuse_rows
 
 #: Marks a slot for which no candidate is left.
 EMPTY = -1
 
 
-def allocate_slots(slot_ctr: Any, bids: Any, *, method: str = "greedy") -> np.ndarray:
+def allocate_slots(
+    slot_ctr: MatrixLike, bids: VectorLike, *, method: str = "greedy"
+) -> np.ndarray:
     """Choose a different candidate for each slot, by expected revenue: CTR x bid.
 
     Parameters
@@ -68,7 +68,7 @@ def allocate_slots(slot_ctr: Any, bids: Any, *, method: str = "greedy") -> np.nd
     return chosen
 
 
-def _read_bids(bids: Any, n_candidates: int, n_slots: int) -> np.ndarray:
+def _read_bids(bids: VectorLike, n_candidates: int, n_slots: int) -> np.ndarray:
     """Return the bids as one column, or as one for each slot."""
     table = as_matrix_like(bids)
     if len(table.shape) == 2:

@@ -16,6 +16,7 @@ from skcalib._data.columns import read_column, read_numbers
 from skcalib._data.frames import (
     ColumnKey,
     MatrixLike,
+    VectorLike,
     append_columns,
     as_column_list,
     column_names,
@@ -172,10 +173,10 @@ class PositionDebiasWrapper(TransformingWrapper):
     def fit(
         self,
         X: MatrixLike,
-        y: Any,
-        sample_weight: Any = None,
+        y: VectorLike,
+        sample_weight: VectorLike | None = None,
         *,
-        importance: Any = None,
+        importance: VectorLike | None = None,
         **params: Any,
     ) -> Self:
         """Learn the position effects, and the estimator without them.

@@ -163,6 +163,23 @@ def test_large_ids_text_and_missing_values_are_groups(make_frame):
         assert_array_equal(model.predict_proba(make_frame(log))[:, 1], [1, 0] * 2)
 
 
+@both
+@pytest.mark.parametrize("layout", ["copies", "weights", "tiny weights"])
+def test_small_groups_of_a_large_log_are_counted_in_auctions(model, layout):
+    rng = np.random.default_rng(0)
+    group = np.repeat(np.arange(401), np.r_[[30] * 200, [70] * 200, 5000])
+    bid, price = rng.integers(1, 30, (2, len(group)))
+    log = pd.DataFrame({"g": group, "bid": bid, "x": rng.random(len(group))})
+    log["price"] = np.where(bid > price, price, np.nan)
+    weight = None
+    if layout == "copies":
+        log = pd.concat([log] * 3)
+    else:
+        weight = np.full(len(log), 3 if layout == "weights" else 1e-6)
+    fitted = model(group_by=["g"]).fit(log, sample_weight=weight)
+    assert_array_equal(fitted.curves_.groups.keys, 1 + np.arange(200, 401))
+
+
 def test_a_group_that_changes_type_is_an_error():
     model = KaplanMeierWinRate(group_by=["site"]).fit(*random_auctions(0))
     with pytest.raises((TypeError, ValueError), match="'site'"):
