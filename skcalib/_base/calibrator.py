@@ -13,6 +13,7 @@ from skcalib._base.inner.nesting import is_fixed, steps_before, unfreeze, walk
 from skcalib._base.inner.scores import predict_logits
 from skcalib._base.parameters import Label, check_number
 from skcalib._base.score_source import ScoreSourceMixin
+from skcalib._base.scores import ScoreColumn
 from skcalib._base.slot_predictions import SlotPredictionsMixin
 from skcalib._base.transformer import TransformMixin
 from skcalib._data.columns import read_column
@@ -217,8 +218,10 @@ class BaseCalibrator(
         return self.negative_rate
 
     def _logits(self, X: MatrixLike) -> np.ndarray:
-        inner, positive = self._inner_input(X), self._scored_class()
-        return predict_logits(self.estimator_, inner, positive, any_scale=True)
+        # A named score is found in any frame, and choosing columns may copy them.
+        named = isinstance(score := self.estimator_, ScoreColumn) and is_frame(X)
+        inner = X if named and isinstance(score.column, str) else self._inner_input(X)
+        return predict_logits(score, inner, self._scored_class(), any_scale=True)
 
     def _out_of_fold(
         self, X: MatrixLike, y: np.ndarray, splits: Splits, params: dict[str, Any]

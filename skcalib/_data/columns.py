@@ -1,17 +1,17 @@
 """Read one column at a time, so that no dtype is bent to fit its neighbours."""
 
 import datetime as dt
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
+from functools import cache
 from numbers import Integral, Real
-from typing import Any, Literal
+from typing import Any, Literal, cast
 from uuid import UUID
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from scipy import sparse
 
 from skcalib._data.frames import (
     EXACT_FLOAT_LIMIT,
@@ -19,8 +19,12 @@ from skcalib._data.frames import (
     MatrixLike,
     VectorLike,
     as_array,
+    column_getter,
+    column_names,
     is_frame,
+    is_pandas,
     is_series,
+    is_sparse,
     resolve_column,
     select_columns,
 )
@@ -31,9 +35,10 @@ Kind = Literal[
 ]
 #: The kinds whose values are microseconds: since 1970, in UTC if they have a zone.
 TEMPORAL = ("time", "instant", "duration")
-EPOCH = dt.datetime(1970, 1, 1)
-#: Below this many rows, looking each up is quicker than finding the distinct values.
+NUMERIC = ("boolean", "integer", "float")
+#: Below this many rows, looking each text up is quicker than finding the distinct ones.
 SHORT_COLUMN = 1000
+EPOCH = dt.datetime(1970, 1, 1)
 
 
 @dataclass(frozen=True)
@@ -61,12 +66,29 @@ class Column:
         return Column(self.name, "string", np.array(texts, dtype=object), self.index)
 
 
+def get_columns(
+    X: MatrixLike, keys: Sequence[ColumnKey], text: Collection[ColumnKey] = ()
+) -> list[Any]:
+    """Return each column as a series of the frame's library or as a 1-D array.
+
+    Those of the keys that are in ``text`` may come as arrays of objects.
+    """
+    present = column_names(X)
+    names = [key if key in present else resolve_column(X, key) for key in keys]
+    if not is_frame(X):
+        dense = not is_sparse(X)
+        return [X[:, n] if dense else X[:, [n]].toarray().ravel() for n in names]
+    get = column_getter(X)
+    if 2 * len(text) > len(present) and is_pandas(X) and X.shape[0] < SHORT_COLUMN:
+        # pandas converts a whole request in the time that it takes to build one series.
+        objects = dict(zip(present, cast(Any, X).to_numpy(object).T, strict=True))
+        return [objects[name] if name in text else get(name) for name in names]
+    return list(map(get, names))
+
+
 def get_column(X: MatrixLike, key: ColumnKey) -> Any:
-    """Return one column as a series of the frame's library or as a 1-D array."""
-    name = resolve_column(X, key)
-    if is_frame(X):
-        return nw.to_native(X[name], pass_through=True)
-    return X[:, [name]].toarray().ravel() if sparse.issparse(X) else X[:, name]
+    """Do as :func:`get_columns` does, for one column."""
+    return get_columns(X, [key])[0]
 
 
 def as_vector(values: VectorLike, name: ColumnKey) -> np.ndarray:
@@ -128,12 +150,12 @@ def read_quantity(X: MatrixLike, key: ColumnKey) -> np.ndarray:
 
 def read_number_block(X: MatrixLike, keys: Sequence[ColumnKey]) -> np.ndarray:
     """Read several columns as one float64 array. Never write to the result."""
+    if len(keys) == 1:
+        return read_numbers(X, keys[0])[:, None]
     if isinstance(X, np.ndarray) and X.dtype.kind in "biuf":
         names = [resolve_column(X, key) for key in keys]
         return np.asarray(select_columns(X, names), dtype=np.float64)
     columns = [read_numbers(X, key) for key in keys]
-    if len(columns) == 1:
-        return columns[0][:, None]
     return np.array(columns).reshape(len(keys), X.shape[0]).T
 
 
@@ -142,19 +164,29 @@ def read_column(X: MatrixLike, key: ColumnKey) -> Column:
     return as_column(get_column(X, key), key)
 
 
-def read_to_encode(X: MatrixLike, key: ColumnKey) -> Column:
-    """Read a column that is only to be looked up, so that its values may repeat."""
-    values = get_column(X, key)
-    if 0 < X.shape[0] < SHORT_COLUMN:
-        vector = as_array(values)
-        kind = vector.dtype.kind if vector.ndim == 1 else None
-        if kind == "i":
-            return Column(
-                key, "integer", vector.astype(np.int64), np.arange(len(vector))
-            )
-        if kind == "O" and set(map(type, vector.tolist())) == {str}:
-            return Column(key, "string", vector, np.arange(len(vector)))
-    return as_column(values, key)
+def as_exact_numbers(values: VectorLike) -> np.ndarray | None:
+    """Return a column as int64, or as floats with NaN, if that loses nothing."""
+    if (vector := as_array(values)).ndim != 1:
+        return None
+    if vector.dtype.kind == "O":
+        items = vector.tolist()
+        if (types := set(map(type, items))) <= {int, float, type(None)}:
+            vector = np.array(items, None if types == {int} else np.float64)
+    if (kind := vector.dtype.kind) == "f":
+        # Integers with gaps have turned into floats.
+        rounded = vector is not values and (np.abs(vector) >= EXACT_FLOAT_LIMIT).any()
+        return None if rounded else vector
+    if kind in "ib" or (kind == "u" and vector.itemsize < 8):
+        return vector.astype(np.int64, copy=False)
+    return None
+
+
+def as_few_objects(values: Any) -> np.ndarray | None:
+    """Return a short column as an array, if it holds Python objects such as text."""
+    if len(values) >= SHORT_COLUMN:
+        return None
+    vector = as_array(values)
+    return vector if vector.ndim == 1 and vector.dtype.kind in "OU" else None
 
 
 def read_measurements(X: MatrixLike, key: ColumnKey) -> Column:
@@ -385,9 +417,15 @@ def _narrow(values: np.ndarray, name: ColumnKey) -> tuple[Kind, np.ndarray]:
     return "integer", values.astype(object)
 
 
+@cache
+def exact_limit(dtype: np.dtype[np.floating]) -> float:
+    """Return the size from which a type of float merges whole numbers."""
+    return float(2 ** (np.finfo(dtype).nmant + 1))
+
+
 def whole_floats_as_ids(values: np.ndarray, name: ColumnKey) -> np.ndarray:
     """Cast whole floats to int64, refusing those that may have lost digits."""
-    limit = 2.0 ** (np.finfo(values.dtype).nmant + 1)
+    limit = exact_limit(values.dtype)
     if (inexact := np.abs(values) >= limit).any():
         raise ValueError(
             f"Column {name!r} holds the id {values[inexact][0]:.0f} as {values.dtype}, "

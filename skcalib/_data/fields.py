@@ -7,23 +7,29 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import pairwise, repeat
-from typing import Any, Self
+from operator import itemgetter
+from typing import Any, ClassVar, Self
 
 import numpy as np
 
 from skcalib._data.columns import (
+    NUMERIC,
     TEMPORAL,
     Column,
     Kind,
     as_column,
+    as_exact_numbers,
+    as_few_objects,
     as_time,
+    exact_limit,
+    get_column,
     plain_value,
     read_column,
     spell_time,
     whole_floats_as_ids,
 )
 from skcalib._data.frames import ColumnKey, MatrixLike, VectorLike
-from skcalib._data.spelling import TextSpelling, refuse_other_sign
+from skcalib._data.spelling import TextSpelling, other_signs, refuse_other_sign
 from skcalib._data.unseen import (
     LARGE_BATCH,
     continues_a_quantity,
@@ -41,6 +47,9 @@ STRAY_SHARE = 0.1
 #: Fractions below this size are compared in single precision, so that 9.99 is one
 #: value in float32 and float64. Above it, that would merge prices a cent apart.
 SINGLE_PRECISION_LIMIT = 2.0**16
+#: Integer ids are found by position if their range is at most this many times their
+#: number. That is several times quicker than a search, at 4 bytes for each position.
+DENSE_SPAN = 8
 #: What a column of each kind holds, in an error. Other kinds hold numbers.
 HOLDS = {
     "string": "strings",
@@ -50,8 +59,17 @@ HOLDS = {
 }
 
 
+class CachesLookups:
+    """For a frozen dataclass with cached properties, which copies and pickles omit."""
+
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    def __getstate__(self) -> dict[str, object]:
+        return {name: getattr(self, name) for name in self.__dataclass_fields__}
+
+
 @dataclass(frozen=True, eq=False)
-class Field:
+class Field(CachesLookups):
     """The vocabulary of one column.
 
     Code 0 is for a missing value, the next codes are the known ids in ascending
@@ -121,7 +139,28 @@ class Field:
 
     @cached_property
     def _code_of(self) -> dict[Any, int]:
-        return dict(zip(self.values.tolist(), range(1, self.size), strict=False))
+        known = zip(self.values.tolist(), range(1, self.size), strict=False)
+        return dict([(None, MISSING), *known])
+
+    @cached_property
+    def _dense_codes(self) -> tuple[np.int64, np.ndarray] | None:
+        """An origin and the code of each integer from there, if the ids lie close.
+
+        Both ends hold the unseen code, which a clipped index gives all other integers.
+        """
+        if self.values.dtype.kind != "i":
+            return None
+        low, high = self.values.item(0) - 1, self.values.item(-1) + 1
+        if high - low > DENSE_SPAN * self.size or low < -(2**63):
+            return None
+        codes = np.full(high - low + 1, self.unseen, dtype=np.int32)
+        codes[self.values - low] = np.arange(1, self.unseen)
+        return np.int64(low), codes
+
+    @cached_property
+    def _may_be_respelt(self) -> bool:
+        is_hash = self.kind == "integer" and any(other_signs(self.values))
+        return is_hash or self.kind == "string"
 
     @cached_property
     def _edges(self) -> list[float]:
@@ -132,33 +171,42 @@ class Field:
         """How the ids of a field of strings are spelt."""
         return TextSpelling(self.name, self.values)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.__dataclass_fields__}
-
     def seen_in(self, n_rows: float) -> Self:
         """Return the field with ``recurs`` set from how many rows held its ids."""
         return replace(self, recurs=ids_recur(len(self.values), n_rows))
 
     def encode(self, column: Column) -> np.ndarray:
-        """Return the int32 code of each row."""
+        """Return the int32 code of each row, looking each distinct value up once."""
         # The last entry is for the missing rows, whose code is 0.
         codes = np.zeros(len(column.values) + 1, dtype=np.int32)
         values = self.comparable(column).values
         if len(values):
-            codes[:-1] = self._encode_distinct(values)
-        (missed,) = (codes == self.unseen).nonzero()
-        if len(missed):
-            respelt = self.respell(new := values[missed])
-            if respelt is not new and (changed := respelt != new).any():
-                codes[missed[changed]] = self._encode_distinct(respelt[changed])
+            codes[:-1] = self._look_up(values)
         by_row = codes.take(column.index)
-        if self.recurs and len(missed) > 1 and len(by_row) >= LARGE_BATCH:
-            self._check_mostly_known(values[codes[:-1] == self.unseen], by_row)
+        self._check_mostly_known(values, codes[:-1], by_row)
         return by_row
+
+    def encode_rows(self, values: VectorLike) -> np.ndarray:
+        """Return the int32 code of each entry of a series or an array.
+
+        Finding the distinct values pays only where they must be converted, or are the
+        text of many rows. Numbers and a request's text are looked up as they are.
+        """
+        if self.kind in NUMERIC:
+            rows = as_exact_numbers(values)
+        else:
+            rows = as_few_objects(values) if self.kind == "string" else None
+        if rows is None or not len(rows):
+            return self.encode(as_column(values, self.name))
+        codes = self._look_up(rows)
+        self._check_mostly_known(rows, codes, codes)
+        return codes
 
     def read(self, X: MatrixLike, position: int | None = None) -> np.ndarray:
         """Encode this field's column of ``X``, or the one at ``position``."""
-        return self.encode(read_column(X, self.name if position is None else position))
+        return self.encode_rows(
+            get_column(X, self.name if position is None else position)
+        )
 
     def encode_one(self, value: Any) -> int:
         """Return the code of a single value."""
@@ -187,7 +235,8 @@ class Field:
     def respell(self, values: np.ndarray) -> np.ndarray:
         """Return comparable values as the fit spelt its ids, or refuse them."""
         if self.kind == "string":
-            return np.array(self.spelling.respell(values.tolist()), dtype=object)
+            respelt = self.spelling.respell(texts := values.tolist())
+            return values if respelt is texts else np.array(respelt, dtype=object)
         if self.kind == "integer":
             whole = values[is_whole(values)] if values.dtype.kind == "f" else values
             refuse_other_sign(self.name, self.values, whole)
@@ -234,11 +283,17 @@ class Field:
         unmarked = self.kind == "integer" and not self.recurs
         return unmarked and not (self.values % 1000).any()
 
-    def _check_mostly_known(self, new: np.ndarray, codes: np.ndarray) -> None:
-        n_unseen = int(np.count_nonzero(codes == self.unseen))
-        n_present = int(np.count_nonzero(codes != MISSING))
+    def _check_mostly_known(
+        self, values: np.ndarray, codes: np.ndarray, by_row: np.ndarray
+    ) -> None:
+        """Warn if a large batch is nearly all unseen. ``codes`` are of ``values``."""
+        if not self.recurs or len(by_row) < LARGE_BATCH:
+            return
+        n_unseen = int(np.count_nonzero(by_row == self.unseen))
+        if not is_nearly_all(n_unseen, int(np.count_nonzero(by_row != MISSING))):
+            return
         # One new id on every row is what the candidates of a new user's request have.
-        if len(new) < 2 or not is_nearly_all(n_unseen, n_present):
+        if len(new := np.unique(values[codes == self.unseen])) < 2:
             return
         if (self.kind == "string" and not self.spelling.id_at) or (
             self.kind == "integer" and not continues_a_quantity(self.values, new)
@@ -261,25 +316,71 @@ class Field:
             "it had at fit."
         )
 
-    def _encode_distinct(self, values: np.ndarray) -> np.ndarray | int:
-        if self.binned:
-            return 1 + self.values.searchsorted(values.astype(float), "right")
-        if not len(self.values):
-            return self.unseen
-        if self.kind == "float":
-            values = _float_keys(values)
-        elif values.dtype.kind == "f":
-            whole = is_whole(values)
-            codes = np.full(len(values), self.unseen)
-            ids = whole_floats_as_ids(values[whole], self.name)
-            codes[whole] = self._encode_distinct(ids)
+    def _look_up(self, values: np.ndarray) -> np.ndarray:
+        """Return the codes of some values, trying another spelling of unseen ones."""
+        codes = self._find(values)
+        # Unseen is the highest code, and argmax is NumPy's quickest pass over few rows.
+        if not self._may_be_respelt or codes.item(codes.argmax()) != self.unseen:
             return codes
-        if values.dtype.hasobject or self.values.dtype.hasobject:
-            found = map(self._code_of.get, values.tolist(), repeat(self.unseen))
-            return np.fromiter(found, np.int32, len(values))
+        (missed,) = (codes == self.unseen).nonzero()
+        new = values[missed]
+        if self.kind == "string" and set(map(type, new.tolist())) != {str}:
+            # These may be missing, of another type, or written as text, as dates are.
+            codes[missed] = self.encode(as_column(new, self.name))
+        elif (respelt := self.respell(new)) is not new:
+            codes[missed] = self._find(respelt)
+        return codes
+
+    def _find(self, values: np.ndarray) -> np.ndarray:
+        """Return the codes of values as they are spelt."""
+        is_float = values.dtype.kind == "f"
+        if self.binned:
+            at = self.values.searchsorted(values.astype(float, copy=False), "right")
+            codes = (at + 1).astype(np.int32)
+        elif self.kind == "float":
+            codes = self._find_exact(_float_keys(values))
+        elif is_float:
+            return self._find_whole(values)
+        else:
+            return self._find_exact(values)
+        if is_float:
+            codes[np.isnan(values)] = MISSING
+        return codes
+
+    def _find_whole(self, values: np.ndarray) -> np.ndarray:
+        """Find floats among integer ids. A fraction is unseen."""
+        exact = np.abs(values) < exact_limit(values.dtype)
+        ids = np.where(exact, values, 0).astype(np.int64)
+        codes = self._find_exact(ids)
+        (others,) = (ids != values).nonzero()
+        if len(others):
+            rest = values[others]
+            whole_floats_as_ids(rest[is_whole(rest)], self.name)  # Raises on any.
+            codes[others] = np.where(np.isnan(rest), MISSING, self.unseen)
+        return codes
+
+    def _find_exact(self, values: np.ndarray) -> np.ndarray:
+        if self.kind in ("string", "empty") or object in (
+            values.dtype,
+            self.values.dtype,
+        ):
+            return _get_each(self._code_of, values.tolist(), self.unseen)
+        if self._dense_codes is not None:
+            origin, codes = self._dense_codes
+            return codes.take(values - origin, mode="clip")
         at = self.values.searchsorted(values)
         at[self.values.take(at, mode="clip") != values] = len(self.values)
-        return at + 1
+        return (at + 1).astype(np.int32)
+
+
+def _get_each(code_of: dict[Any, int], keys: list[Any], default: int) -> np.ndarray:
+    """Look up each key. Most columns hold no new one, and then one call does it."""
+    try:
+        # With a second key it returns a tuple even for one row. fromiter leaves it out.
+        found = itemgetter(*keys, None)(code_of)
+    except KeyError:
+        found = map(code_of.get, keys, repeat(default))
+    return np.fromiter(found, np.int32, len(keys))
 
 
 def _float_keys(values: np.ndarray) -> np.ndarray:

@@ -39,9 +39,10 @@ def _once_per_type(test: Callable[[Any], bool]) -> Callable[[object], bool]:
     answers: dict[type, bool] = {}
 
     def remembered(value: object) -> bool:
-        if type(value) not in answers:
-            answers[type(value)] = test(value)
-        return answers[type(value)]
+        try:
+            return answers[type(value)]
+        except KeyError:
+            return answers.setdefault(type(value), test(value))
 
     return remembered
 
@@ -51,6 +52,9 @@ is_frame = _once_per_type(nw.dependencies.is_into_dataframe)
 #: Tell whether an object is a series of any frame library.
 is_series = _once_per_type(nw.dependencies.is_into_series)
 _is_arrow_series = _once_per_type(lambda s: is_series(s) and hasattr(type(s), "chunks"))
+#: Tell whether an object is a frame of pandas, or of a library that mimics it.
+is_pandas = _once_per_type(lambda X: is_frame(X) and hasattr(type(X), "iloc"))
+_is_polars_frame = _once_per_type(nw.dependencies.is_polars_dataframe)
 _is_arrow_table = _once_per_type(lambda X: hasattr(type(X), "column_names"))
 
 
@@ -75,7 +79,11 @@ def as_array(values: MatrixLike | VectorLike) -> np.ndarray:
     """Convert to NumPy, keeping objects where a common dtype would alter them."""
     if _is_arrow_series(values):
         # A chunked array's own conversion fills the nulls of a dictionary with values.
-        return cast(Any, values).combine_chunks().to_numpy(zero_copy_only=False)
+        chunked = cast(Any, values)
+        whole = (
+            chunked.chunk(0) if chunked.num_chunks == 1 else chunked.combine_chunks()
+        )
+        return whole.to_numpy(zero_copy_only=False)
     if is_series(values):
         # np.asarray is slower, and pads the text of polars to a fixed width.
         return cast(Any, values).to_numpy()
@@ -114,7 +122,7 @@ def column_names(X: MatrixLike) -> list[ColumnKey]:
     if is_frame(X):
         # Wrapping the frame in narwhals would take longer than predicting a request.
         frame = cast(Any, X)
-        labels = frame.column_names if _is_arrow_table(X) else frame.columns
+        labels = frame.schema.names if _is_arrow_table(X) else frame.columns
         names = labels if isinstance(labels, list) else labels.tolist()
         if len(set(names)) < len(names):
             ((name, count),) = Counter(names).most_common(1)
@@ -131,13 +139,20 @@ def column_names(X: MatrixLike) -> list[ColumnKey]:
     return list(range(X.shape[1]))
 
 
+def column_getter(X: MatrixLike) -> Callable[[ColumnKey], Any]:
+    """Return the function from a name to the native series of a frame."""
+    frame = nw.to_native(cast(Any, X), pass_through=True)
+    # The brackets of polars take as long as the rest of reading a request's column.
+    return frame.get_column if _is_polars_frame(frame) else frame.__getitem__
+
+
 def as_column_list(columns: object, parameter: str) -> list[ColumnKey]:
     """Check a parameter that lists columns. A lone name counts as a list of one."""
     if columns is None:
         return []
-    keys: list[Any] = [columns]
-    if isinstance(columns, Iterable) and not isinstance(columns, str):
-        keys = list(columns)
+    if isinstance(columns, str):
+        return [str(columns)]
+    keys = list(columns) if isinstance(columns, Iterable) else [columns]
     if isinstance(columns, set | frozenset):
         raise TypeError(f"{parameter}={columns!r} has no order. Pass a list.")
     remedy = "To use a column's values, put them in X and pass the column's name."
@@ -191,7 +206,7 @@ def select_columns(X: MatrixLike, names: Sequence[ColumnKey]) -> MatrixLike:
     """Keep the named columns, in the given order."""
     if list(names) == column_names(X):
         return X
-    if nw.dependencies.is_pandas_like_dataframe(X):
+    if is_pandas(X):
         wanted, present = set(names), column_names(X)
         if [name for name in present if name in wanted] != list(names):
             return X[list(names)]
@@ -215,7 +230,7 @@ def drop_columns(X: MatrixLike, keys: Iterable[ColumnKey]) -> MatrixLike:
 
 def append_columns(X: MatrixLike, columns: Mapping[Any, np.ndarray]) -> MatrixLike:
     """Add numeric columns at the end. In a frame they replace their namesakes."""
-    if nw.dependencies.is_pandas_like_dataframe(X):
+    if is_pandas(X):
         kept = as_narwhals(X).to_native().drop(columns=list(columns), errors="ignore")
         for name, values in columns.items():
             kept[name] = values
@@ -263,7 +278,7 @@ def take_rows(X: MatrixLike | VectorLike, rows: np.ndarray) -> Any:
 
 def arrow_text_columns(X: MatrixLike) -> list[str]:
     """Return the non-numeric columns of a polars or pyarrow frame."""
-    if not is_frame(X) or nw.dependencies.is_pandas_like_dataframe(X):
+    if not is_frame(X) or is_pandas(X):
         return []
     schema = as_narwhals(X).schema
     return [n for n, t in schema.items() if not (t.is_numeric() or t == nw.Boolean)]

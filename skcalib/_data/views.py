@@ -16,7 +16,13 @@ from typing import NamedTuple, Self, cast
 
 import numpy as np
 
-from skcalib._data.columns import TEMPORAL, Column, Kind, read_to_encode
+from skcalib._data.columns import (
+    TEMPORAL,
+    Column,
+    Kind,
+    exact_limit,
+    get_columns,
+)
 from skcalib._data.fields import (
     MISSING,
     N_BINS,
@@ -143,8 +149,7 @@ def _rarely_repeats(n_values: int, n_rows: float) -> bool:
 def _ids(name: ColumnKey, kind: Kind, values: np.ndarray, strict: bool) -> Field:
     """Return a code for each value. A few huge amounts do not make inexact ids."""
     if kind == "float":
-        limit = 2.0 ** (np.finfo(values.dtype).nmant + 1)
-        inexact = np.isfinite(values) & (np.abs(values) >= limit)
+        inexact = np.isfinite(values) & (np.abs(values) >= exact_limit(values.dtype))
         if inexact.any() and not (strict and inexact.mean() > STRAY_SHARE):
             return Field.of_floats(name, values)
     return Field.of_values(name, kind, values)
@@ -208,19 +213,15 @@ def encode_fields(
     X: MatrixLike,
     positions: Mapping[ColumnKey, ColumnKey] | None = None,
 ) -> list[np.ndarray]:
-    """Return the rows' codes in each field, reading a column once for all its views.
+    """Return the rows' codes in each field.
 
     ``positions`` says where the named columns of a fit are in an array.
     """
-    views: dict[ColumnKey, list[Field]] = {}
-    for field in fields:
-        views.setdefault(field.name, []).append(field)
-    codes = {}
-    for name, own in views.items():
-        column = read_to_encode(X, (positions or {}).get(name, name))
-        for field in own:
-            codes[field] = field.encode(column)
-    return [codes[field] for field in fields]
+    if not fields:
+        return []
+    keys = [(positions or {}).get(field.name, field.name) for field in fields]
+    text = {key for key, f in zip(keys, fields, strict=True) if f.kind == "string"}
+    return list(map(Field.encode_rows, fields, get_columns(X, keys, text)))
 
 
 @dataclass(frozen=True)

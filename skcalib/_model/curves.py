@@ -3,10 +3,12 @@
 from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self, TypeAlias
 
 import numpy as np
 
+from skcalib._data.fields import CachesLookups
 from skcalib._math.search import search_edges
 
 #: The knots of one curve: at least two, with ascending x.
@@ -40,7 +42,7 @@ def compose(outer: Knots, inner: Knots | None) -> Knots:
 
 
 @dataclass(frozen=True, eq=False)
-class Curves:
+class Curves(CachesLookups):
     """Curve ``c`` has the knots ``offsets[c]:offsets[c + 1]`` of ``x`` and ``y``.
 
     Each has two or more, and its first and last segments go on for ever.
@@ -72,6 +74,10 @@ class Curves:
 
     def slopes(self) -> np.ndarray:
         """Return the slope after each knot, which means nothing at a curve's last."""
+        return self._slopes
+
+    @cached_property
+    def _slopes(self) -> np.ndarray:
         run = self.x[1:] - self.x[:-1]
         run[self.offsets[1:-1] - 1] = np.inf
         return (self.y[1:] - self.y[:-1]) / run
@@ -81,9 +87,8 @@ class Curves:
         start = search_edges(self.x[1 : self.offsets[1] - 1], at, "right")
         if curve is not None and len(own := np.flatnonzero(curve != 0)):
             start[own] = self._bisect(at[own], curve[own])
-        return self.y.take(start) + self.slopes().take(start) * (
-            at - self.x.take(start)
-        )
+        run = at - self.x.take(start)
+        return self.y.take(start) + self._slopes.take(start) * run
 
     def apply_one(self, at: float, curve: int = 0) -> float:
         """Do as :meth:`apply` does, for one number."""

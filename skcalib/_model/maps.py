@@ -5,18 +5,19 @@ from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 import numpy as np
 from scipy.special import expit, log_expit, softmax
 
+from skcalib._data.fields import CachesLookups
 from skcalib._math.blocks import block_slices
 from skcalib._math.link import to_logit, to_probability, to_probability_one
 from skcalib._math.search import search_edges
 from skcalib._model.branches import Branches, find_one, grow_branches
 from skcalib._model.curves import Curves
 from skcalib._model.second_stage import SecondStage
-from skcalib._model.tables import LookupTable, gather, locate_nested, path_of
+from skcalib._model.tables import LookupTable, locate_nested, path_of
 
 #: How close to 0 and 1 a probability may come on the log and identity scales.
 MARGIN = 2.0**-52
@@ -37,7 +38,7 @@ class Cap:
 
 
 @dataclass(frozen=True, eq=False)
-class CalibrationMap:
+class CalibrationMap(CachesLookups):
     """Turns a raw logit and the codes of some fields into a probability.
 
     1. The score moves to the ``scale``: it stays a logit, or becomes a probability
@@ -84,7 +85,7 @@ class CalibrationMap:
         base = self.curves.apply(self._to_scale(score), curve)
         total = base.copy()
         for table, cell in zip(self.tables, found, strict=True):
-            total += gather(table.shift, cell) + gather(table.slope, cell) * base
+            total += table.change(cell, base)
         return base, total
 
     def apply(self, score: np.ndarray, codes: Sequence[np.ndarray] = ()) -> np.ndarray:
@@ -131,9 +132,6 @@ class CalibrationMap:
     @cached_property
     def _branches(self) -> Branches:
         return grow_branches(self.tables)
-
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     def path(self, table: int) -> list[tuple[int, np.ndarray]]:
         """Spell out a table's cells as (field, codes) pairs, from the root down."""

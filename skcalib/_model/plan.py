@@ -66,11 +66,16 @@ class Stage:
 
     def encode(self, X: MatrixLike) -> list[np.ndarray]:
         """Return the rows' codes in each field."""
-        # An array that follows a fit on a frame has the same columns, by position.
-        names = () if is_frame(X) else self.names
-        at: dict[ColumnKey, ColumnKey] = {name: i for i, name in enumerate(names)}
+        return encode_fields(self.fields, X, self._keys[is_frame(X)])
+
+    @cached_property
+    def _keys(self) -> tuple[dict[ColumnKey, ColumnKey], dict[ColumnKey, ColumnKey]]:
+        """Where each field's column is in an array, and where in a frame."""
         pairs = zip(self.fields, self.field_columns, strict=True)
-        return encode_fields(self.fields, X, {f.name: at.get(c, c) for f, c in pairs})
+        in_frame = {field.name: column for field, column in pairs}
+        # An array that follows a fit on a frame has the same columns, by position.
+        at: dict[ColumnKey, ColumnKey] = {name: i for i, name in enumerate(self.names)}
+        return {name: at.get(key, key) for name, key in in_frame.items()}, in_frame
 
     def apply(self, score: np.ndarray, X: MatrixLike) -> np.ndarray:
         """Return the outputs of a batch, given the score from its source."""

@@ -3,9 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
+
+from skcalib._data.fields import CachesLookups
 
 #: The ``parent`` of a table that has none. Its cells all have parent cell 0.
 ROOT = -1
@@ -51,7 +53,7 @@ class Grid:
 
 
 @dataclass(frozen=True, eq=False)
-class Cells:
+class Cells(CachesLookups):
     """The cells of one table, sorted by code and then by parent cell.
 
     Cell ``i`` holds the rows that are in cell ``parents[i]`` of table ``parent`` and
@@ -71,9 +73,6 @@ class Cells:
     def __len__(self) -> int:
         return len(self.codes)
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {name: getattr(self, name) for name in self.__dataclass_fields__}
-
     @cached_property
     def _index(self) -> tuple[Grid, np.ndarray, np.ndarray]:
         """A grid, its number of each cell, and a cell for each number or each code."""
@@ -86,8 +85,17 @@ class Cells:
         cell[slots] = np.arange(len(self))
         return grid, np.append(numbers, -1), cell
 
+    @cached_property
+    def _cell_of_code(self) -> np.ndarray:
+        """The cell of each code in a root table. The last entry is for all beyond."""
+        cell = np.full(int(self.codes.max(initial=0)) + 2, len(self), dtype=np.int32)
+        cell[self.codes] = np.arange(len(self))
+        return cell
+
     def find(self, parent: np.ndarray | None, code: np.ndarray) -> np.ndarray:
         """Return each row's cell, or ``len(self)`` where it has none."""
+        if parent is None:
+            return self._cell_of_code.take(code, mode="clip")
         grid, numbers, cells = self._index
         number = grid.number(parent, code)
         if grid.size <= DENSE_PAIRS:
@@ -101,7 +109,7 @@ class Cells:
 
 
 @dataclass(frozen=True, eq=False)
-class LookupTable:
+class LookupTable(CachesLookups):
     """A correction for each cell: ``shift + slope * base``.
 
     ``curve``, where present, says which curve gives the cell's ``base``.
@@ -116,6 +124,20 @@ class LookupTable:
     def neutral(cls, cells: Cells, curve: np.ndarray | None = None) -> Self:
         """Return a table that corrects nothing."""
         return cls(cells, np.zeros(len(cells)), np.zeros(len(cells)), curve)
+
+    def change(self, cell: np.ndarray, base: np.ndarray) -> np.ndarray:
+        """Return each row's correction, which is 0 where it has no cell."""
+        shift, slope = self._padded
+        change = shift.take(cell)
+        if slope is not None:
+            change += slope.take(cell) * base
+        return change
+
+    @cached_property
+    def _padded(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """The shifts, and the slopes unless all are 0, each with a 0 for no cell."""
+        slope = np.append(self.slope, 0.0) if self.slope.any() else None
+        return np.append(self.shift, 0.0), slope
 
 
 def locate_nested(

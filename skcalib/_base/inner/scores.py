@@ -53,12 +53,12 @@ def predict_logits(
     More give (n, n_classes). A caller that learns the scale of the score passes
     ``any_scale``, and then gets margins in place of probabilities that are clipped.
     """
-    check_input_is_safe(model, X)
     if isinstance(source := unfreeze(model), ExternalScore):
         z, scored = source._logits(X), source._positive_index(strict=False)
         if z.shape[1] == 1:
             return z[:, 0] if scored == positive else -z[:, 0]
     else:
+        check_input_is_safe(model, X)
         classes = getattr(model, "classes_", None)
         order = np.argsort(classes) if classes is not None and len(classes) else None
         if order is not None and len(order) == 2:

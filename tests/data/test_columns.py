@@ -1,4 +1,4 @@
-"""A request is looked up row by row, and a log by its distinct values. They agree."""
+"""A column is looked up row by row, or by its distinct values. The two agree."""
 
 import narwhals.stable.v2 as nw
 import numpy as np
@@ -7,15 +7,19 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from skcalib._data.columns import read_column, read_to_encode
+from skcalib._data.columns import read_column
 from skcalib._data.fields import Field
 from skcalib._data.frames import column_names
 from skcalib._data.vectors import encode_labels
+from skcalib._data.views import encode_fields
 
 HUGE = 2**62
 COLUMNS = {
     "integers": pd.Series([3, 1, 3, -7], dtype="int8"),
     "huge with a gap": pd.Series([HUGE, HUGE + 1, None, HUGE + 2], dtype="Int64"),
+    "small with a gap": pd.Series([5, 3, None, 4], dtype="Int16"),
+    "whole floats": pd.Series([5.0, np.nan, 3.0, 3.5], dtype="float32"),
+    "objects": pd.Series([HUGE, None, HUGE + 1, HUGE + 2], dtype=object),
     "unsigned": pd.Series([2**63 + 1, 2**63, 5, 6], dtype="uint64"),
     "text": pd.Series(["b", "a", "b", "new"]),
     "text with a gap": pd.Series(["b", None, "a", "new"], dtype="string"),
@@ -31,9 +35,37 @@ LIBRARIES = [pd.DataFrame, pl.from_pandas, pa.table, nw.from_native]
 def test_codes_are_those_of_the_distinct_values(library, name):
     frame = pd.DataFrame({"id": COLUMNS[name]})
     field, X = Field.fit(read_column(frame[:3], "id")), library(frame)
-    codes = field.encode(read_to_encode(X, "id"))
+    codes = field.read(X)
     np.testing.assert_array_equal(codes, field.encode(read_column(frame, "id")))
     assert codes[-1] == field.unseen
+
+
+@pytest.mark.parametrize("start", [-(2**63), -3, 0, 2**63 - 40])
+@pytest.mark.parametrize("step", [1, 3])
+def test_close_integers_have_the_codes_of_a_search(start, step):
+    ids = start + np.arange(0, 40, step)
+    field = Field.of_values("id", "integer", ids)
+    rows = np.r_[ids, ids + 1, ids - 1, -(2**63), 2**63 - 1, 0]
+    code_of = {value: code for code, value in enumerate(ids.tolist(), 1)}
+    expected = [code_of.get(value, field.unseen) for value in rows.tolist()]
+    assert field.encode_rows(rows).tolist() == expected
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+@pytest.mark.parametrize("n_rows", [0, 1, 6, 1200])
+def test_a_frame_of_mostly_text_keeps_its_other_columns_exact(library, n_rows):
+    frame = pd.DataFrame(
+        {
+            "user": ["7", "8", "9", "7.0", None, "new"],
+            "item": pd.Categorical(["a", "b", "c", None, "new", "a"]),
+            "hash": HUGE + np.arange(6),
+        }
+    )
+    fields = [Field.fit(read_column(frame[:3], name)) for name in frame]
+    rows = np.arange(n_rows) % 6
+    expected = np.array([[1, 2, 3, 1, 0, 4], [1, 2, 3, 0, 4, 1], [1, 2, 3, 4, 4, 4]])
+    codes = encode_fields(fields, library(frame.iloc[rows]))
+    np.testing.assert_array_equal(codes, expected[:, rows])
 
 
 def test_namesakes_are_refused():
