@@ -4,17 +4,19 @@ A fit makes tens of passes, and each reads a few of a block's arrays and replace
 So a block is one file, which is mapped into memory while it is in use: arrays that a
 pass does not touch are never read, and those that it does not change are never written.
 
-The file holds a pickle whose arrays lie beside it, as out-of-band buffers (PEP 574).
-Only the fit that wrote a file reads it.
+The file holds the arrays, and a pickle of the block that refers to them by number, as
+persistent ids. Only the fit that wrote a file reads it.
 """
 
+import io
 import mmap
 import pickle
 import struct
+from bisect import insort
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any, NamedTuple, Self, TypeAlias
+from typing import Any, BinaryIO, Self, TypeAlias
 
 import numpy as np
 
@@ -24,6 +26,9 @@ from skcalib._engine.source import BaseSource
 
 #: Turns one block into any number of blocks.
 BlockStep: TypeAlias = Callable[[Any], list[Any]]
+
+#: Where an array lies in a file: its first byte, its end, its dtype and its shape.
+_Extent: TypeAlias = tuple[int, int, str, tuple[int, ...]]
 
 #: The start of a file says where its index lies.
 _HEADER = struct.Struct("<qq")
@@ -67,19 +72,17 @@ def store(
 
 def update(path: Path, steps: Sequence[BlockStep]) -> list[Any]:
     """Apply the steps to a stored block, and store and return the results."""
-    with path.open("rb") as file:
-        mapped = memoryview(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
-    contents = _Extent(*_HEADER.unpack_from(mapped))
-    pickled, extents = pickle.loads(contents.of(mapped))
-    block = pickle.loads(pickled, buffers=[extent.of(mapped) for extent in extents])
-    if not steps:
-        return [block]
-    blocks = _apply(steps, block)
-    if len(blocks) == 1 and type(blocks[0]) is type(block):
-        _write(path, blocks[0], mapped, [contents, *extents])
-    else:
-        _write_all(path, blocks)
-        path.unlink()
+    with path.open("r+b") as file:
+        reader = _Reader(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ))
+        block = reader.load()
+        if not steps:
+            return [block]
+        blocks = _apply(steps, block)
+        if len(blocks) == 1 and type(blocks[0]) is type(block):
+            _Writer(file, reader).write(blocks[0])
+            return blocks
+    _write_all(path, blocks)
+    path.unlink()
     return blocks
 
 
@@ -90,60 +93,69 @@ def _apply(steps: Sequence[BlockStep], block: Any) -> list[Any]:
     return blocks
 
 
-class _Extent(NamedTuple):
-    """A stretch of a file, in bytes."""
-
-    start: int
-    stop: int
-
-    def of(self, mapped: memoryview) -> memoryview:
-        return mapped[self.start : self.stop]
-
-
 def _write_all(stem: Path, blocks: list[Any]) -> list[Any]:
     for number, block in enumerate(blocks):
-        path = stem.with_name(f"{stem.name}-{number:04}")
-        path.touch()
-        _write(path, block, memoryview(b""), [])
+        with stem.with_name(f"{stem.name}-{number:04}").open("wb") as file:
+            _Writer(file).write(block)
     return blocks
 
 
-def _write(path: Path, block: Any, mapped: memoryview, old: list[_Extent]) -> None:
-    """Write the arrays that do not lie in the ``mapped`` file already.
+class _Reader(pickle.Unpickler):
+    """Loads a block whose arrays are views of a mapped file."""
 
-    They go into the gaps between the ``old`` extents, which may still be in use.
+    def __init__(self, mapped: mmap.mmap) -> None:
+        start, stop = _HEADER.unpack_from(mapped)
+        pickled, extents = pickle.loads(mapped[start:stop])
+        super().__init__(io.BytesIO(pickled))
+        self.extents: list[_Extent] = extents
+        self.arrays = [
+            np.ndarray(shape, dtype, mapped, start) for start, _, dtype, shape in extents
+        ]
+
+    def persistent_load(self, number: int) -> np.ndarray:
+        return self.arrays[number]
+
+
+class _Writer(pickle.Pickler):
+    """Writes a block, less the arrays that a ``reader`` took from the same file.
+
+    New arrays go into the gaps between the reader's, which may still be in use.
     """
-    taken = sorted([_Extent(0, _HEADER.size), *old])
-    base = _address(mapped)
-    with path.open("r+b") as file:
 
-        def place(data: memoryview) -> _Extent:
-            if 0 <= (start := _address(data) - base) < len(mapped):
-                return _Extent(start, start + len(data))
-            extent = _first_gap(taken, len(data))
-            taken.append(extent)
-            taken.sort()
-            file.seek(extent.start)
-            file.write(data)
-            return extent
+    def __init__(self, file: BinaryIO, reader: _Reader | None = None) -> None:
+        self.file, self.pickled = file, io.BytesIO()
+        super().__init__(self.pickled, 5)
+        old = list(zip(reader.arrays, reader.extents, strict=True)) if reader else []
+        # Each array is held here, so that no other object can be given its id.
+        self.stored = {id(array): (array, extent) for array, extent in old}
+        self.taken = sorted([(0, _HEADER.size), *(extent[:2] for _, extent in old)])
+        self.extents: list[_Extent] = []
 
-        buffers: list[pickle.PickleBuffer] = []
-        pickled = pickle.dumps(block, 5, buffer_callback=buffers.append)
-        extents = [place(buffer.raw()) for buffer in buffers]
-        contents = place(memoryview(pickle.dumps((pickled, extents))))
-        file.seek(0)
-        file.write(_HEADER.pack(*contents))
+    def write(self, block: object) -> None:
+        self.dump(block)
+        index = pickle.dumps((self.pickled.getvalue(), self.extents))
+        header = _HEADER.pack(*self._place(np.frombuffer(index, np.uint8))[:2])
+        self.file.seek(0)
+        self.file.write(header)
 
+    def persistent_id(self, value: object) -> int | None:
+        if isinstance(value, pickle.PickleBuffer):  # The memory of an Arrow table.
+            value = np.frombuffer(value.raw(), np.uint8)
+        if not isinstance(value, np.ndarray) or value.dtype.kind not in "biuf":
+            return None
+        if id(value) not in self.stored:
+            self.stored[id(value)] = value, self._place(value)
+        self.extents.append(self.stored[id(value)][1])
+        return len(self.extents) - 1
 
-def _first_gap(taken: Sequence[_Extent], size: int) -> _Extent:
-    """Return the first free extent of this size. ``taken`` is sorted."""
-    start = 0
-    for extent in taken:
-        if extent.start >= start + max(size, 1):
-            break
-        start = max(start, extent.stop + -extent.stop % _ALIGNMENT)
-    return _Extent(start, start + size)
-
-
-def _address(data: memoryview) -> int:
-    return int(np.frombuffer(data, np.uint8).ctypes.data)
+    def _place(self, array: np.ndarray) -> _Extent:
+        """Write an array into the first gap that holds it."""
+        start, size = 0, array.nbytes
+        for first, end in self.taken:
+            if first >= start + size:
+                break
+            start = max(start, end + -end % _ALIGNMENT)
+        insort(self.taken, (start, start + size))
+        self.file.seek(start)
+        self.file.write(np.ascontiguousarray(array).data)
+        return start, start + size, array.dtype.str, array.shape

@@ -202,14 +202,14 @@ def test_a_bad_part_is_named(log, write, scratch, damage, number):
 
 @pytest.mark.parametrize("n_writes", [1, 8])
 def test_a_full_disk(log, write, scratch, monkeypatch, n_writes):
-    write_block, room = skcalib._engine.scratch._write, iter(range(n_writes))
+    write_block, room = skcalib._engine.scratch._Writer.write, iter(range(n_writes))
 
     def until_full(*arguments):
         if next(room, None) is None:
             raise OSError(errno.ENOSPC, "No space left on device")
         write_block(*arguments)
 
-    monkeypatch.setattr("skcalib._engine.scratch._write", until_full)
+    monkeypatch.setattr("skcalib._engine.scratch._Writer.write", until_full)
     with pytest.raises(OSError, match=r"disk is full: .*scratch .* as scratch_dir"):
         skcalib.duckdb.fit(BY_ITEM, write(log), "click", scratch_dir=scratch)
 
