@@ -22,8 +22,9 @@ def fit(
 
     Parameters
     ----------
-    model : TemperatureScaler, IsotonicGroupCalibrator or MBCTCalibrator
-        A calibrator over :class:`~skcalib.ScoreColumn`. It is left as it is.
+    model : estimator
+        A ``TemperatureScaler``, ``IsotonicGroupCalibrator``, ``MBCTCalibrator`` or
+        ``MBCTRegressor`` over :class:`~skcalib.ScoreColumn`. It is left as it is.
     spark_frame : pyspark.sql.DataFrame
         The impressions, with the score, the fields and the label.
     label_column : str
@@ -37,7 +38,7 @@ def fit(
 
     Returns
     -------
-    calibrator
+    estimator
         A fitted clone of ``model``, which no longer needs Spark.
 
     Examples

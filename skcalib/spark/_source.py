@@ -9,6 +9,7 @@ task that does not find its partition up to date reports it as missed. A second 
 then rebuilds those from Spark's cache, by replaying every step of the fit.
 """
 
+import gc
 import logging
 import os
 import pickle
@@ -16,7 +17,7 @@ import shutil
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import chain, groupby
 from operator import itemgetter
 from pathlib import Path
@@ -41,7 +42,10 @@ _logger = logging.getLogger("skcalib.spark")
 
 
 class SparkSource(StoredBlocks):
-    """The blocks of ``read_blocks``, which stay cached until ``release``."""
+    """A frame of blocks, which stays cached until ``release``.
+
+    Its columns are "partition" and "pickle", which holds a pyarrow table.
+    """
 
     def __init__(self, blocks: DataFrame) -> None:
         self.blocks, self.name = blocks.persist(), f"skcalib-{uuid4().hex}"
@@ -153,7 +157,7 @@ class _Task(Generic[Total]):
             folder.rename(root / f"{partition}-{self.n_applied + len(steps)}")
 
 
-def _rows(batch: pa.RecordBatch) -> Iterator[tuple[int, Any]]:
+def _rows(batch: pa.RecordBatch) -> Iterator[tuple[int, pa.Buffer | None]]:
     """Yield each block's partition, and its pickle if the job was sent those."""
     sent = "pickle" in batch.schema.names
     for i, partition in enumerate(batch["partition"].to_pylist()):
@@ -187,7 +191,7 @@ def _merge_shards(
     return [_merge(algebra, (row.as_buffer() for b in batches for row in b["pickle"]))]
 
 
-def _merge(algebra: Algebra[Total], payloads: Iterable[Any]) -> _Result[Total]:
+def _merge(algebra: Algebra[Total], payloads: Iterable[bytes]) -> _Result[Total]:
     missed: list[int] = []
 
     def totals() -> Iterator[Total]:
@@ -208,6 +212,7 @@ def _map(
     """Run ``task`` on each partition, and pickle its result for each shard."""
 
     def run(batches: Iterable[pa.RecordBatch]) -> Iterator[pa.RecordBatch]:
+        _freeze_imports()
         try:
             results = task(batches)
         except (TypeError, ValueError) as error:
@@ -219,3 +224,14 @@ def _map(
             yield pa.record_batch({"shard": shards, "pickle": payloads})
 
     return frame.mapInArrow(run, _SCHEMA)
+
+
+@cache
+def _freeze_imports() -> None:
+    """Hide the objects that a worker has so far from the garbage collector, once.
+
+    PySpark collects garbage after every task. With scikit-learn imported, that takes
+    longer than a pass over a million rows.
+    """
+    gc.collect()
+    gc.freeze()

@@ -1,13 +1,26 @@
 """Describe a Spark DataFrame as the table that a fit reads."""
 
-from collections.abc import Sequence
+import pickle
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import ExitStack
+from functools import partial
 
+import pyarrow as pa
 from pyspark.sql import Column, DataFrame, types
-from pyspark.sql.functions import col, monotonically_increasing_id, when, xxhash64
+from pyspark.sql.functions import (
+    col,
+    monotonically_increasing_id,
+    spark_partition_id,
+    when,
+    xxhash64,
+)
 
-from skcalib.spark._blocks import read_blocks
+from skcalib._engine.tables import gather_tables
 from skcalib.spark._source import SparkSource
+
+#: The size of a block. Larger ones share the work of a survey among more rows, and take
+#: more of the executors' memory.
+BLOCK_BYTES = 2**24
 
 NUMBERS = (types.NumericType, types.BooleanType)
 #: Dates match their text in ISO 8601.
@@ -51,14 +64,20 @@ class SparkTable(ExitStack):
 
     def read(self, names: Sequence[str], together: Sequence[str] = ()) -> SparkSource:
         self.close()  # A second reading replaces the first.
-        key = None
+        columns = [self.column(name) for name in names]
         if together:
             # Rows without a value are spread out, since there may be very many.
             missing, values = named(together[0]).isNull(), map(named, together)
             key = when(missing, monotonically_increasing_id())
-            key = key.otherwise(xxhash64(*values))
-        columns = self.frame.select([self.column(name) for name in names])
-        source = SparkSource(read_blocks(columns, key))
+            columns.append(key.otherwise(xxhash64(*values)))
+        # mapInArrow would parse the dots and backticks of a name.
+        plain = [f"c{i}" for i in range(len(columns))]
+        frame = self.frame.select(columns).toDF(*plain)
+        if together:
+            frame = frame.repartition(plain[-1]).sortWithinPartitions(plain[-1])
+        # The JVM moves a pickled block as bytes, so no row is converted a second time.
+        blocks = frame.mapInArrow(partial(_pickle_tables, names), "pickle binary")
+        source = SparkSource(blocks.withColumn("partition", spark_partition_id()))
         self.callback(source.release)
         source.fill_cache()
         if not source.partitions:
@@ -76,6 +95,13 @@ class SparkTable(ExitStack):
         if isinstance(kind, types.TimestampType):
             return named(name).cast("timestamp_ntz").alias(name)
         return named(name)
+
+
+def _pickle_tables(
+    names: Sequence[str], batches: Iterable[pa.RecordBatch]
+) -> Iterator[pa.RecordBatch]:
+    for table in gather_tables(names, batches, BLOCK_BYTES):
+        yield pa.record_batch({"pickle": [pickle.dumps(table, 5)]})
 
 
 def named(name: str) -> Column:

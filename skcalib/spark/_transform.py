@@ -30,18 +30,18 @@ def transform(model: BaseEstimator, spark_frame: DataFrame) -> DataFrame:
     -------
     pyspark.sql.DataFrame
         ``spark_frame`` plus ``"proba"``, which replaces an earlier column of that
-        name. More than two classes give one ``"proba_<class>"`` each.
+        name. More than two classes give one ``"proba_<class>"`` each, and values
+        ``"prediction"``.
 
     Examples
     --------
     >>> import skcalib.spark
     >>> skcalib.spark.transform(fitted, log).write.parquet("out")  # doctest: +SKIP
     """
-    for step in Predictor.steps(
-        model, SparkTable(spark_frame, may_stream=True).columns
-    ):
-        spark_frame = _apply(step, SparkTable(spark_frame, may_stream=True))
-    return spark_frame
+    table = SparkTable(spark_frame, may_stream=True)
+    for step in Predictor.steps(model, table.columns):
+        table = SparkTable(_apply(step, table), may_stream=True)
+    return table.frame
 
 
 def _apply(step: Predictor, table: SparkTable) -> DataFrame:
