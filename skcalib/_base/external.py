@@ -17,7 +17,7 @@ from sklearn.base import BaseEstimator, clone, is_classifier
 from sklearn.pipeline import Pipeline
 from sklearn.utils.validation import check_is_fitted
 
-from skcalib._base.inner.nesting import real_steps, unfreeze
+from skcalib._base.inner.nesting import is_fixed, real_steps, unfreeze
 from skcalib._base.mapped import MapMixin
 from skcalib._base.planning import served_model
 from skcalib._base.score_source import ScoreSourceMixin
@@ -75,9 +75,7 @@ def fit_external(
         X = roles.features_of(sample)
         X, *_ = fitted._start_fit(X, sample[label], roles.check_weights(sample))
         fitted._use_fixed_score(X)
-        scores = [
-            str(resolve_column(X, key)) for key in _logged_score(fitted)._columns()
-        ]
+        scores = [str(resolve_column(X, key)) for key in _score_keys(fitted)]
         by_score = None if roles.clusters else partial(table.read, roles.needed, scores)
         fitted._fit_batches(
             Batches(blocks, partial(_score_block, fitted, roles), by_score), X
@@ -167,9 +165,10 @@ def check_roles(
 
 
 def read_weights(block: pa.Table, name: str | None) -> np.ndarray:
-    """Check the weights of one block, which unlike the table may have none at all."""
+    """Return the checked weights of one block."""
     if name is None:
         return np.ones(len(block))
+    # One block may have only zeros, which check_weights refuses, so it gets a 1 too.
     weight = np.append(read_numbers(block, name), 1)
     return check_weights(weight, len(weight), name)[:-1]
 
@@ -206,6 +205,7 @@ class ColumnRoles:
         weight: str | None,
         importance: str | None,
     ) -> Self:
+        """Check the roles of a fit, and find the columns that it may read."""
         keys, y_and_weights = _keys_read(model), (label, weight, importance)
         check_roles(table, keys, *y_and_weights)
         features = [n for n in table.columns if n in keys or n not in y_and_weights]
@@ -294,7 +294,8 @@ class Examples:
     def _choose(self, block: pa.Table) -> pa.Table:
         label, weight = self.roles.label, read_weights(block, self.roles.weight)
         y, chosen = block[label], [np.arange(0)]
-        if self.has_classes or not _is_number(y.type):
+        numeric = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
+        if self.has_classes or not any(test(y.type) for test in numeric):
             kind = encode_labels(y, label)[1]
         else:
             values = read_numbers(block, label)
@@ -307,23 +308,25 @@ class Examples:
         return block.take(np.unique(np.concatenate(chosen)))
 
 
-def _is_number(kind: pa.DataType) -> bool:
-    tests = pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal
-    return any(test(kind) for test in tests)
-
-
 def _check_fittable(model: object) -> None:
     if isinstance(model, Pipeline):
         raise TypeError(
             "This fit takes one calibrator, not a Pipeline. Fit each step on rows of "
             "its own, passed through the transform of those before."
         )
-    calibrator = _calibrators_in(model)[0]
+    calibrator, *below = _calibrators_in(model)
+    name = type(model).__name__
     if not isinstance(model, MapMixin) or hasattr(model, "partial_fit"):
         raise TypeError(
-            f"{type(model).__name__} needs its rows in memory. Fit it there, batch by "
-            "batch with partial_fit if it has one. Or use IsotonicGroupCalibrator, "
-            "MBCTCalibrator or TemperatureScaler."
+            f"{name} needs its rows in memory. Fit it there, batch by batch with "
+            "partial_fit if it has one. Or use IsotonicGroupCalibrator, MBCTCalibrator "
+            "or TemperatureScaler."
+        )
+    if below and not is_fixed(calibrator.estimator):
+        raise TypeError(
+            f"The {type(below[0]).__name__} inside this {name} would be cross-fitted, "
+            "which needs its rows in memory. Fit it first, on other rows, and pass "
+            f"{name}(FrozenEstimator(fitted))."
         )
     calibrator._check_parameters()
     if (n_views := getattr(model, "n_views", None)) is not None:
@@ -334,15 +337,15 @@ def _check_fittable(model: object) -> None:
 
 
 def _calibrators_in(model: object) -> list[Any]:
-    """Return a calibrator and those frozen inside it, down to a ``ScoreColumn``."""
+    """Return a calibrator and those inside it, down to a ``ScoreColumn``."""
     if not isinstance(model, ScoreSourceMixin):
         raise TypeError(
             f"This function takes a calibrator over ScoreColumn, not {model!r}."
         )
-    inner = unfreeze(model.estimator)
+    inner = unfreeze(getattr(model, "estimator_", model.estimator))
     if isinstance(inner, ScoreColumn):
         return [model]
-    if isinstance(inner, ScoreSourceMixin) and inner is not model.estimator:
+    if isinstance(inner, ScoreSourceMixin):
         return [model, *_calibrators_in(inner)]
     raise TypeError(
         f"The classifier {inner!r} runs only on rows in memory. Write its scores to a "
@@ -351,14 +354,14 @@ def _calibrators_in(model: object) -> list[Any]:
     )
 
 
-def _logged_score(model: object) -> ScoreColumn:
-    score: ScoreColumn = unfreeze(_calibrators_in(model)[-1].estimator)
-    return score
+def _score_keys(model: object) -> list[ColumnKey]:
+    """Return the names or positions of the columns that hold the logged score."""
+    return list(unfreeze(_calibrators_in(model)[-1].estimator)._columns())
 
 
 def _keys_read(model: object) -> list[ColumnKey]:
     """Return the names or positions of the score's columns and of the fields."""
-    keys = _logged_score(model)._columns()
+    keys = _score_keys(model)
     for calibrator in _calibrators_in(model):
         keys += calibrator._field_columns()
         keys += [field.name for field in vars(calibrator).get("fields_", ())]

@@ -109,7 +109,8 @@ class _Reader(pickle.Unpickler):
         super().__init__(io.BytesIO(pickled))
         self.extents: list[_Extent] = extents
         self.arrays = [
-            np.ndarray(shape, dtype, mapped, start) for start, _, dtype, shape in extents
+            np.ndarray(shape, dtype, mapped, first)
+            for first, _, dtype, shape in extents
         ]
 
     def persistent_load(self, number: int) -> np.ndarray:

@@ -3,7 +3,8 @@
 from joblib import effective_n_jobs
 
 from skcalib._base.external import Model, fit_external
-from skcalib.duckdb._table import PathLike, Source, open_table
+from skcalib.duckdb._source import open_table
+from skcalib.duckdb._table import PathLike, Source
 
 
 def fit(

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from typing import Unpack
 
-from skcalib.duckdb._table import PathLike, Source, open_table
+from skcalib.duckdb._source import open_table
+from skcalib.duckdb._table import PathLike, Source
 from skcalib.metrics._report.external import ReportOptions, report_external
 from skcalib.metrics._report.report import CalibrationReport
 

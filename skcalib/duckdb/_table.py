@@ -1,60 +1,44 @@
-"""Describe Parquet files or a DuckDB relation as the table that a fit reads."""
+"""Describe Parquet files or a DuckDB relation, and read its columns into Arrow."""
 
+import base64
 import errno
 import os
 from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import TypeAlias
 
 import duckdb
 import numpy as np
 import pyarrow as pa
-from tqdm import tqdm
-
-from skcalib._engine.tables import gather_tables
-from skcalib.duckdb._source import DiskSource
 
 PathLike: TypeAlias = str | os.PathLike[str]
 Source: TypeAlias = PathLike | Sequence[PathLike] | duckdb.DuckDBPyRelation
-
-#: The size of a block. Larger ones share the work of a survey among more rows, and take
-#: several times their size in memory.
-BLOCK_BYTES = 2**26
-#: The rows that DuckDB hands over at a time. Blocks are made of whole batches.
-BATCH_ROWS = 2**16
-#: DuckDB sorts on disk beyond this, where clusters have to be brought together.
-MEMORY_LIMIT = "2GB"
 
 _NESTED = ("list", "array", "struct", "map", "union")
 
 
 class DuckDBTable:
-    """An ``ExternalTable``. Without a ``scratch`` folder it can only be described."""
+    """The columns of a source, as ``relation``. ``files`` is empty for a relation."""
 
     parameter = "source"
 
-    def __init__(
-        self,
-        source: Source,
-        connection: duckdb.DuckDBPyConnection,
-        scratch: Path | None = None,
-        progress: tqdm | None = None,
-        n_threads: int = 1,
-    ) -> None:
-        self.connection, self.scratch = connection, scratch
-        self.progress, self.n_threads = progress, n_threads
+    def __init__(self, source: Source, connection: duckdb.DuckDBPyConnection) -> None:
+        self.connection = connection
         self.files: list[str] = []
+        self._arrow_types: dict[str, set[pa.DataType]] = {}
         if isinstance(source, duckdb.DuckDBPyRelation):
-            self.relation = source
+            self.set_relation(source)
         else:
             self.files = _find_files(source, connection)
-            with self._naming_the_bad_part():
-                self.relation = connection.read_parquet(self.files)
-        self.columns: list[str] = self.relation.columns
-        self.types = dict(zip(self.columns, self.relation.types, strict=True))
-        self.source: DiskSource | None = None
+            with self.naming_the_bad_part():
+                self.set_relation(connection.read_parquet(self.files))
+                self._arrow_types = _find_arrow_types(self.files, connection)
+
+    def set_relation(self, relation: duckdb.DuckDBPyRelation) -> None:
+        """Take the rows from a relation. Its durations keep the files' units."""
+        self.relation, self.columns = relation, relation.columns
+        self.types = dict(zip(self.columns, relation.types, strict=True))
         if len({name.lower() for name in self.columns}) < len(self.columns):
             raise ValueError(
                 f"source repeats a name among its columns {self.columns}. Drop or "
@@ -64,53 +48,31 @@ class DuckDBTable:
     def is_readable(self, name: str) -> bool:
         return self.types[name].id not in _NESTED
 
-    def read(self, names: Sequence[str], together: Sequence[str] = ()) -> DiskSource:
-        assert self.scratch is not None
-        assert self.progress is not None
-        columns = ", ".join(map(self.column, names))
-        if together:
-            # Rows without a value are spread out, since there may be very many.
-            values = [quote(name) for name in together]
-            key = (
-                f"CASE WHEN {values[0]} IS NULL THEN hash(row_number() OVER ()) "
-                f"ELSE hash({', '.join(values)}) END"
-            )
-            relation = self.relation.project(f"{columns}, {key}")
-            relation = relation.order(f"#{len(names) + 1}")
-        else:
-            relation = self.relation.project(columns)
-        if self.source is not None:
-            self.source.clear()  # A second reading replaces the first.
-        self.source = DiskSource(self.scratch, self.progress, self.n_threads)
-        with self._naming_the_bad_part():
-            # Parquet files state their rows, while a relation would have to be run.
-            n_rows = len(self.relation) if self.files else None
-        self.source.fill(self._tables(relation, names), n_rows)
-        if not self.source.n_rows:
-            raise ValueError("source has no rows. Check its path and its filters.")
-        return self.source
+    def select(self, names: Sequence[str]) -> str:
+        """Return the SQL for some columns that can be fields, or refuse their types."""
+        for name in names:
+            if not self.is_readable(name):
+                raise TypeError(
+                    f"Column {name!r} has the type {self.types[name]}, but must hold "
+                    "strings, numbers, booleans or dates. Cast it, or take one item of "
+                    "it."
+                )
+        return ", ".join(map(quote, names))
 
-    def column(self, name: str) -> str:
-        """Return the SQL for a column that can be a field, or refuse its type."""
-        if not self.is_readable(name):
+    def duration_type(self, name: str) -> pa.DataType | None:
+        """Return a column's Arrow type, if Parquet holds its durations as integers."""
+        found = self._arrow_types.get(name, set())
+        if not any(map(pa.types.is_duration, found)):
+            return None
+        if len(found) > 1:
             raise TypeError(
-                f"Column {name!r} has the type {self.types[name]}, but must hold "
-                "strings, numbers, booleans or dates. Cast it, or take one item of it."
+                f"Column {name!r} has the types {sorted(map(str, found))} in different "
+                "parts of source. Write them all with durations of one unit."
             )
-        return quote(name)
-
-    def _tables(
-        self, relation: duckdb.DuckDBPyRelation, names: Sequence[str]
-    ) -> Iterator[pa.Table]:
-        with (
-            self._naming_the_bad_part(),
-            relation.to_arrow_reader(BATCH_ROWS) as reader,
-        ):
-            for table in gather_tables(names, reader, BLOCK_BYTES):
-                yield pa.table(list(map(plain_array, table.columns)), list(names))
+        return next(iter(found))
 
     @contextmanager
-    def _naming_the_bad_part(self) -> Iterator[None]:
+    def naming_the_bad_part(self) -> Iterator[None]:
         """Turn a failure to read into a ValueError. Arrow may have wrapped it."""
         try:
             yield
@@ -139,46 +101,20 @@ class DuckDBTable:
         return False
 
 
-@contextmanager
-def open_table(
-    source: Source,
-    scratch_dir: PathLike | None,
-    verbose: bool | None,
-    n_threads: int = 1,
-) -> Iterator[DuckDBTable]:
-    """Open a table for several passes, and leave no file behind however those end."""
-    with ExitStack() as stack:
-        folder = TemporaryDirectory(prefix="skcalib-", dir=scratch_dir)
-        scratch = Path(stack.enter_context(folder))
-        config = {"temp_directory": str(scratch / "sort"), "memory_limit": MEMORY_LIMIT}
-        connection = stack.enter_context(duckdb.connect(config=dict(config)))
-        connection.execute("SET enable_progress_bar = false")  # Ours is the only one.
-        disable = None if verbose is None else not verbose
-        progress = stack.enter_context(
-            tqdm(unit=" rows", unit_scale=True, disable=disable)
-        )
-        try:
-            yield DuckDBTable(
-                source, connection, scratch / "blocks", progress, n_threads
-            )
-        except OSError as error:
-            if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
-                raise
-            raise OSError(
-                error.errno,
-                f"The disk is full: {scratch.parent} has no room for scratch files. "
-                "They take about 200 bytes a row. Free some space, or name a folder on "
-                "another disk as scratch_dir.",
-            ) from error
-
-
 def quote(name: str) -> str:
     """Write a column's name in SQL."""
     return '"' + name.replace('"', '""') + '"'
 
 
-def plain_array(column: pa.ChunkedArray) -> pa.ChunkedArray:
-    """Turn intervals into durations. A month has 30 days, as in DuckDB."""
+def with_durations(
+    column: pa.ChunkedArray, duration_type: pa.DataType | None
+) -> pa.ChunkedArray:
+    """Turn intervals, or integers of a ``duration_type``, into durations.
+
+    A month has 30 days, as in DuckDB.
+    """
+    if duration_type is not None:
+        return column.cast(duration_type)
     if not pa.types.is_interval(column.type):
         return column
     array = column.combine_chunks()
@@ -213,3 +149,19 @@ def _find_files(source: object, connection: duckdb.DuckDBPyConnection) -> list[s
             )
         files += [file for (file,) in found]
     return files
+
+
+def _find_arrow_types(
+    files: Sequence[str], connection: duckdb.DuckDBPyConnection
+) -> dict[str, set[pa.DataType]]:
+    """Return each column's types in the schemas that pandas and polars add to files.
+
+    Parquet has no type for durations, and DuckDB does not read those schemas.
+    """
+    query = "SELECT DISTINCT value FROM parquet_kv_metadata(?) WHERE key = ?"
+    types: dict[str, set[pa.DataType]] = {}
+    for (text,) in connection.execute(query, [files, b"ARROW:schema"]).fetchall():
+        for field in pa.ipc.read_schema(pa.py_buffer(base64.b64decode(text))):
+            if field.type != pa.null():  # A part in which every value is missing.
+                types.setdefault(field.name, set()).add(field.type)
+    return types

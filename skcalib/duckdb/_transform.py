@@ -8,7 +8,7 @@ from duckdb.func import FunctionNullHandling, PythonUDFType
 from sklearn.base import BaseEstimator
 
 from skcalib._base.external import Predictor
-from skcalib.duckdb._table import DuckDBTable, Source, plain_array, quote
+from skcalib.duckdb._table import DuckDBTable, Source, quote, with_durations
 
 
 def transform(
@@ -52,9 +52,9 @@ def transform(
         # that Arrow lacks.
         casts = (f"{quote(n)}::{kind} AS {quote(n)}" for n, kind in table.types.items())
         streamed = target.from_arrow(_Stream(table.relation))
-        table = DuckDBTable(streamed.project(", ".join(casts)), target)
+        table.set_relation(streamed.project(", ".join(casts)))
     for step in Predictor.steps(model, table.columns):
-        table = DuckDBTable(_apply(step, table), target)
+        table.set_relation(_apply(step, table))
     return table.relation
 
 
@@ -72,10 +72,12 @@ class _Stream:
 
 
 def _apply(step: Predictor, table: DuckDBTable) -> duckdb.DuckDBPyRelation:
-    def predict(*columns: pa.ChunkedArray) -> pa.Array:
-        return step(*map(plain_array, columns))
+    types = list(map(table.duration_type, step.inputs))
 
-    name, inputs = f"skcalib_{uuid4().hex}", ", ".join(map(table.column, step.inputs))
+    def predict(*columns: pa.ChunkedArray) -> pa.Array:
+        return step(*map(with_durations, columns, types))
+
+    name, inputs = f"skcalib_{uuid4().hex}", table.select(step.inputs)
     table.connection.create_function(
         name,
         predict,

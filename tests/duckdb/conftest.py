@@ -10,8 +10,8 @@ from skcalib.datasets import make_ctr_log
 
 @pytest.fixture(autouse=True)
 def small_blocks(monkeypatch):
-    monkeypatch.setattr("skcalib.duckdb._table.BLOCK_BYTES", 1)
-    monkeypatch.setattr("skcalib.duckdb._table.BATCH_ROWS", 2048)
+    monkeypatch.setattr("skcalib.duckdb._source.BLOCK_BYTES", 1)
+    monkeypatch.setattr("skcalib.duckdb._source.BATCH_ROWS", 2048)
 
 
 @pytest.fixture(scope="session")

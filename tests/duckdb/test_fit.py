@@ -8,12 +8,15 @@ from decimal import Decimal
 
 import duckdb
 import numpy as np
+import pandas as pd
+import polars as pl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
 from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
 
 import skcalib.duckdb
 from skcalib import (
@@ -136,6 +139,44 @@ def test_every_type_of_field_at_fit_and_transform():
     scored = skcalib.duckdb.transform(fitted, relation)
     assert scored.types[:-1] == relation.types
     assert_allclose(scored.fetchnumpy()["proba"], fitted.predict_proba(table)[:, 1])
+
+
+@pytest.mark.parametrize("library", ["pandas", "polars"])
+@pytest.mark.parametrize("unit", ["ms", "ns"])
+def test_durations_that_parquet_holds_as_integers(log, tmp_path, library, unit):
+    wait = pd.to_timedelta(log["item"].to_numpy() - 5, "min").as_unit(unit)
+    frame = log.to_pandas().assign(wait=wait.where(wait != wait[0]))
+    path = tmp_path / "log.parquet"
+    if library == "pandas":
+        frame.to_parquet(path)
+    else:
+        pl.from_pandas(frame).write_parquet(path)
+    model = IsotonicGroupCalibrator(SCORE, group_by=["wait"])
+    fitted = assert_same_fit(model, pa.Table.from_pandas(frame), path)
+    assert fitted.fields_[0].kind == "duration"
+    scored = skcalib.duckdb.transform(fitted, path).fetchnumpy()
+    assert_allclose(scored["proba"], fitted.predict_proba(frame)[:, 1])
+
+
+def test_durations_of_two_units_are_refused_only_if_read(log, tmp_path):
+    for unit in "s", "us":
+        wait = log["item"].cast(pa.int64()).cast(pa.duration(unit))
+        pq.write_table(log.append_column("wait", wait), tmp_path / f"{unit}.parquet")
+    assert skcalib.duckdb.fit(BY_ITEM, tmp_path, "click").fields_
+    model = IsotonicGroupCalibrator(SCORE, group_by=["wait"])
+    with pytest.raises(TypeError, match=r"'wait' has the types .* of one unit"):
+        skcalib.duckdb.fit(model, tmp_path, "click")
+
+
+def test_an_inner_calibrator_is_frozen_to_fit_but_not_to_transform(log, write):
+    folder, X = write(log), log.drop_columns("click")
+    chain = IsotonicGroupCalibrator(BY_ITEM, group_by=["device"], cv=2)
+    with pytest.raises(TypeError, match=r"Fit it first.*FrozenEstimator\(fitted\)"):
+        skcalib.duckdb.fit(chain, folder, "click")
+    scored = skcalib.duckdb.transform(chain.fit(X, log["click"]), folder)
+    assert_allclose(scored.fetchnumpy()["proba"], chain.predict_proba(X)[:, 1])
+    frozen = clone(chain).set_params(estimator=FrozenEstimator(chain.estimator_))
+    assert_same_fit(frozen, log, folder)
 
 
 def test_automatic_fields_leave_out_what_they_do_in_memory(log, write):
