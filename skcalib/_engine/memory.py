@@ -8,10 +8,9 @@ from typing import Generic, TypeVar
 import numpy as np
 
 from skcalib._engine.algebra import Algebra, Total
-from skcalib._engine.rows import Rows, Statistics, add_up
-from skcalib._engine.source import BaseSource
+from skcalib._engine.rows import Rows
+from skcalib._engine.source import LocalSource, Result
 from skcalib._math.blocks import block_slices, in_threads
-from skcalib._math.sums import Keyed, Sums
 
 Block = TypeVar("Block")
 
@@ -29,27 +28,27 @@ def cut_into_blocks(rows: Rows) -> list[Rows]:
     return [rows[start:stop] for start, stop in pairwise([*starts, len(cluster)])]
 
 
-class MemorySource(BaseSource):
-    """Rows in memory, as a source. Threads do not change the order of a sum."""
+class MemorySource(LocalSource):
+    """Rows in memory, as a source."""
 
     def __init__(self, rows: Rows, n_threads: int = 1) -> None:
-        self.blocks = cut_into_blocks(rows)
         self.n_threads = n_threads
-
-    def sum(self, statistics: Statistics) -> list[Sums]:
-        def evaluate(block: Rows) -> list[Keyed]:
-            return list(statistics(block))
-
-        return add_up(in_threads(evaluate, self.blocks, self.n_threads))
-
-    def reduce(
-        self, summarize: Callable[[Iterator[Rows]], Total], algebra: Algebra[Total]
-    ) -> Total:
-        return summarize(iter(self.blocks))
+        self._blocks = cut_into_blocks(rows)
+        self._steps: list[Callable[[Rows], Rows]] = []
 
     def advance(self, step: Callable[[Rows], Rows]) -> None:
-        for i, block in enumerate(in_threads(step, self.blocks, self.n_threads)):
-            self.blocks[i] = block
+        # The step waits for the next pass, which then finds its output in the cache.
+        self._steps.append(step)
+
+    def each(self, function: Callable[[Rows], Result]) -> Iterator[Result]:
+        steps, self._steps = self._steps, []
+
+        def visit(i: int) -> Result:
+            for step in steps:
+                self._blocks[i] = step(self._blocks[i])
+            return function(self._blocks[i])
+
+        return in_threads(visit, range(len(self._blocks)), self.n_threads)
 
 
 @dataclass(frozen=True)

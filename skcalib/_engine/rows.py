@@ -47,6 +47,14 @@ class Rows:
         """Multiply by the rows' weights."""
         return values if self.weight is None else values * self.weight
 
+    def weights(self) -> np.ndarray:
+        """Return the weights as an array, even where all are 1."""
+        return np.ones(len(self.y)) if self.weight is None else self.weight
+
+    def importances(self) -> np.ndarray:
+        """Return the importances as an array, even where all are 1."""
+        return np.ones(len(self.y)) if self.importance is None else self.importance
+
     @property
     def own_importance(self) -> np.ndarray | None:
         """The importance of each row alone, with no allowance for its cluster."""
@@ -54,8 +62,8 @@ class Rows:
 
     def observations(self) -> np.ndarray:
         """Return how many observations each row holds, whatever the weights' unit."""
-        weight, own = self.weighted(np.ones(len(self.y))), self.own_importance
-        return weight if own is None else weight / own
+        own = self.own_importance
+        return self.weights() if own is None else self.weights() / own
 
     def as_drawn(self) -> Self:
         """Take the down-sampling out of the weights, which raises the odds by it.
@@ -114,10 +122,13 @@ class RowSource(Protocol):
         """Make one pass. Each worker summarises its blocks, and the results merge."""
 
     def advance(self, step: Callable[[Rows], Rows]) -> None:
-        """Replace every block by ``step(block)``, now or before the next sum."""
+        """Replace every block by ``step(block)``, at the start of the next pass.
+
+        What the step holds must not be changed in the meantime.
+        """
 
 
-def add_up(blocks: Iterable[Iterable[Keyed]]) -> list[Sums]:
+def add_up(blocks: Iterable[Iterable[Keyed | Sums]]) -> list[Sums]:
     """Sum the statistics of a stream of blocks, in order."""
     totals: list[RunningSums] = []
     for block in blocks:

@@ -38,14 +38,12 @@ class SampleAlgebra:
         return [total, *[total[:0]] * (n_shards - 1)]
 
     def _lowest(self, rows: Rows) -> Rows:
-        assert rows.weight is not None
-        assert rows.importance is not None
         keys = np.array([hash_rows([rows.y, *rows.state.values()]), _cells(rows)])
         order = np.lexsort(keys)
         is_first = np.diff(keys[:, order], prepend=-1).any(axis=0)
         merged = np.cumsum(is_first) - 1
-        weight = np.bincount(merged, rows.weight[order])[: self.max_rows]
-        count = np.bincount(merged, (rows.weight / rows.importance)[order])
+        weight = np.bincount(merged, rows.weights()[order])[: self.max_rows]
+        count = np.bincount(merged, (rows.weights() / rows.importances())[order])
         sample = rows[order[is_first][: self.max_rows]]
         return replace(sample, weight=weight, importance=weight / count[: len(weight)])
 
@@ -76,8 +74,5 @@ def concatenate(blocks: Sequence[Rows]) -> Rows:
 
 
 def _with_weights(rows: Rows) -> Rows:
-    ones = np.ones(len(rows.y))
-    importance = ones if rows.importance is None else rows.importance
-    return replace(
-        rows, weight=rows.weighted(ones), importance=importance, cluster=None
-    )
+    weight, importance = rows.weights(), rows.importances()
+    return replace(rows, weight=weight, importance=importance, cluster=None)

@@ -2,13 +2,15 @@
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
-from typing import Protocol
+from typing import Any, Protocol, TypeVar
 
 from skcalib._engine.algebra import Algebra, Block_co, Total
 from skcalib._engine.rows import Rows, RowSource, Statistics, add_up
 from skcalib._engine.sample import SampleAlgebra
 from skcalib._engine.shards import by_shard
-from skcalib._math.sums import Sums
+from skcalib._math.sums import Keyed, Sums, combine
+
+Result = TypeVar("Result")
 
 #: Every key is below this, which also keeps running sums of totals sparse.
 _ANY_KEY = 2**63
@@ -43,7 +45,30 @@ class BaseSource:
 
 
 def _sum_blocks(statistics: Statistics, blocks: Iterator[Rows]) -> list[Sums]:
-    return add_up(map(statistics, blocks))
+    return add_up(combine(statistics(rows)) for rows in blocks)
+
+
+class LocalSource(BaseSource):
+    """Blocks on this machine. Threads do not change the order of a sum."""
+
+    n_threads: int
+
+    def each(self, function: Callable[[Any], Result]) -> Iterator[Result]:
+        """Make one pass, and yield ``function(block)`` in order."""
+        raise NotImplementedError
+
+    def reduce(
+        self, summarize: Callable[[Iterator[Any]], Total], algebra: Algebra[Total]
+    ) -> Total:
+        return summarize(self.each(lambda block: block))
+
+    def sum(self, statistics: Statistics) -> list[Sums]:
+        def sum_block(rows: Rows) -> Iterable[Keyed | Sums]:
+            # Only a thread that works ahead needs to hold all of a block's sums.
+            sums = combine(statistics(rows))
+            return sums if self.n_threads == 1 else list(sums)
+
+        return add_up(self.each(sum_block))
 
 
 class SumsAlgebra:

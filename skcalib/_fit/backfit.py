@@ -97,12 +97,16 @@ def select_cells(split: Split, sums: Sums, min_size: float) -> tuple[Cells, Sums
     return Cells(parent, field, *grid.pairs(sums.keys)), sums
 
 
+def find_cells(cells: Cells, rows: Rows) -> np.ndarray:
+    """Return each row's cell in a new table."""
+    parent = None if cells.parent == ROOT else cell_of(rows, cells.parent)
+    return cells.find(parent, rows.codes[cells.field])
+
+
 def locate(table: int, cells: Cells, rows: Rows) -> Rows:
     """Record each row's cell in a new table."""
-    parent = None if cells.parent == ROOT else cell_of(rows, cells.parent)
-    found = cells.find(parent, rows.codes[cells.field])
     # The narrowest type keeps the state small where there are many tables.
-    found = found.astype(np.min_scalar_type(len(cells)))
+    found = find_cells(cells, rows).astype(np.min_scalar_type(len(cells)))
     return rows.with_state(**{f"cell {table}": found})
 
 

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import expit
 
 from skcalib._engine.rows import Rows
-from skcalib._fit.backfit import Split, number_rows
+from skcalib._fit.backfit import Split, find_cells, number_rows
 from skcalib._fit.shrinkage import INDEPENDENT, CellEstimates, Prior, RowStatistics
 from skcalib._math.families import Family
 from skcalib._math.sums import Keyed
@@ -71,10 +71,7 @@ def candidate_residuals(
     """Put all rows in one node, and give their residuals under each candidate."""
     residuals = []
     for candidate in candidates:
-        cells, estimate = candidate.cells, candidate.estimate
-        cell = cells.find(
-            rows.state.get(f"cell {cells.parent}"), rows.codes[cells.field]
-        )
+        cell, estimate = find_cells(candidate.cells, rows), candidate.estimate
         change = (
             gather(estimate.shift, cell)
             + gather(estimate.slope, cell) * rows.state["base"]

@@ -17,12 +17,12 @@ from dataclasses import replace
 from functools import partial
 
 import numpy as np
-from scipy.special import expit
 
 from skcalib._engine.rows import Rows, RowSource
 from skcalib._fit.backfit import MIN_SLOPE
 from skcalib._fit.global_curve import fit_global_curve
 from skcalib._fit.histogram import MIDDLE_BIN, Axis, score_histogram
+from skcalib._math.families import BINOMIAL, Family, Tweedie
 from skcalib._math.newton import minimize
 from skcalib._math.sums import Keyed
 from skcalib._model.curves import Curves
@@ -45,7 +45,8 @@ def add_cap(source: RowSource, fitted: CalibrationMap, factor: float) -> Calibra
     (sums,) = source.sum(partial(_output_sums, fitted, curve))
     weight = sums["weight"]
     base, output = sums["base"] / weight, sums["output"] / weight
-    shift, slope = _fit_line(base, output, weight, fitted.scale == "value")
+    family = Tweedie(power=1) if fitted.scale == "value" else BINOMIAL
+    shift, slope = _fit_line(base, output, weight, family)
     centre = replace(curve, y=shift + slope * curve.y)
     return replace(fitted, cap=Cap(centre, math.log(factor)))
 
@@ -57,11 +58,11 @@ def _output_sums(fitted: CalibrationMap, curve: Curves, rows: Rows) -> list[Keye
 
 
 def _fit_line(
-    base: np.ndarray, output: np.ndarray, weight: np.ndarray, of_values: bool
+    base: np.ndarray, output: np.ndarray, weight: np.ndarray, family: Family
 ) -> tuple[float, float]:
     """Return the shift and the slope, which stays positive to keep the rows' order."""
     # The loss is scaled to a Hessian of about 1, so that the penalty has no unit.
-    variance = output if of_values else output * (1 - output)
+    variance = family.hessian(output)
     weight = weight / (weight @ variance)
     mean_base = (weight * variance) @ base
 
@@ -69,15 +70,11 @@ def _fit_line(
         design: np.ndarray, offset: np.ndarray, point: np.ndarray
     ) -> tuple[float, np.ndarray, np.ndarray]:
         z, penalty = offset + point @ design, SLOPE_PENALTY * np.arange(len(point))
-        if of_values:
-            cumulant = mean = hessian = np.exp(z.clip(max=600))
-        else:
-            cumulant, mean = np.logaddexp(0, z), expit(z)
-            hessian = mean * (1 - mean)
+        loss, gradient, hessian = family.loss_terms(z, output, weight)
         return (
-            weight @ (cumulant - output * z) + penalty @ point**2 / 2,
-            design @ (weight * (mean - output)) + penalty * point,
-            (design * weight * hessian) @ design.T + np.diag(penalty),
+            loss + penalty @ point**2 / 2,
+            design @ gradient + penalty * point,
+            (design * hessian) @ design.T + np.diag(penalty),
         )
 
     design = np.array([np.ones(len(base)), base - mean_base])

@@ -71,11 +71,6 @@ def _label_sums(rows: Rows) -> list[Keyed]:
     return [Keyed.totals(weight=total, n_observations=count)]
 
 
-def _weights(rows: Rows) -> tuple[np.ndarray, np.ndarray]:
-    ones = np.ones(len(rows.y))
-    return rows.weighted(ones), ones if rows.importance is None else rows.importance
-
-
 def _measure_clusters(
     source: RowSource, family: Family
 ) -> tuple[np.ndarray, np.ndarray, float]:
@@ -99,7 +94,7 @@ def _pair_sums(
     assert rows.cluster is not None
     mean = rates[np.searchsorted(edges, rows.score)]
     residual, hessian = (
-        pair_products(values, *_weights(rows), rows.cluster)
+        pair_products(values, rows.weights(), rows.importances(), rows.cluster)
         for values in (family.in_events(rows.y - mean, mean), family.hessian(mean))
     )
     return [Keyed.totals(residual_pairs=residual, hessian_pairs=hessian)]
@@ -109,7 +104,8 @@ def _discount(
     family: Family, edges: np.ndarray, rates: np.ndarray, variance: float, rows: Rows
 ) -> Rows:
     assert rows.cluster is not None
-    band, (weight, own) = np.searchsorted(edges, rows.score), _weights(rows)
+    band = np.searchsorted(edges, rows.score)
+    weight, own = rows.weights(), rows.importances()
     hessian = family.hessian(rates[band])
     importance = clustered_importance(
         hessian, weight, own, variance, rows.cluster, band

@@ -61,8 +61,7 @@ def fit_smooth_curve(histogram: Histogram) -> Knots:
     basis, y, family = _basis(score, x), observed / weight, histogram.family
     line = np.column_stack([np.ones(len(x)), (x - x.mean()) / x.std()])
     # A step's variance follows both the share of the rows and the share of the range
-    # that its segment covers. So the curve may bend where rows are dense, and across a
-    # gap.
+    # that its segment covers, so the curve may bend among dense rows and across a gap.
     interval = (1 / (len(x) - 1) + np.diff(x) / np.ptp(x)) / 2
     walk = np.tri(len(x), len(x) - 1, -1) * np.sqrt(interval)
     precision = np.array([1e-6, SLOPE_PRIOR_SD**-2, *np.ones(len(x) - 1)])

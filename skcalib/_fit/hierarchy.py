@@ -10,7 +10,8 @@ groups has a *shape*: a smoothed isotonic regression of its own (``sir.py``). Se
 et al., "Calibrating User Response Predictions in Online Advertising" (2020).
 
 The fields come finest first. Table 0 holds the coarsest field, and each later table
-divides the cells of the one before.
+divides the cells of the one before. A fit leaves each row's calibrated logit in
+``Rows.state["output"]``.
 """
 
 from collections.abc import Iterator, Sequence
@@ -21,12 +22,13 @@ from itertools import zip_longest
 import numpy as np
 from scipy.special import chdtrc, expit
 
-from skcalib._engine.rows import Rows, RowSource
+from skcalib._engine.rows import OWN_IMPORTANCE, Rows, RowSource
 from skcalib._fit.backfit import (
     MAX_SWEEPS,
     MIN_SLOPE,
     Backfit,
     Split,
+    cell_of,
     count_cells,
     locate,
 )
@@ -77,8 +79,26 @@ def fit_hierarchy(
         source.advance(partial(_impute_scores, stand_ins, curve))
         fitted = _fit_groups(source, served, sizes, columns, min_size, histogram, timed)
         source.advance(_restore_scores)
+    if not len(stand_ins.logit):
+        return fitted
     curves = [fitted.curves.knots(c) for c in range(len(fitted.curves))]
-    return replace(fitted, curves=Curves.pack(stand_ins.level_off_each(curve, curves)))
+    levelled = Curves.pack(stand_ins.level_off_each(curve, curves))
+    return _adopt(source, replace(fitted, curves=levelled))
+
+
+def _adopt(source: RowSource, fitted: CalibrationMap) -> CalibrationMap:
+    """Bring the rows' output up to date with a changed map, and return the map."""
+    source.advance(partial(_evaluate, fitted))
+    return fitted
+
+
+def _evaluate(fitted: CalibrationMap, rows: Rows) -> Rows:
+    _, output = fitted.evaluate(rows.score, _cells(rows, len(fitted.tables)))
+    return rows.with_state(output=output)
+
+
+def _output_is_current(rows: Rows) -> Rows:
+    return rows.with_state(output=rows.state["current"])
 
 
 def _impute_scores(stand_ins: StandIns, curve: Knots, rows: Rows) -> Rows:
@@ -115,11 +135,13 @@ def _fit_groups(
         fit.update(table, estimate)
     for _ in range(1, MAX_SWEEPS):
         fit.refit_line()
-        added = trends.try_postponed()
         # The tables come last, so that their slopes' lower bounds hold at the end.
-        if not (fit.sweep(trends.tables + tables) or added):
+        stale = trends.tables + tables
+        trends.try_postponed()
+        if not fit.sweep(stale):
             break
     fitted = fit.to_map()
+    source.advance(_output_is_current)
     for table in tables:
         fitted = _add_shapes(source, fitted, table, fit.events[table], histogram)
     return _forecast(fit, fitted, trends.tables + tables) if timed else fitted
@@ -132,10 +154,9 @@ def _forecast(
     old_shift = fit.shift
     follow_time(fit, tables)
     pairs = zip(fit.to_map().tables, shaped.tables, strict=True)
-    return CalibrationMap(
-        replace(shaped.curves, y=shaped.curves.y + fit.shift - old_shift),
-        [replace(new, curve=old.curve) for new, old in pairs],
-    )
+    curves = replace(shaped.curves, y=shaped.curves.y + fit.shift - old_shift)
+    forecast = [replace(new, curve=old.curve) for new, old in pairs]
+    return _adopt(fit.source, CalibrationMap(curves, forecast))
 
 
 def fit_plain_hierarchy(
@@ -158,15 +179,14 @@ def fit_plain_hierarchy(
         LookupTable.neutral(cells, first + np.arange(len(cells)))
         for cells, first in zip(nested, np.cumsum(counts), strict=False)
     ]
-    return CalibrationMap(Curves.pack(curves), tables, scale="identity")
+    return _adopt(source, CalibrationMap(Curves.pack(curves), tables, scale="identity"))
 
 
 def summarize_groups(source: RowSource, fitted: CalibrationMap) -> list[np.ndarray]:
     """Return each group's rows, clicks, raw and calibrated expected clicks."""
-    sums = source.sum(partial(_group_sums, fitted)) if fitted.tables else []
-    return [
-        s.dense(len(t.cells)).values for s, t in zip(sums, fitted.tables, strict=True)
-    ]
+    sizes = [len(table.cells) for table in fitted.tables]
+    sums = source.sum(partial(_group_sums, sizes, fitted.scale)) if sizes else []
+    return [each.dense(size).values for each, size in zip(sums, sizes, strict=True)]
 
 
 class _NestedBackfit(Backfit):
@@ -211,7 +231,7 @@ def _inherited(
 
 
 def _cells(rows: Rows, n_tables: int) -> list[np.ndarray]:
-    return [rows.state[f"cell {table}"] for table in range(n_tables)]
+    return [cell_of(rows, table) for table in range(n_tables)]
 
 
 def _by_group(sums: Sums, stride: int, groups: np.ndarray) -> Iterator[Sums]:
@@ -221,7 +241,7 @@ def _by_group(sums: Sums, stride: int, groups: np.ndarray) -> Iterator[Sums]:
 
 
 def _click_terms(rows: Rows) -> dict[str, np.ndarray | None]:
-    clicks, raw = rows.weighted(rows.y), rows.weighted(expit(rows.score))
+    clicks, raw = rows.weighted(rows.y), rows.weighted(BINOMIAL.mean(rows.score))
     return {"weight": rows.weight, "clicks": clicks, "raw": raw}
 
 
@@ -234,24 +254,24 @@ def _score_sums(counts: Sequence[int], rows: Rows) -> Iterator[Keyed]:
         yield Keyed(keys, (n + 1) * 2 * MIDDLE_BIN, statistics)
 
 
-def _group_sums(fitted: CalibrationMap, rows: Rows) -> Iterator[Keyed]:
-    found = _cells(rows, len(fitted.tables))
-    after = fitted.from_scale(fitted.evaluate(rows.score, found)[1])
-    statistics = _click_terms(rows) | {"calibrated": rows.weighted(after)}
-    for table, cell in zip(fitted.tables, found, strict=True):
-        yield Keyed(cell, len(table.cells) + 1, statistics)
+def _group_sums(sizes: Sequence[int], scale: str, rows: Rows) -> Iterator[Keyed]:
+    output = rows.state["output"]
+    proba = BINOMIAL.mean(output) if scale == "logit" else output
+    statistics = _click_terms(rows) | {"calibrated": rows.weighted(proba)}
+    for table, size in enumerate(sizes):
+        yield Keyed(cell_of(rows, table), size + 1, statistics)
 
 
-def _shape_sums(
-    fitted: CalibrationMap, table: int, large: Cells, edges: np.ndarray, rows: Rows
-) -> list[Keyed]:
-    rank = large.find(None, rows.state[f"cell {table}"])
-    kept = np.flatnonzero(rank < len(large))
-    rows, stride = rows[kept], len(edges) + 1
-    _, logit = fitted.evaluate(rows.score, _cells(rows, len(fitted.tables)))
-    keys = rank[kept].astype(np.int64) * stride + search_edges(edges, rows.score)
-    rows = rows.with_state(base=rows.score, current=logit)
-    statistics = RowStatistics(rows, BINOMIAL, np.zeros(len(kept)))
+def _shape_sums(table: int, large: Cells, edges: np.ndarray, rows: Rows) -> list[Keyed]:
+    """Sum the rows of the ``large`` groups by group and bin of the score."""
+    rank = large.find(None, cell_of(rows, table))
+    kept, stride = np.flatnonzero(rank < len(large)), len(edges) + 1
+    state = {"current": rows.state["output"]}
+    if rows.own_importance is not None:
+        state[OWN_IMPORTANCE] = rows.own_importance
+    rows = replace(rows, codes=(), state=state)[kept]
+    keys = rank.take(kept).astype(np.int64) * stride + search_edges(edges, rows.score)
+    statistics = RowStatistics(rows.with_state(base=rows.score), BINOMIAL, np.zeros(1))
     return [statistics.by(keys, len(large) * stride)]
 
 
@@ -278,7 +298,7 @@ def _add_shapes(
     if not len(large):
         return replace(fitted, tables=tables)
 
-    statistics = partial(_shape_sums, fitted, table, Cells.of_codes(0, large), edges)
+    statistics = partial(_shape_sums, table, Cells.of_codes(0, large), edges)
     (sums,) = source.sum(statistics)
     curves = [fitted.curves.knots(c) for c in range(len(fitted.curves))]
     bent = np.flatnonzero(_bends(sums, len(edges) + 1, len(large)))
@@ -288,7 +308,9 @@ def _add_shapes(
         if own := _own_shape((x, shift[cell] + slope[cell] * y), values):
             curve[cell] = len(curves)
             curves.append((own[0], (own[1] - shift[cell]) / slope[cell]))
-    return replace(fitted, curves=Curves.pack(curves), tables=tables)
+    if len(curves) == len(fitted.curves):
+        return replace(fitted, tables=tables)
+    return _adopt(source, replace(fitted, curves=Curves.pack(curves), tables=tables))
 
 
 def _bends(sums: Sums, stride: int, n_groups: int) -> np.ndarray:

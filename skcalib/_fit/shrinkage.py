@@ -97,8 +97,7 @@ class RowStatistics:
             self.terms["squared_residual"] = noise * importance
         elif rows.importance is not None:
             # A row's importance matters as far as the row adds noise. The expected and
-            # the actual squared residual are added, as either alone can miss heavy
-            # rows.
+            # the actual squared residual are added, as each can miss heavy rows.
             noise = hessian + residual * family.in_events(y - mean, mean)
             self.noise = "noise_importance", noise
             self.terms |= {"noise": noise, "noise_importance": noise * rows.importance}
@@ -109,12 +108,10 @@ class RowStatistics:
         if rows.cluster is None:
             return Keyed(cell, size, self.terms)
         assert self.noise is not None
-        assert rows.weight is not None
-        assert rows.importance is not None
         importance = clustered_importance(
             self.hessian,
-            rows.weight,
-            rows.importance,
+            rows.weights(),
+            rows.importances(),
             rows.cluster_variance,
             rows.cluster,
             cell,
@@ -129,8 +126,7 @@ class CellSums:
 
     All were divided by ``importance``, the mean weight of one observation in the cell,
     so ``weight`` counts observations. For values it also grows with the cell's noise.
-    The last three sum products with ``base``, and
-    are 0 unless ``has_slopes``. The residual is ``observed - expected``.
+    The last three sum products with ``base``, and are 0 unless ``has_slopes``.
     """
 
     importance: np.ndarray

@@ -176,26 +176,20 @@ def _totals(*arrays: np.ndarray | float) -> list[Keyed]:
 
 
 def _weight_moments(rows: Rows) -> list[Keyed]:
-    weight = rows.weighted(np.ones(len(rows.y)))
-    squares = weight if rows.importance is None else weight * rows.importance
+    weight = rows.weights()
+    squares = weight * rows.importances()
     return [Keyed.totals(weight=weight.sum(), weight_importance=squares.sum())]
 
 
 def _scale_weights(factor: float | np.ndarray, rows: Rows) -> Rows:
-    factors = np.full(len(rows.y), factor)
-    importance = factors if rows.importance is None else factor * rows.importance
-    return replace(rows, weight=rows.weighted(factors), importance=importance)
+    weight, importance = factor * rows.weights(), factor * rows.importances()
+    return replace(rows, weight=weight, importance=importance)
 
 
 def _lowest_scores(rows: Rows) -> list[Keyed]:
     """Count the rows by their lowest score, in fine bins."""
-    return [
-        Keyed(
-            Axis().bin_of(rows.score.min(axis=1)),
-            2 * MIDDLE_BIN,
-            {"weight": rows.weight},
-        )
-    ]
+    bins = Axis().bin_of(rows.score.min(axis=1))
+    return [Keyed(bins, 2 * MIDDLE_BIN, {"weight": rows.weight})]
 
 
 def _below_top(smoothing: float, rows: Rows) -> Rows:
@@ -205,25 +199,24 @@ def _below_top(smoothing: float, rows: Rows) -> Rows:
 
 
 def _gap_moments(rows: Rows) -> list[Keyed]:
-    gap, weight = rows.state["gap"], rows.weighted(np.ones(len(rows.y)))
+    gap, weight = rows.state["gap"], rows.weights()
     squared = weight @ np.einsum("ij,ij->i", gap, gap)
     return [Keyed.totals(weight=weight.sum(), gap_squared=squared)]
 
 
 def _class_residuals(fitted: SoftmaxMap, rows: Rows) -> list[Keyed]:
     """Sum each class's observed less expected count, and the variance of that."""
-    p, weight = fitted.apply(rows.score), rows.weighted(np.ones(len(rows.y)))
+    p, weight = fitted.apply(rows.score), rows.weights()
     residual = -p
     residual[np.arange(len(p)), rows.y] += 1
-    squared_weight = weight if rows.importance is None else weight * rows.importance
-    variance = squared_weight @ residual**2
+    variance = (weight * rows.importances()) @ residual**2
     return [Keyed.totals(residual=weight @ residual, variance=variance)]
 
 
 def _terms(slope: float, shift: np.ndarray, rows: Rows) -> list[Keyed]:
     """Sum the loss, gradient and Hessian, in the slope and then in any shifts."""
     gap, n_rows = rows.state["gap"], len(rows.y)
-    weight, label = rows.weighted(np.ones(n_rows)), (np.arange(n_rows), rows.y)
+    weight, label = rows.weights(), (np.arange(n_rows), rows.y)
     odds = slope * gap
     if len(shift):
         odds += shift

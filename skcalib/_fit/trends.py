@@ -24,7 +24,7 @@ TREND_EVIDENCE = 1.0
 
 def _bin_sums(field: int, size: int, rows: Rows) -> list[Keyed]:
     statistics = RowStatistics(rows, BINOMIAL, rows.state["variance"], slopes=False)
-    return [statistics.by(rows.codes[field].astype(np.intp), size)]
+    return [statistics.by(rows.codes[field], size)]
 
 
 class Trends:
@@ -39,9 +39,8 @@ class Trends:
         """Fit a trend if its evidence is enough, and exceeds that of the groups."""
         if column.fine is None:
             return False
-        statistics = partial(_bin_sums, column.fine, self.sizes[column.fine])
-        (sums,) = self.fit.source.sum(statistics)
         split = Split.at_root(column.fine, self.sizes[column.fine])
+        (sums,) = self.fit.source.sum(partial(_bin_sums, column.fine, split.grid.size))
         cells, sums = select_cells(split, sums, self.min_size)
         smooth = SmoothPrior.of(cells.codes, sums["weight"], slopes=False)
         if smooth is None:
@@ -56,7 +55,8 @@ class Trends:
             self.postponed.append(column)
         return False
 
-    def try_postponed(self) -> bool:
+    def try_postponed(self) -> None:
         """Fit the postponed trends that still have evidence, now that groups are in."""
         waiting, self.postponed = self.postponed, []
-        return sum(map(self.try_column, waiting)) > 0
+        for column in waiting:
+            self.try_column(column)

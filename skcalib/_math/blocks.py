@@ -10,8 +10,9 @@ import numpy as np
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 
-#: Scores per block in memory: few enough that a block's arrays stay in the cache.
-BLOCK_SIZE = 2**16
+#: Scores per block in memory. Smaller blocks stay in a faster cache, and larger ones
+#: spend less time in Python, where threads wait for one another.
+BLOCK_SIZE = 2**17
 
 
 def in_threads(

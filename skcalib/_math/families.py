@@ -202,8 +202,7 @@ class Tweedie:
         """
         a, b = 2 - self.power, 1 - self.power
         positive = np.where(y > 0, y, 1.0)
-        # With exprel(x) = (exp(x) - 1) / x, powers 1 and 2 need no formula of their
-        # own.
+        # With exprel(x) = (exp(x) - 1) / x, one formula covers powers 1 and 2 too.
         gap = np.clip(z - np.log(positive), -600, 600)
         loss = positive**a * gap * (exprel(a * gap) - exprel(b * gap))
         return np.where(y > 0, loss, self.mean(z) ** a / a if a else z)
@@ -298,8 +297,7 @@ class BetaBinomial:
         return evidence
 
     def posterior(self, prior_sds: np.ndarray, mixture: np.ndarray) -> np.ndarray:
-        # A prior worth n trials gives the rate (events + n * prior_rate) / (trials +
-        # n).
+        # A prior worth n trials gives (events + n * prior_rate) / (trials + n).
         step = (mixture / (self.prior_trials(prior_sds) + self.trials)).sum(axis=0)
         rate = self.prior_rate + step * (self.events - self.prior_rate * self.trials)
         rate, per_row = rate.clip(TINY, 1 - TINY), self.trials_per_row

@@ -4,16 +4,19 @@ This is a GROUP BY with sums. Sums can be added in any order, which is why a fit
 reads only sums gives the same model in memory and on a cluster.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
+from scipy.sparse import csc_array
 
 #: Up to this many possible keys, running totals are kept in a dense array.
 DENSE_KEYS = 2**22
 #: Sparse sums are merged once this many more cells wait than are already merged.
 PENDING_CELLS = 2**21
+#: From this many rows, a sparse product is worth the time that it takes to set up.
+MIN_COMBINED_ROWS = 2**13
 
 
 @dataclass(frozen=True)
@@ -121,20 +124,57 @@ class Keyed:
         return cls(np.arange(size), size, {"n_blocks": None, **vectors})
 
 
+def combine(block: Iterable[Keyed]) -> Iterator[Keyed | Sums]:
+    """Sum a block's statistics at once where it has more rows than possible keys.
+
+    The sums are the product of a sparse matrix, with a 1 for each key and row, and the
+    statistics. Unlike ``np.add.at``, that takes them all in one sweep over the keys,
+    and lets other threads run meanwhile.
+    """
+    stacked = None
+    for keyed in block:
+        n_rows = len(keyed.keys)
+        if n_rows < max(keyed.size, MIN_COMBINED_ROWS):
+            yield keyed
+            continue
+        if keyed.statistics is not stacked:
+            stacked, ones, rows = (
+                keyed.statistics,
+                np.ones(n_rows),
+                np.arange(n_rows + 1),
+            )
+            matrix = np.column_stack(
+                [ones if v is None else v for v in stacked.values()]
+            )
+        keys = keyed.keys.astype(np.int64, copy=False)
+        # SciPy would write out of bounds, and negative keys are huge when unsigned.
+        assert keys.view(np.uint64).max() < keyed.size
+        by_key = csc_array((ones, keys, rows), (keyed.size, n_rows)) @ matrix
+        yield Sums(rows[: keyed.size], by_key.T, tuple(stacked))
+
+
 class RunningSums:
     """Sums by key that grow block by block, in memory that follows the cells."""
 
-    def __init__(self, first: Keyed) -> None:
+    def __init__(self, first: Keyed | Sums) -> None:
         self.parts: list[Sums] = []
-        self.names = tuple(first.statistics)
         self.dense = None
+        if isinstance(first, Sums):
+            self.names, self.dense = first.names, first.values
+            return
+        self.names = tuple(first.statistics)
         if first.size <= min(DENSE_KEYS, 32 * len(first.keys)):
             # A key's totals lie side by side, so that they share a cache line.
             self.dense = np.zeros((first.size, len(first.statistics))).T
         self.add(first)
 
-    def add(self, block: Keyed) -> None:
-        """Add a block's statistics."""
+    def add(self, block: Keyed | Sums) -> None:
+        """Add a block's statistics, or the sums that :func:`combine` made of them."""
+        if isinstance(block, Sums):
+            if self.dense is not None:
+                self.dense += block.values
+                return
+            block = block.select(block.values[0] != 0).to_keyed(len(block.keys))
         statistics = [block.statistics[name] for name in self.names]
         if self.dense is not None:
             _add_rows(self.dense, block.keys, statistics)

@@ -37,4 +37,4 @@ def test_large_cells_of_correlated_fields_converge_to_the_linear_model(family):
     found = fitted.evaluate(z, fitted.locate(z, [a, b]))[1]
     # Shrinkage leaves a gap, which is far below the effects of about 0.7.
     assert np.std(found - expected) < 0.01
-    assert_allclose(found, source.blocks[0].state["current"], atol=1e-9)
+    assert_allclose(found, *source.each(lambda rows: rows.state["current"]), atol=1e-9)

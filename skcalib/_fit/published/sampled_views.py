@@ -36,7 +36,7 @@ class SampledViews:
         self, residuals: Residuals, n_nodes: int, rows: Rows
     ) -> list[Keyed]:
         node, candidates = residuals(rows)
-        weight = rows.weighted(np.ones(len(node)))
+        weight = rows.weights()
         order = np.argsort(node, kind="stable")
         nodes, starts = np.unique(node[order], return_index=True)
         values = np.ones((len(candidates), len(nodes)))

@@ -25,5 +25,5 @@ def test_stretches_end_at_the_weighted_quantiles(draw, n_rows):
     order = np.argsort(time)
     reached = np.cumsum(weight[order]) / weight.sum()
     ends = time[order][np.searchsorted(reached, shares)]
-    found = np.concatenate([block.state[STRETCH] for block in source.blocks])
+    found = np.concatenate(list(source.each(lambda rows: rows.state[STRETCH])))
     np.testing.assert_array_equal(found, np.searchsorted(np.unique(ends), time))
