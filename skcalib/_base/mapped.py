@@ -60,7 +60,7 @@ class MapMixin(ScoreSourceMixin):
     map_: Any
     max_correction: float | None = None
 
-    def calibrate_one(self, row: Mapping[ColumnKey, object]) -> float:
+    def calibrate_one(self, row: Mapping[ColumnKey, object]) -> float | np.ndarray:
         """Calibrate one logged score, without the overhead of a batch.
 
         It equals ``predict_proba``, and threads may call it at the same time.
@@ -72,8 +72,8 @@ class MapMixin(ScoreSourceMixin):
 
         Returns
         -------
-        float
-            The probability of the positive class.
+        float or ndarray of shape (n_classes,)
+            The probability of the positive class, or of each of three or more.
         """
         return self._plan().apply_one(row)
 

@@ -28,10 +28,10 @@ import numpy as np
 from skcalib._data.fields import Field
 from skcalib._data.frames import ColumnKey, MatrixLike, is_frame
 from skcalib._data.views import encode_fields
-from skcalib._math.link import to_logit_one
+from skcalib._math.link import to_log, to_logit_one
 from skcalib._model.sources import Amount, LiveScore, LoggedScore, entry
 
-RowFunction: TypeAlias = Callable[[Mapping[ColumnKey, object]], float]
+RowFunction: TypeAlias = Callable[[Mapping[ColumnKey, object]], float | np.ndarray]
 
 
 class FittedMap(Protocol):
@@ -83,38 +83,42 @@ class Stage:
 
     @cached_property
     def apply_one(self) -> RowFunction:
-        """The function from one row to the lone output, with its checks done once."""
-        source = self.source
-        if (isinstance(source, LoggedScore) and len(source.columns) == 1) or (
-            isinstance(source, Plan) and len(source.outputs) == 1
-        ):
-            logit_of = source.logit_one
-            sign = 1 if source.scored == self.positive else -1
-        elif len(self.outputs) > 1:
+        """The function from one row to its output, with the checks done once."""
+        source, positive = self.source, self.positive
+        if not isinstance(source, LoggedScore | Plan):
             raise TypeError(
-                "calibrate_one gives the probability of one column of scores, but this "
-                f"{self.name} has {len(self.outputs)} classes. Use predict_proba, or "
-                "to_onnx for single requests."
-            )
-        else:
-            raise TypeError(
-                "calibrate_one needs a calibrator over ScoreColumn with one column, "
-                f"which this {self.name} is not. Take the map alone with detach(), and "
-                "pass the positive class's score."
-            )
-        if (apply_one := getattr(self.map, "apply_one", None)) is None:
-            raise TypeError(
-                f"The {type(self.map).__name__} of this {self.name} cannot be applied "
-                "to one row. Use predict_proba."
+                "calibrate_one needs a calibrator over ScoreColumn, which this "
+                f"{self.name} is not. Take the map alone with detach(), and pass the "
+                "classifier's score."
             )
         encoders = [
             (field.encode_one, column)
             for field, column in zip(self.fields, self.field_columns, strict=True)
         ]
 
+        def apply_classes(row: Mapping[ColumnKey, object]) -> np.ndarray:
+            codes = [np.array([encode(entry(row, key))]) for encode, key in encoders]
+            return self.map.apply(source.logits_one(row)[None], codes).ravel()
+
+        if len(self.outputs) > 1:
+            return apply_classes
+        if (apply_one := getattr(self.map, "apply_one", None)) is None:
+            raise TypeError(
+                f"The {type(self.map).__name__} of this {self.name} cannot be applied "
+                "to one row. Use predict_proba."
+            )
+        # A score of two columns gives the logit of class 1, the second.
+        paired = isinstance(source, LoggedScore) and len(source.columns) == 2
+        sign = 1 if positive == (1 if paired else source.scored) else -1
+
         def apply(row: Mapping[ColumnKey, object]) -> float:
-            codes = [encode(entry(row, column)) for encode, column in encoders]
-            return float(apply_one(sign * logit_of(row), codes))
+            codes = [encode(entry(row, key)) for encode, key in encoders]
+            z = (
+                np.diff(source.logits_one(row)).item()
+                if paired
+                else source.logit_one(row)
+            )
+            return float(apply_one(sign * z, codes))
 
         return apply
 
@@ -172,16 +176,21 @@ class Plan:
         """The function from one row to the last stage's output."""
         *earlier, last = self.stages
 
-        def apply(row: Mapping[ColumnKey, object]) -> float:
+        def apply(row: Mapping[ColumnKey, object]) -> float | np.ndarray:
             for stage in earlier:
-                row = {**row, stage.outputs[0]: stage.apply_one(row)}
+                outputs = np.ravel(stage.apply_one(row)).tolist()
+                row = {**row, **dict(zip(stage.outputs, outputs, strict=True))}
             return last.apply_one(row)
 
         return apply if earlier else last.apply_one
 
     def logit_one(self, row: Mapping[ColumnKey, object]) -> float:
         """Return one row's output as a logit, for the stage that has this source."""
-        return to_logit_one(self.apply_one(row))
+        return to_logit_one(float(self.apply_one(row)))
+
+    def logits_one(self, row: Mapping[ColumnKey, object]) -> np.ndarray:
+        """Do the same for three or more classes."""
+        return to_log(np.asarray(self.apply_one(row)))
 
     def renumbered(self, columns: Sequence[ColumnKey]) -> Self:
         """Return a plan that reads ``columns[i]`` where this one reads position i."""

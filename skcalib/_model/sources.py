@@ -43,11 +43,21 @@ class LoggedScore:
                 return number
             if self.kind == "value" and 1e-16 < number < 1e16:
                 return float(np.log(number))
-        block = as_numbers(cast(VectorLike, [value]), name)[:, None]
-        score = float(check_scores(block, self.kind, self.columns).item())
+        score = float(self._read_one(row).item())
         if self.kind == "value":
             return float(log_of_values(np.array([score])).item())
         return score if self.kind == "logit" else to_logit_one(score)
+
+    def logits_one(self, row: Mapping[ColumnKey, object]) -> np.ndarray:
+        """Return a finite logit for each class, where each has a column."""
+        score = self._read_one(row)
+        return score if self.kind == "logit" else to_log(score)
+
+    def _read_one(self, row: Mapping[ColumnKey, object]) -> np.ndarray:
+        values = [
+            as_numbers(cast(VectorLike, [entry(row, k)]), k) for k in self.columns
+        ]
+        return check_scores(np.column_stack(values), self.kind, self.columns).ravel()
 
 
 @dataclass(frozen=True)

@@ -3,6 +3,7 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted
@@ -34,7 +35,7 @@ class ServedByInnerMixin:
         def _inner_input(self, X: MatrixLike) -> MatrixLike: ...
 
     @available_if(inner_has("calibrate_one"))
-    def calibrate_one(self, row: Mapping[ColumnKey, object]) -> float:
+    def calibrate_one(self, row: Mapping[ColumnKey, object]) -> float | np.ndarray:
         """Calibrate one logged score, without the overhead of a batch.
 
         Available where the estimator is a calibrator that has it.
@@ -46,8 +47,8 @@ class ServedByInnerMixin:
 
         Returns
         -------
-        float
-            The probability of the positive class.
+        float or ndarray of shape (n_classes,)
+            The probability of the positive class, or of each of three or more.
         """
         return plan_of(self).apply_one(row)
 

@@ -66,12 +66,12 @@ MODELS = {
     "first_price": KaplanMeierWinRate(price_column=None, group_by=[SITE]),
     "outbid": OutbidRate(group_by=["item", "mobile"], min_group_size=200),
 }
-#: Those with ``calibrate_one``.
+#: Those whose ``calibrate_one`` gives one number.
 ONE_ROW = [
     name
     for name, model in MODELS.items()
     if name == "frozen" or hasattr(model, "calibrate_one")
-    if name not in ("multiclass", "two_columns")
+    if name != "multiclass"
 ]
 
 

@@ -93,11 +93,9 @@ def test_a_bad_row_is_refused_with_its_column(row, error, message):
         fit_on_levels([1, 2]).calibrate_one(row)
 
 
-def test_unfitted_and_multiclass_models_are_refused():
+def test_an_unfitted_model_is_refused():
     with pytest.raises(NotFittedError):
         TemperatureScaler(cases.PCTR).calibrate_one({"pctr": 0.3})
-    with pytest.raises(TypeError, match=r"3 classes\. Use predict_proba"):
-        cases.fitted("multiclass").calibrate_one({"a": 0.2, "b": 0.3, "c": 0.5})
 
 
 def test_a_chain_on_an_array_follows_hidden_columns():

@@ -6,8 +6,10 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from sklearn.base import clone
+from sklearn.frozen import FrozenEstimator
+from sklearn.pipeline import make_pipeline
 
-from skcalib import MBCTRegressor, ScoreColumn, load, save
+from skcalib import MBCTRegressor, ScoreColumn, TemperatureScaler, load, save
 from tests.calibration.test_many_classes import each_model, make_classes
 from tests.calibration.test_regressor import SCORE, make_values
 
@@ -49,6 +51,21 @@ def test_a_file_that_mixes_values_and_logits_is_refused(values, key, tmp_path):
     path.write_text(text.replace(f'"{key}": "value"', f'"{key}": "logit"'))
     with pytest.raises(ValueError, match="inconsistent"):
         load(path)
+
+
+@each_model
+def test_many_classes_are_the_same_row_by_row(model):
+    X, y, _ = make_classes(3000)
+    model = clone(model).fit(X, y)
+    rescaled = TemperatureScaler(ScoreColumn(list(model.transform(X))[-4:]))
+    chain = make_pipeline(model, rescaled.fit(model.transform(X), y))
+    rows = X[:30].to_dict("records")
+    for each in model, TemperatureScaler(FrozenEstimator(chain)).fit(X, y):
+        found = [each.calibrate_one(row) for row in rows]
+        assert_array_equal(found, each.predict_proba(X[:30]))
+    name = model.estimator.column[1]
+    with pytest.raises(ValueError, match=f"'{name}' holds NaN"):
+        model.calibrate_one(rows[0] | {name: None})
 
 
 @each_model
