@@ -189,16 +189,6 @@ def as_few_objects(values: Any) -> np.ndarray | None:
     return vector if vector.ndim == 1 and vector.dtype.kind in "OU" else None
 
 
-def read_measurements(X: MatrixLike, key: ColumnKey) -> Column:
-    """Read numbers that are only to be binned, without finding the distinct ones."""
-    numbers = read_numbers(X, key)
-    present = ~np.isnan(numbers)
-    values = numbers[present]
-    return Column(
-        key, "float", values, np.where(present, present.cumsum() - 1, len(values))
-    )
-
-
 def as_column(values: VectorLike, name: ColumnKey) -> Column:
     """Read a series, an array or a list by value."""
     distinct, index = _factorize(values, name)

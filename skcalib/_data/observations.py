@@ -16,19 +16,22 @@ in two steps:
 1. Counts are whole multiples of a unit, which may differ by label if one label was
    down-sampled. So the unit starts as the totals' greatest common divisor.
 2. A cell of n observations with click rate p holds both labels with probability
-   ``1 - p**n - (1 - p)**n``. If far fewer cells are *mixed* than that predicts, the
-   unit grows until the numbers agree. With no mixed cell, every count becomes 1.
+   ``1 - p**n - (1 - p)**n``. If far fewer cells are *mixed* than that predicts, of
+   all or of the small ones, the unit grows until the numbers agree. With no mixed
+   cell, every count becomes 1.
 
 Merging hides one case. If rows repeat, so that the log was not grouped, and their
 weights could not be counts, then each row before merging is one observation.
 """
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import NamedTuple, Self, TypeVar
 
 import numpy as np
 from scipy.optimize import brentq
+
+Key = TypeVar("Key")
 
 #: The reading looks at this many cells, chosen by hash. More would only cost time.
 SAMPLE_CELLS = 2**15
@@ -48,6 +51,9 @@ TOLERANCE = 4.0
 N_LIGHTEST, MAX_MULTIPLE = 32, 2**13
 #: Click rates are taken within this many bands of the score.
 N_BANDS = 16
+#: And within these classes of a cell's size. The cells below each limit are searched
+#: for copies: a low one finds light copying, and a higher one has more cells to judge.
+SIZE_LIMITS = (2.5, 4.5, 8.5, 32.5)
 #: Hashes have this many bits, which leaves room in an int64 for a label.
 HASH_BITS = 62
 #: Rows are hashed this many at a time, so that they stay in the cache.
@@ -76,7 +82,7 @@ def hash_rows(columns: Iterable[np.ndarray]) -> np.ndarray:
     return hashes.view(np.int64)
 
 
-def cells_and_labels(
+def _cells_and_labels(
     columns: Iterable[np.ndarray], y: np.ndarray, score: np.ndarray | None
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return each row's cell, its label as 0 or 1, and what its click rate follows.
@@ -114,29 +120,6 @@ class Census(NamedTuple):
     #: For each label, the weights that single rows have, and how many rows have each.
     row_weights: list[tuple[np.ndarray, np.ndarray]]
 
-    @classmethod
-    def of(
-        cls,
-        cell: np.ndarray,
-        label: np.ndarray,
-        weight: np.ndarray,
-        score: np.ndarray,
-        n_rows: np.ndarray,
-    ) -> Self:
-        """Add up entries that each stand for ``n_rows`` rows of about equal weight."""
-        cells, index = np.unique(cell, return_inverse=True)
-        kept, size = index < SAMPLE_CELLS, min(len(cells), SAMPLE_CELLS)
-        index, label, weight, n_rows = (a[kept] for a in (index, label, weight, n_rows))
-        merged = label.astype(np.intp) * size + index
-        totals = (
-            np.bincount(merged, a, 2 * size).reshape(2, -1) for a in (weight, n_rows)
-        )
-        cell_score = np.zeros(size)
-        cell_score[index] = score[kept]
-        own = [label == 0, label == 1]
-        row_weights = [(weight[at] / n_rows[at], n_rows[at]) for at in own]
-        return cls(next(totals), next(totals), cell_score, row_weights)
-
     @property
     def is_fine(self) -> bool:
         """Whether the cells are so small that hardly any holds two impressions.
@@ -159,7 +142,72 @@ class Census(NamedTuple):
         return n_cells < (FEW_CELLS if 4 * n_scores > n_cells else FEW_SCORED_CELLS)
 
 
-def rows_of_lowest_cells(cell: np.ndarray) -> np.ndarray:
+class CellSample(NamedTuple):
+    """The rows of the cells with the lowest hashes.
+
+    An entry stands for ``n_rows`` rows of about equal weight, and ``weight`` is their
+    total. The lowest cells of a log are among the lowest of each block, so one pass
+    will do.
+    """
+
+    cell: np.ndarray
+    label: np.ndarray
+    weight: np.ndarray
+    score: np.ndarray
+    n_rows: np.ndarray
+
+    @classmethod
+    def of(
+        cls,
+        codes: Sequence[np.ndarray],
+        y: np.ndarray,
+        weight: np.ndarray,
+        score: np.ndarray | None,
+    ) -> Self:
+        """Sample one block, whose cells are the rows with equal score and codes."""
+        cell, label, band = _cells_and_labels(codes, y, score)
+        at = _rows_of_lowest_cells(cell)
+        return cls(cell[at], label[at], weight[at], band[at], np.ones(len(at)))
+
+    def compact(self) -> Self:
+        """Drop the cells beyond the sample, and add up rows of about equal weight."""
+        cells, rank = np.unique(self.cell, return_inverse=True)
+        kept = np.flatnonzero(rank < SAMPLE_CELLS)
+        cell, label, weight, score, n_rows = (part[kept] for part in self)
+        keys = weight_bins(weight / n_rows) * 2 * len(cells) + 2 * rank[kept] + label
+        _, first, index = np.unique(keys, return_index=True, return_inverse=True)
+        weight, n_rows = np.bincount(index, weight), np.bincount(index, n_rows)
+        return type(self)(cell[first], label[first], weight, score[first], n_rows)
+
+    def to_census(self) -> Census:
+        """Return the census that the rows themselves would give."""
+        cells, index = np.unique(self.cell, return_inverse=True)
+        kept, size = index < SAMPLE_CELLS, min(len(cells), SAMPLE_CELLS)
+        _, label, weight, score, n_rows = (part[kept] for part in self)
+        merged = label.astype(np.intp) * size + index[kept]
+        totals = (np.bincount(merged, a, 2 * size) for a in (weight, n_rows))
+        cell_score = np.zeros(size)
+        cell_score[index[kept]] = score
+        own = [label == 0, label == 1]
+        row_weights = [(weight[at] / n_rows[at], n_rows[at]) for at in own]
+        total_weight, total_rows = (total.reshape(2, -1) for total in totals)
+        return Census(total_weight, total_rows, cell_score, row_weights)
+
+
+def choose_cells(
+    by_score: Census, keys: Iterable[Key], take: Callable[[list[Key]], Census]
+) -> tuple[Census, list[Key]]:
+    """Return the census to read, and the keys that make its cells beside the score.
+
+    Only if the score does not tell rows apart are the ``keys`` consumed, and given to
+    ``take`` for a second census.
+    """
+    if by_score.is_fine or not (listed := list(keys)):
+        return by_score, []
+    return take(listed), listed
+
+
+def _rows_of_lowest_cells(cell: np.ndarray) -> np.ndarray:
     """Return the rows of the SAMPLE_CELLS lowest hashes, and of a few more."""
     share = 1.1 * SAMPLE_CELLS / max(len(cell), 1)
     while share < 1:
@@ -216,41 +264,24 @@ class Reading:
         )
 
     def importance(
-        self, cell: np.ndarray, label: np.ndarray, weight: np.ndarray
+        self,
+        codes: Sequence[np.ndarray],
+        y: np.ndarray,
+        weight: np.ndarray,
+        score: np.ndarray | None,
     ) -> np.ndarray:
         """Return the weight of one observation in each row.
 
-        With ``needs_totals``, all the rows of a cell must be given together.
+        The arguments are as in the census. With ``needs_totals``, all the rows of a
+        cell must be given together.
         """
-        unit = self.unit.take(label)
+        unit = self.unit.take(y.astype(np.intp) & 1)
         if self.needs_totals:
+            cell, label, _ = _cells_and_labels(codes, y, score)
             merged = np.unique(2 * cell + label, return_inverse=True)[1]
             total = np.bincount(merged, None if self.by_row else weight)
             unit = np.minimum(unit, total.take(merged))
         return unit * weight if self.by_row else unit
-
-
-def infer_importance(
-    columns: Iterable[np.ndarray],
-    y: np.ndarray,
-    weight: np.ndarray,
-    score: np.ndarray | None,
-) -> np.ndarray:
-    """Read rows of positive weight that are in memory.
-
-    ``columns`` is consumed only if the score alone does not tell the rows apart.
-    """
-
-    def take_census(keys: list[np.ndarray]) -> tuple[Census, np.ndarray, np.ndarray]:
-        cell, label, band = cells_and_labels(keys, y, score)
-        rows = rows_of_lowest_cells(cell)
-        sample = cell[rows], label[rows], weight[rows], band[rows]
-        return Census.of(*sample, np.ones(len(rows))), cell, label
-
-    census, cell, label = take_census(list(columns) if score is None else [])
-    if score is not None and not census.is_fine and (keys := list(columns)):
-        census, cell, label = take_census(keys)
-    return Reading.of(census).importance(cell, label, weight)
 
 
 def _common_unit(total: np.ndarray, small: bool) -> tuple[np.ndarray, bool]:
@@ -333,27 +364,36 @@ def _refuted(observed: float, expected: float) -> bool:
 def _growth_of_unit(count: np.ndarray, score: np.ndarray, is_count: bool) -> float:
     """Return the factor on the unit at which the mixed cells are as many as expected.
 
-    Totals that look like counts are left so, unless the mixed cells refute that.
+    Totals that look like counts are left so, unless the mixed cells refute that. Busy
+    cells are mixed whether or not their rows are copies, so the small ones are also
+    judged alone.
     """
-    n_mixed = float(count.all(axis=0).sum())
+    size = count.sum(axis=0)
     # Cells of one observation can never be mixed, and usually they are nearly all.
-    several = np.flatnonzero(count.sum(axis=0) > 1.5)
+    several = np.flatnonzero(size > 1.5)
     if is_count and not len(several):
         return 1.0
-    edges = np.quantile(score, np.arange(1, N_BANDS) / N_BANDS)
-    band = np.searchsorted(edges, score)
+    # Rare ids may have another click rate than common ones with the same score. A few
+    # cells cannot be divided so finely.
+    limits = SIZE_LIMITS if len(size) >= FEW_SCORED_CELLS else ()
+    band = np.searchsorted(np.quantile(score, np.arange(1, N_BANDS) / N_BANDS), score)
+    band += N_BANDS * np.searchsorted(limits, size)
     in_band = np.array([np.bincount(band, c) for c in count])[:, band[several]]
-    rate, size = in_band / in_band.sum(axis=0), count[:, several].sum(axis=0)
+    rate, size = in_band / in_band.sum(axis=0), size[several]
+    mixed, n_mixed = count[:, several].all(axis=0), count.all(axis=0).sum()
 
-    def expected(log_growth: float) -> float:
+    def chance_mixed(log_growth: float) -> np.ndarray:
         n = (size / np.exp(log_growth)).clip(1)
-        return float((1 - (rate**n).sum(axis=0)).sum())
+        return np.asarray(1 - (rate**n).sum(axis=0))
 
-    if is_count and not _refuted(n_mixed, expected(0)):
+    chance = chance_mixed(0)
+    judged = (size < limit for limit in (*limits, np.inf))
+    if is_count and not any(_refuted(mixed[at].sum(), chance @ at) for at in judged):
         return 1.0
     if not n_mixed:
         return np.inf
-    if expected(0) <= n_mixed:
+    if chance.sum() <= n_mixed:
         return 1.0
-    log_growth = brentq(lambda g: expected(g) - n_mixed, 0, np.log(size.max()))
+    most = np.log(size.max())
+    log_growth = brentq(lambda g: chance_mixed(g).sum() - n_mixed, 0, most)
     return float(np.exp(log_growth))

@@ -13,7 +13,7 @@ import numpy as np
 from skcalib._data.columns import as_column, as_numbers
 from skcalib._data.frames import ColumnKey, MatrixLike, VectorLike
 from skcalib._data.identity import row_hashes
-from skcalib._data.observations import infer_importance
+from skcalib._data.observations import CellSample, Census, Reading, choose_cells
 from skcalib._data.vectors import check_length, check_weights, refuse_rows
 
 #: An observation that weighs within this factor of 1 keeps its weight in a learner.
@@ -88,14 +88,25 @@ class Weights:
         """Infer ``importance`` unless it is known.
 
         ``columns`` and ``score`` hold, as numbers, all that the model knows of a row.
-        ``y`` numbers the classes.
+        ``y`` numbers the classes. ``columns`` is consumed only if it is needed.
         """
         if self.importance is not None:
             return self
         rows = slice(None) if self.weight.all() else np.flatnonzero(self.weight)
-        keys, score = (c[rows] for c in columns), None if score is None else score[rows]
-        importance = np.ones(len(y))
-        importance[rows] = infer_importance(keys, y[rows], self.weight[rows], score)
+        importance, y, weight = np.ones(len(y)), y[rows], self.weight[rows]
+        score, unread = (
+            None if score is None else score[rows],
+            (c[rows] for c in columns),
+        )
+
+        def take(codes: list[np.ndarray]) -> Census:
+            return CellSample.of(codes, y, weight, score).to_census()
+
+        if score is None:
+            census = take(keys := list(unread))
+        else:
+            census, keys = choose_cells(take([]), unread, take)
+        importance[rows] = Reading.of(census).importance(keys, y, weight, score)
         return replace(self, importance=importance)
 
     def read_table(self, X: MatrixLike, y: np.ndarray) -> Self:

@@ -20,16 +20,15 @@ from skcalib._data.columns import (
     Column,
     get_column,
     read_column,
-    read_measurements,
 )
 from skcalib._data.fields import Field
 from skcalib._data.frames import ColumnKey, MatrixLike
-from skcalib._data.observations import Census, Reading, cells_and_labels
+from skcalib._data.observations import CellSample, Census, Reading, choose_cells
 from skcalib._data.vectors import as_instants
-from skcalib._data.views import UNIQUE_SHARE, Seen, Views, column_names_of
+from skcalib._data.views import UNIQUE_SHARE, Seen, Views
 from skcalib._data.weights import Weights
 from skcalib._engine.algebra import Several, TotalsAlgebra
-from skcalib._engine.census import CellSample, CensusAlgebra
+from skcalib._engine.census import CensusAlgebra
 from skcalib._engine.rows import Rows, RowSource
 from skcalib._engine.source import Blocks
 from skcalib._engine.survey import Survey, SurveyAlgebra, Tally
@@ -76,18 +75,12 @@ class Batch:
 
     def encode(self, fields: Sequence[Field]) -> list[np.ndarray]:
         """Return the rows' codes in each field, in the narrowest type."""
-        codes: dict[Field, np.ndarray] = {}
-        for name in column_names_of(fields):
-            own = [field for field in fields if field.name == name]
-            only_bins = all(field.binned and field.kind == "float" for field in own)
-            if only_bins and name not in self._columns:
-                column = read_measurements(self.X, name)
-            else:
-                column = self.column(name)
-            codes |= {
-                f: f.encode(column).astype(np.min_scalar_type(f.size)) for f in own
-            }
-        return [codes[field] for field in fields]
+        codes = []
+        for each in fields:
+            kept = self._columns.get(each.name)
+            own = each.read(self.X) if kept is None else each.encode(kept)
+            codes.append(own.astype(np.min_scalar_type(each.size)))
+        return codes
 
 
 @dataclass(frozen=True)
@@ -148,11 +141,9 @@ def start_fit(
     encoder = _Encoder(batches.read, fields, negative_rate, time_column)
     blocks, plain = batches.blocks, not totals["n_important"]
     if not stated:
-        if keys and not census.is_fine:
-            encoder = replace(encoder, keys=keys)
-            census = _take_census(batches, keys)
-            reading = Reading.of(census)
-        encoder, plain = replace(encoder, reading=reading), reading.is_plain
+        census, used = choose_cells(census, keys, partial(_take_census, batches))
+        reading = Reading.of(census) if used else reading
+        encoder, plain = replace(encoder, keys=used, reading=reading), reading.is_plain
         if reading.needs_totals and census.n_rows.max() > 1 and batches.by_score:
             # Copies of a row have its score, and must meet to be counted as one.
             blocks = batches.by_score()
@@ -278,8 +269,8 @@ class _Encoder(Generic[Block]):
         batch._columns.clear()
         if self.reading is not None and not self.plain:
             keys = [codes[self.fields.index(field)] for field in self.keys]
-            cell, label, _ = cells_and_labels(keys, batch.outcome, batch.score)
-            importance = self.reading.importance(cell, label, weights.weight)
+            rows = keys, batch.outcome, weights.weight, batch.score
+            importance = self.reading.importance(*rows)
             weights = replace(weights, importance=importance)
         weights = weights.undo_sampling(batch.y > 0, self.negative_rate)
         return Rows(

@@ -103,6 +103,27 @@ def test_uneven_copies_are_one_observation_beside_a_busy_cell():
     assert 300 < count[busy].sum() < 1500
 
 
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("digits", [0, 1])
+@pytest.mark.parametrize(("fewest", "most"), [(1, 1), (1, 5), (2, 6), (5, 15)])
+def test_uneven_copies_are_found_under_a_coarse_score(fewest, most, digits, seed):
+    rng = np.random.default_rng(seed)
+    log = simulate(rng, digits)
+    copies = rng.integers(fewest, most + 1, len(log))
+    count = read(log.iloc[np.repeat(np.arange(len(log)), copies)]).count
+    assert count.sum() == pytest.approx(len(log), rel=0.2 if most > 1 else 0)
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("digits", [0, 1])
+def test_rare_items_that_are_seldom_clicked_are_not_taken_for_copies(digits, seed):
+    rng = np.random.default_rng(seed)
+    log = simulate(rng, digits)
+    rare = log.groupby("item")["y"].transform("size") < 100
+    log["y"] = rng.random(len(log)) < np.where(rare, 0.005, 0.2)
+    assert read(log).stated_importance is None
+
+
 @pytest.mark.parametrize("shown", [1000, 333.3])
 def test_round_counts_of_full_cells_are_taken_as_they_stand(shown):
     rate = np.tile([0.2, 0.4, 0.6, 0.8], 50)
