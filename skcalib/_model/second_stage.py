@@ -107,6 +107,12 @@ class SecondStage:
         groupings = [replace(c, field=number[c.field]) for c in self.groupings]
         return replace(self, groupings=groupings)
 
+    def with_scores_shifted(self, shift: float) -> Self:
+        """Return the stage for a ``base`` and a ``total`` that are higher by this."""
+        trees = self.trees
+        threshold = trees.threshold + shift * np.isin(trees.feature, (0, 1))
+        return replace(self, trees=replace(trees, threshold=threshold))
+
     @cached_property
     def _mask_rows(self) -> list[np.ndarray]:
         """For each grouping, a row for each cell and a column for each lookup."""

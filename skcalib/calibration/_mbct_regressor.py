@@ -8,7 +8,8 @@ from skcalib._base.regressor import BaseValueCalibrator
 from skcalib._data.frames import ColumnKey
 from skcalib._engine.rows import RowSource
 from skcalib._fit.trees import Forest, Growth
-from skcalib._fit.values import prepare_values, restore_values
+from skcalib._fit.values.tails import prepare_values, restore_values
+from skcalib._fit.values.unit import scale_map, scale_rows, typical_score
 from skcalib.calibration._trees import TreesMixin
 
 
@@ -126,10 +127,15 @@ class MBCTRegressor(TreesMixin, BaseValueCalibrator):
         check_number(self.power, "power", 1, 2)
 
     def _grow_forest(self, source: RowSource) -> Forest:
+        log_unit = typical_score(source)
+        scale_rows(source, -log_unit)
         family, limits = prepare_values(source, float(self.power))
         sizes = self.n_estimators, self.max_depth, self.min_leaf_size or 0
         growth = Growth(*sizes, "log_loss", n_threads=self._n_threads())
         grower = self._grow_tables(source, growth, family)
         restore_values(grower.fit, grower.active, limits)
         forest = self._finish(grower)
-        return replace(forest, map=replace(forest.map, scale="value"))
+        # The bounds of max_correction are then centred on the rows, in their own unit.
+        scale_rows(source, log_unit)
+        fitted = scale_map(forest.map, log_unit)
+        return replace(forest, map=replace(fitted, scale="value"))

@@ -42,6 +42,16 @@ def make_values(n=20_000, effect=0.5, buyers=0.2, tail=0.8, seed=0):
     return X, y, mean
 
 
+def make_rare_ids(n):
+    """Rare users spend more in half of the shops, and less in the others."""
+    X, y, mean = make_values(n, effect=0, buyers=1, tail=0.5)
+    rng = np.random.default_rng(0)
+    X["user"] = rng.permutation(10**5)[rng.zipf(1.15, len(y)) % 10**5].astype(str)
+    factor = np.where(X.groupby("user")["user"].transform("size") < 3, 1.6, 1)
+    factor = np.where(X["shop"] < 10, factor, 1 / factor)
+    return X, y * factor, mean * factor
+
+
 def error(mean, predicted):
     return mean_tweedie_deviance(mean, predicted, power=1.5)
 
@@ -89,12 +99,42 @@ def test_a_small_segment_of_large_values_is_no_whale():
     assert ratio[100:].mean() == pytest.approx(1, rel=0.03)
 
 
+@pytest.mark.parametrize("effect", [0, 0.6])
+def test_rare_purchases_of_one_size_do_not_bend_a_right_score(effect):
+    spreads = []
+    for seed in range(16):
+        rng = np.random.default_rng(seed)
+        chance, shop = 0.01 * rng.lognormal(-0.5, 1, 8000), np.arange(8000) % 4
+        bought = rng.random(8000) < chance * np.exp(effect * (shop - 1.5))
+        X = pd.DataFrame({"score": 50 * chance, "shop": shop})
+        factor = fit_predict(X, bought * rng.gamma(2, 25, 8000)) / X["score"]
+        spreads.append(np.divide(*np.quantile(factor[shop == 2], [0.98, 0.02])))
+    assert np.count_nonzero(np.array(spreads) > 1.2) <= 1
+
+
+def test_rare_purchases_still_show_a_wrong_slope():
+    rng = np.random.default_rng(0)
+    chance = 0.02 * rng.lognormal(0, 0.4, 40_000)
+    X = pd.DataFrame({"score": (50 * chance) ** 2.5})
+    y = (rng.random(len(X)) < chance) * rng.gamma(2, 25, len(X))
+    assert error(50 * chance, fit_predict(X, y)) < 0.1 * error(50 * chance, X["score"])
+
+
 @pytest.mark.parametrize(("of_y", "of_score"), [(1e6, 1e6), (1e-6, 1e-6), (100, 1)])
-def test_the_currency_does_not_matter(of_y, of_score):
+def test_the_currency_does_not_matter_to_the_tables(of_y, of_score):
     X, y, _ = make_values()
     scaled = fit_predict(X.assign(score=of_score * X["score"]), of_y * y)
-    # The score's bins differ a little, and so do the cells of the rows at their edges.
-    assert np.quantile(np.abs(scaled / of_y / fit_predict(X, y) - 1), 0.99) < 0.01
+    assert_allclose(scaled / of_y, fit_predict(X, y), rtol=1e-3)
+
+
+def test_cents_and_dollars_give_one_second_stage():
+    X, y, _ = make_rare_ids(16_000)
+    X.loc[:999, "score"] = 0
+    in_cents = X.assign(score=100 * X["score"])
+    model = MBCTRegressor(SCORE, max_correction=1.5).fit(X, y)
+    assert model.map_.second_stage is not None
+    cents = fit_predict(in_cents, 100 * y, max_correction=1.5)
+    assert_allclose(cents, 100 * model.predict(X), rtol=1e-5)
 
 
 def test_weights_are_copies_in_any_unit_and_any_order():
@@ -204,16 +244,12 @@ def test_a_column_a_function_and_a_frozen_model_agree():
 
 
 def test_the_second_stage_learns_that_rare_ids_differ():
-    X, y, mean = make_values(40_000, effect=0, buyers=1, tail=0.5)
-    rng = np.random.default_rng(0)
-    X["user"] = rng.permutation(10**5)[rng.zipf(1.15, len(y)) % 10**5].astype(str)
-    factor = np.where(X.groupby("user")["user"].transform("size") < 3, 1.6, 1)
-    factor = np.where(X["shop"] < 10, factor, 1 / factor)
+    X, y, mean = make_rare_ids(40_000)
     old, new = slice(30_000), slice(30_000, None)
     with_stage, without = (
         error(
-            (mean * factor)[new],
-            fit_predict(X[old], (y * factor)[old], at=X[new], second_stage=stage),
+            mean[new],
+            fit_predict(X[old], y[old], at=X[new], second_stage=stage),
         )
         for stage in ("auto", None)
     )
