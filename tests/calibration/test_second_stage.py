@@ -149,6 +149,21 @@ def test_a_cross_fitted_score_does_not_give_its_labels_away():
     assert fit(X, y).map_.second_stage is None
 
 
+@pytest.mark.parametrize("quota", ["one click", "every fourth non-click"])
+def test_a_session_s_other_rows_do_not_give_a_label_away(quota):
+    rng = np.random.default_rng(0)
+    row, score = np.arange(20_000), rng.normal(-2.3, 0.5, 20_000)
+    X = pd.DataFrame({"session": (row // 10).astype(str), "score": expit(score)})
+    if quota == "one click":
+        utility = (score + rng.gumbel(size=len(row))).reshape(-1, 10)
+        model = fit(X, (utility == utility.max(axis=1, keepdims=True)).ravel())
+    else:
+        y = rng.random(len(row)) < expit(score)
+        kept = y | (np.cumsum(~y) % 4 == 0)
+        model = fit(X[kept], y[kept], np.where(y[kept], 1, 4))
+    assert model.map_.second_stage is None
+
+
 def test_cells_of_many_copies_are_left_to_the_tables():
     rng = np.random.default_rng(0)
     a, b = rng.integers(30, size=(2, 60_000))
@@ -208,3 +223,20 @@ def test_a_damaged_file_is_refused(model, tmp_path, key, damage, message):
     path.write_text(json.dumps(json.loads(path.read_text(), object_hook=visit)))
     with pytest.raises(ValueError, match=message):
         skcalib.load(path)
+
+
+def test_what_a_visit_shares_is_not_carried_to_the_next():
+    def visit(seed):
+        rng = np.random.default_rng(seed)
+        user, score = rng.integers(2500, size=20_000), rng.normal(-1, 0.7, 20_000)
+        # A tenth of the visits are sprees, which no normal prior of an id expects.
+        mood = np.where(rng.random(2500) < 0.1, 3.0, 0)
+        truth = expit(score + mood[user])
+        X = pd.DataFrame({"user": user.astype(str), "score": expit(score)})
+        return X, (rng.random(len(X)) < truth).astype(int)
+
+    (X, y), (later, later_y) = visit(0), visit(1)
+    both, tables = (
+        -fit(X, y, second_stage=stage).score(later, later_y) for stage in ("auto", None)
+    )
+    assert both < 1.003 * tables

@@ -6,9 +6,10 @@ another's. Trees can, if they learn from rows that the tables have not seen:
 
 1. ``folds`` divides the rows by hash.
 2. ``held_out`` refits the tables without a fold, and samples that fold's rows.
-3. ``leakage`` stops the fit if a cross-fitted score gives the labels away.
+3. ``leakage`` finds the cells whose other rows, or whose scores, give labels away.
 4. ``features`` describes each sampled row's ids, from the other folds alone.
-5. ``boosting`` grows the trees, and keeps them if further held-out rows agree.
+5. ``main_effects`` takes out what only repeats the tables' work.
+6. ``boosting`` grows the trees, and keeps them if further held-out rows agree.
 
 ``stage`` runs the steps. This is stacked generalization (Wolpert, 1992).
 """

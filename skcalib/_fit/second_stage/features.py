@@ -20,7 +20,7 @@ import numpy as np
 
 from skcalib._engine.rows import Rows, RowSource
 from skcalib._fit.backfit import cell_of
-from skcalib._fit.second_stage.folds import FOLD, Folds, observations
+from skcalib._fit.second_stage.folds import FOLD, Folds
 from skcalib._fit.second_stage.held_out import STEP, Sample, round_off
 from skcalib._math.families import Family
 from skcalib._math.sums import Keyed
@@ -91,7 +91,7 @@ def describe_cells(
 def _sums_by_cell_and_fold(
     sizes: dict[int, int], n_folds: int, rows: Rows
 ) -> Iterator[Keyed]:
-    count = observations(rows)
+    count = rows.observations()
     statistics = {"count": count, "y": count * rows.y}
     for grouping, size in sizes.items():
         keys = cell_of(rows, grouping).astype(np.intp) * n_folds + rows.state[FOLD]

@@ -16,7 +16,6 @@ import numpy as np
 
 from skcalib._data.observations import hash_rows
 from skcalib._engine.rows import Rows, RowSource
-from skcalib._fit.evidence import OWN_IMPORTANCE
 from skcalib._math.sums import Keyed
 
 #: More folds leave the refitted tables closer to the served ones, in more time.
@@ -83,7 +82,7 @@ def assign_keys(source: RowSource, sizes: Mapping[int, int]) -> None:
 
 
 def _count_values(sizes: Mapping[int, int], rows: Rows) -> Iterator[Keyed]:
-    count = observations(rows)
+    count = rows.observations()
     for field, size in sizes.items():
         yield Keyed(rows.codes[field], size, {"count": count})
 
@@ -118,14 +117,6 @@ class Totals(NamedTuple):
 
 
 def _block_totals(rows: Rows) -> list[Keyed]:
-    count = observations(rows)
+    count = rows.observations()
     positive, label = count @ (rows.y > 0), count @ rows.y
     return [Keyed.totals(n_observations=count.sum(), n_positive=positive, label=label)]
-
-
-def observations(rows: Rows) -> np.ndarray:
-    """Return how many observations each row holds, whatever the weights' unit."""
-    weight = rows.weighted(np.ones(len(rows.y)))
-    if rows.importance is None:
-        return weight
-    return np.asarray(weight / rows.state.get(OWN_IMPORTANCE, rows.importance))

@@ -26,7 +26,6 @@ from skcalib._fit.second_stage.folds import (
     UNIT,
     Folds,
     Totals,
-    observations,
 )
 from skcalib._fit.shrinkage import INDEPENDENT, Prior
 from skcalib._math.families import Binomial, Family
@@ -155,7 +154,7 @@ def _sampled_rows(fold: int, rates: np.ndarray, rows: Rows) -> list[Keyed]:
     """Sum a fold's sampled rows under keys that only copies share."""
     limits = rates.take((rows.y > 0).astype(np.intp)) * 2.0**HASH_BITS
     rows = rows[np.flatnonzero((rows.state[FOLD] == fold) & (rows.state[KEY] < limits))]
-    state, count = rows.state, observations(rows)
+    state, count = rows.state, rows.observations()
     weight = rows.as_drawn().weighted(np.ones(len(count)))
     # Copies agree in these, so dividing their sums by the count gives them back.
     shared = {

@@ -9,7 +9,8 @@ from skcalib._fit.second_stage.boosting import boost
 from skcalib._fit.second_stage.features import assemble_stage, describe_cells
 from skcalib._fit.second_stage.folds import Folds, Totals, assign_keys
 from skcalib._fit.second_stage.held_out import Sample, round_off, sample_held_out
-from skcalib._fit.second_stage.leakage import leaking_groupings
+from skcalib._fit.second_stage.leakage import find_leaks
+from skcalib._fit.second_stage.main_effects import offset_main_effects
 from skcalib._fit.shrinkage import INDEPENDENT, Prior
 from skcalib._fit.smooth import SmoothPrior
 from skcalib._fit.trees import Forest, TreeGrower
@@ -54,15 +55,23 @@ def add_second_stage(
     sample = sample_held_out(source, curves, groupings, priors, family, folds, totals)
     if 2 * sample.count[sample.count > MAX_COPIES].sum() >= sample.count.sum():
         return forest
-    leaking = leaking_groupings(source, groupings, ids, family)
+    sizes = {grouping: len(groupings[grouping]) for grouping in ids}
+    leaking, with_quota = find_leaks(source, sizes, family)
     # A pair can be hidden from the trees, but the tables' output gives ids away.
     if any(groupings[grouping].parent == ROOT for grouping in leaking):
         return forest
-    ids = [grouping for grouping in ids if grouping not in leaking]
+    ids = [grouping for grouping in ids if grouping not in leaking | with_quota]
 
     features = describe_cells(source, groupings, ids, bins, family, folds, sample)
     scores = round_off(score_features(sample.base, sample.total))
     matrix = np.vstack([scores, *(feature.sampled for feature in features)])
+    mean_labels = [
+        feature.sampled
+        for feature in features
+        if feature.statistic == "mean label"
+        and groupings[feature.grouping].parent == ROOT
+    ]
+    sample = offset_main_effects(sample, mean_labels, family)
     needed = LATER_EVIDENCE if priors else FIRST_EVIDENCE
     n_threads = grower.growth.n_threads
     boosted = boost(matrix, sample, family, needed, n_threads, folds.forward)
