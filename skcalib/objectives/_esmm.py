@@ -15,9 +15,19 @@ from skcalib._data.frames import ColumnKey, MatrixLike
 from skcalib._math.label_weights import soft_labels
 from skcalib._math.link import to_probability
 from skcalib._model.curves import interpolate
-from skcalib.objectives._conversion_fit import fit_conversion
+from skcalib.objectives._conversion_fit import ConversionFit
 from skcalib.objectives._fixed_scores import fixed_logits
 from skcalib.objectives._funnel import check_clicked
+from skcalib.objectives._thinning import halved, predicting_only, thin
+
+#: The share of a large log's unclicked rows that get an out-of-fold CTR. Predicting
+#: them all costs half a fit of boosted trees, and fewer would add sampling noise.
+PREDICTED_SHARE = 0.2
+#: By default, a model gets two folds if each holds this many events. A fit to half of
+#: a smaller log overfits more than the final one, and its Platt map is too flat.
+EVENTS_FOR_TWO_FOLDS = 2000
+#: The first guess at the CVR only fine-tunes the weights, so it needs far fewer.
+EVENTS_FOR_TWO_FOLDS_OF_GUESS = 100
 
 
 class ESMMClassifier(TransformingWrapper):
@@ -36,7 +46,8 @@ class ESMMClassifier(TransformingWrapper):
       the CTR or the imputation is right.
 
     Both models are Platt-scaled out of fold. All methods assume that ``X`` holds
-    whatever drives both click and conversion.
+    whatever drives both click and conversion. In a log of over 40,000 rows, a weighted
+    sample of the rows without a conversion stands for all of them in the fit of ``v``.
 
     Parameters
     ----------
@@ -54,9 +65,10 @@ class ESMMClassifier(TransformingWrapper):
     max_weight : float, default=20.0
         Caps the weight of a click under ``"ips"`` and ``"dr"``, as a multiple of the
         weight of a click whose CTR is the average.
-    cv : int or splitter, default=5
+    cv : int or splitter, default=None
         The folds for out-of-fold predictions. An integer gives shuffled folds,
-        stratified by click and conversion.
+        stratified by click and conversion. None gives five such folds, and only two to
+        a model that has about 5,000 events or more to learn from.
     n_jobs : int, default=None
         How many folds to fit at once.
     hide_columns : list of str or int, default=()
@@ -96,7 +108,7 @@ class ESMMClassifier(TransformingWrapper):
         ctr_estimator: Any = None,
         imputation_estimator: Any = None,
         max_weight: float = 20.0,
-        cv: Any = 5,
+        cv: Any = None,
         n_jobs: int | None = None,
         hide_columns: Sequence[ColumnKey] = (),
         pos_label: Any = None,
@@ -163,18 +175,19 @@ class ESMMClassifier(TransformingWrapper):
         inner, stage = self._inner_input(X), click + converted
         folds = FoldedRows.split(self.cv, inner, stage, params, groups, self.n_jobs)
         click, converted = click[folds.rows], converted[folds.rows]
-        ctr = self._fit_ctr(folds.take(X), click, folds)
-        self.cvr_estimator_, self._platt_ = fit_conversion(
-            self.estimator,
-            self.imputation_estimator,
-            folds.take(inner),
-            click,
-            converted,
-            ctr,
-            folds,
-            self.method,
-            self.max_weight,
+        ctr, expansion = self._fit_ctr(folds.take(X), click, self._folds(folds, click))
+        inner, folds = folds.take(inner), self._folds(folds, converted)
+        task = ConversionFit(
+            self.estimator, inner, click, converted, ctr, expansion, folds
         )
+        if self.method == "esmm":
+            guess_folds = self._folds(folds, converted, EVENTS_FOR_TWO_FOLDS_OF_GUESS)
+            fitted = task.product(guess_folds)
+        elif self.method == "ips":
+            fitted = task.inverse_propensity(self.max_weight)
+        else:
+            fitted = task.doubly_robust(self.max_weight, self.imputation_estimator)
+        self.cvr_estimator_, self._platt_ = fitted
         return self
 
     def predict_proba(self, X: MatrixLike) -> np.ndarray:
@@ -231,8 +244,11 @@ class ESMMClassifier(TransformingWrapper):
 
     def _fit_ctr(
         self, X: MatrixLike, click: np.ndarray, folds: FoldedRows
-    ) -> np.ndarray:
-        """Fit the click model, and return its CTR for rows that it has not seen."""
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Fit the click model, and predict rows that it has not seen.
+
+        Returns the CTR, and how many rows of the log each prediction stands for.
+        """
         model = self.estimator if self.ctr_estimator is None else self.ctr_estimator
         check_scorer(model)
         if is_fixed(model):
@@ -242,9 +258,16 @@ class ESMMClassifier(TransformingWrapper):
                     "unclear which is the click. Fit it on labels 0 and 1."
                 )
             self.ctr_estimator_ = model
-            return self._ctr(X)
+            return self._ctr(X), np.ones(len(click))
         task = model, self._inner_input(X), click, soft_labels(click)
         self.ctr_estimator_ = folds.fit(*task)
-        logit = folds.out_of_fold(*task)
-        self._ctr_platt_ = folds.platt_curve(logit, soft_labels(click))
-        return to_probability(interpolate(self._ctr_platt_, logit))
+        expansion = thin(click == 0, folds.weight, PREDICTED_SHARE * folds.count.sum())
+        logit = predicting_only(folds, expansion).out_of_fold(*task)
+        self._ctr_platt_ = folds.platt_curve(logit, soft_labels(click, expansion))
+        return to_probability(interpolate(self._ctr_platt_, logit)), expansion
+
+    def _folds(
+        self, folds: FoldedRows, event: np.ndarray, needed: int = EVENTS_FOR_TWO_FOLDS
+    ) -> FoldedRows:
+        """Return the folds for a model of ``event``: fewer, if ``cv`` allows it."""
+        return halved(folds, event, needed) if self.cv is None else folds

@@ -213,3 +213,31 @@ def test_bad_clicks_are_named_and_leave_the_fit_usable(clicked, message):
 def test_bad_parameters_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         fit(**options)
+
+
+class CountsRows(LogisticRegression):
+    """Records the number of rows in every fit."""
+
+    sizes = None
+
+    def fit(self, X, y, sample_weight=None):
+        CountsRows.sizes.append(len(y))
+        return super().fit(X, y, sample_weight)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_a_large_log_is_fitted_on_few_rows_and_as_well(method, monkeypatch):
+    log = simulate(200_000, ctr=0.05, cvr=0.1, curvature=0)
+    monkeypatch.setattr(CountsRows, "sizes", [])
+    model = fit(log, estimator=CountsRows(), method=method, cv=None)
+    assert sum(CountsRows.sizes) < (5 if method == "dr" else 3) * 200_000
+    assert excess(log.true_ctr, model.predict_ctr(log.data)) < 1e-4
+    assert excess(log.true_cvr, model.predict_cvr(log.data)) < 1e-3
+
+
+def test_the_product_of_a_sampled_log_is_right_under_a_wrong_ctr():
+    log = simulate(100_000, ctr=0.05, cvr=0.1, curvature=0, selection=0.5)
+    product = fit(log, ctr_estimator=DummyClassifier(), cv=None).predict_proba(log.data)
+    cvr = clicks_alone(LogisticRegression(), log).predict_proba(log.data)[:, 1]
+    apart = excess(log.true_proba, log.clicked.mean() * cvr)
+    assert excess(log.true_proba, product[:, 1]) < apart / 5
