@@ -39,8 +39,7 @@ _ALIGNMENT = 64
 class StoredBlocks(BaseSource):
     """First ``Blocks`` and then a ``RowSource``, whose steps wait for the next pass.
 
-    Subclasses implement ``reduce`` and ``_add_step``. The second must copy or pickle
-    the step, since the caller may go on to change what it holds.
+    Subclasses implement ``reduce`` and ``_add_step``, which queues a step.
     """
 
     def advance(self, step: Callable[[Rows], Rows]) -> None:

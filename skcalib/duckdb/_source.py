@@ -4,7 +4,6 @@ import errno
 import shutil
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
-from copy import deepcopy
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,12 +13,11 @@ import duckdb
 import pyarrow as pa
 from tqdm import tqdm
 
-from skcalib._engine.algebra import Algebra, Total
-from skcalib._engine.rows import Rows, Statistics, add_up
+from skcalib._engine.rows import Rows
 from skcalib._engine.scratch import BlockStep, StoredBlocks, store, update
+from skcalib._engine.source import LocalSource
 from skcalib._engine.tables import gather_tables
 from skcalib._math.blocks import in_threads
-from skcalib._math.sums import Sums
 from skcalib.duckdb._table import DuckDBTable, PathLike, Source, quote, with_durations
 
 Result = TypeVar("Result")
@@ -33,8 +31,8 @@ BATCH_ROWS = 2**16
 MEMORY_LIMIT = "2GB"
 
 
-class DiskSource(StoredBlocks):
-    """Blocks in a folder. As in memory, threads do not change the order of a sum."""
+class DiskSource(StoredBlocks, LocalSource):
+    """Blocks in a folder, whose passes show on a progress bar."""
 
     def __init__(self, folder: Path, progress: tqdm, n_threads: int) -> None:
         self.folder, self.progress, self.n_threads = folder, progress, n_threads
@@ -51,18 +49,10 @@ class DiskSource(StoredBlocks):
             self.n_rows += len(table)
             self.progress.update(len(table))
 
-    def reduce(
-        self, summarize: Callable[[Iterator[Any]], Total], algebra: Algebra[Total]
-    ) -> Total:
-        return summarize(self._each(lambda block: block))
-
-    def sum(self, statistics: Statistics) -> list[Sums]:
-        return add_up(self._each(lambda rows: list(statistics(rows))))
-
     def _add_step(self, step: BlockStep) -> None:
-        self.steps.append(deepcopy(step))
+        self.steps.append(step)
 
-    def _each(self, function: Callable[[Any], Result]) -> Iterator[Result]:
+    def each(self, function: Callable[[Any], Result]) -> Iterator[Result]:
         """Bring every block up to date, and yield ``function(block)``."""
         steps, self.steps = self.steps, []
         self.n_passes += 1

@@ -123,7 +123,8 @@ def _name_parts(name: object, parameter: str) -> list[str]:
     ):
         raise TypeError(
             f"{parameter} must be a name in the database, got {type(name).__name__}. "
-            "Register a dataframe as a view, and pass the view's name."
+            "It comes after the model. Register a dataframe as a view, and pass the "
+            "view's name."
         )
     if not (1 <= len(parts) <= 3 and all(parts)):
         raise ValueError(

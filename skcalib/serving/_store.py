@@ -28,7 +28,7 @@ def save(
     model: BaseEstimator,
     path: str | os.PathLike[str],
     *,
-    metadata: Mapping[str, Any] | None = None,
+    metadata: Mapping[str, object] | None = None,
 ) -> None:
     """Write a fitted model to a JSON file, from which it predicts bit for bit.
 
@@ -41,8 +41,8 @@ def save(
     model : estimator
         A calibrator over :class:`ScoreColumn`, a chain of them, a
         :class:`KaplanMeierWinRate` or an :class:`OutbidRate`. For a calibrator around
-        a live classifier, pass ``model.detach()``. Of an :class:`IPSWeighter` around
-        a calibrator, the calibrator is saved.
+        a live classifier, pass ``model.detach()``. Of an :class:`IPSWeighter` or a
+        :class:`DelayedFeedbackWrapper`, the calibrator inside is saved.
     path : str or path-like
         The file to create or replace.
     metadata : dict, default=None
@@ -60,6 +60,11 @@ def save(
     ...     load(f"{folder}/model.json").predict_proba([[0.1]])
     array([[0.75, 0.25]])
     """
+    if not isinstance(path, str | os.PathLike):
+        raise TypeError(
+            f"path must be the name of a file, not a {type(path).__name__}. Call "
+            "save(model, path), with the model first."
+        )
     plan_of(model)  # Refuses a model that cannot be served.
     document = {
         "format": "skcalib",
@@ -130,7 +135,7 @@ def load(
     raise ValueError(f"Cannot load {os.fspath(path)!r}. {problem}")
 
 
-def _read_document(document: Any) -> tuple[Any, dict[str, Any]]:
+def _read_document(document: object) -> tuple[BaseEstimator, dict[str, Any]]:
     if not isinstance(document, dict) or document.get("format") != "skcalib":
         raise ValueError(FOREIGN)
     check_version(document.get("version"))

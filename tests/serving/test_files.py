@@ -185,3 +185,10 @@ def test_saving_again_keeps_permissions_and_links(path):
     assert link.is_symlink()
     assert stat.S_IMODE(path.stat().st_mode) == 0o600
     assert isinstance(load(path), TemperatureScaler)
+
+
+def test_swapped_arguments_are_named(tmp_path):
+    for path in tmp_path / "model.json", str(tmp_path / "model.json"):
+        with pytest.raises(TypeError, match=r"save\(model, path\), with the model"):
+            save(path, cases.fitted("temperature"))
+    assert not list(tmp_path.iterdir())

@@ -2,15 +2,15 @@
 
 from collections.abc import Sequence
 from numbers import Integral
-from typing import Any
 
 import numpy as np
-from sklearn.base import is_regressor
+from sklearn.base import BaseEstimator, is_regressor
 
 from skcalib._base.inner.nesting import unfreeze
 from skcalib._base.scores import ScoreColumn
 from skcalib._data.columns import TEMPORAL
 from skcalib._data.fields import Field
+from skcalib._data.frames import ColumnKey
 from skcalib._data.views import column_names_of
 from skcalib._fit.online.state import FIRST_FIELD, StreamState
 from skcalib._model.binary_trees import LEAF, MAX_LEAVES, BinaryTrees
@@ -25,7 +25,7 @@ LARGEST = 1e100
 _LEVEL_TYPES = {"float": float, "string": str}
 
 
-def _require(condition: Any, problem: str) -> None:
+def _require(condition: object, problem: str) -> None:
     if not condition:
         raise ValueError(f"The model is inconsistent: {problem}.")
 
@@ -53,8 +53,8 @@ def _check_pieces(
         and np.diff(offsets).min() >= least,
         "the offsets do not divide x into curves",
     )
-    falls = np.flatnonzero(x[1:] <= x[:-1]) + 1
-    _require(np.isin(falls, offsets).all(), "x does not ascend within a curve")
+    descents = np.flatnonzero(x[1:] <= x[:-1]) + 1
+    _require(np.isin(descents, offsets).all(), "x does not ascend within a curve")
 
 
 def field(part: Field) -> None:
@@ -190,8 +190,8 @@ def stream_state(part: StreamState) -> None:
     _require(min(least, part.horizon) >= 0, "a count or a variance is negative")
 
 
-def _classifier(model: Any, n_classes: int) -> None:
-    _has_width(model)
+def _check_classes(model: BaseEstimator, n_classes: int) -> None:
+    _check_feature_names(model)
     labels = model.classes_.tolist()
     _require(len(labels) == n_classes > 1, f"there must be {n_classes} classes")
     one_type = len(set(map(type, labels))) == 1
@@ -200,13 +200,13 @@ def _classifier(model: Any, n_classes: int) -> None:
         model._positive_index(strict=False)
 
 
-def _has_width(model: Any) -> None:
+def _check_feature_names(model: BaseEstimator) -> None:
     if (names := vars(model).get("feature_names_in_")) is not None:
-        width = vars(model).get("n_features_in_")
-        _require(len(names) == width, "feature_names_in and n_features_in disagree")
+        same = len(names) == vars(model).get("n_features_in_")
+        _require(same, "feature_names_in and n_features_in disagree")
 
 
-def _knows_columns(model: Any, keys: list[Any]) -> None:
+def _check_columns(model: BaseEstimator, keys: list[ColumnKey]) -> None:
     if hasattr(model, "feature_names_in_"):
         names = model.feature_names_in_.tolist()
         known = {*names, *range(-len(names), len(names))}
@@ -218,26 +218,26 @@ def score_column(model: ScoreColumn) -> None:
     has_classes = "classes_" in vars(model)
     _require(has_classes != is_regressor(model), "classes and kind disagree")
     if has_classes:
-        _classifier(model, max(2, len(model._columns())))
+        _check_classes(model, max(2, len(model._columns())))
 
 
-def _maps_in(model: Any) -> Sequence[CalibrationMap]:
+def _maps_in(model: BaseEstimator) -> Sequence[CalibrationMap]:
     if isinstance(model.map_, ClassMaps):
         return model.map_.maps
     return [] if isinstance(model.map_, SoftmaxMap) else [model.map_]
 
 
-def calibrator(model: Any) -> None:
+def calibrator(model: BaseEstimator) -> None:
     inner, of_values = unfreeze(model.estimator_), is_regressor(model)
     _require(is_regressor(inner) == of_values, "the estimator is of another kind")
     scales_fit = all((each.scale == "value") == of_values for each in _maps_in(model))
     _require(scales_fit, "only a regressor's map has the scale 'value'")
     if of_values:
-        _has_width(model)
+        _check_feature_names(model)
     else:
         softmax = getattr(model.map_, "softmax", model.map_)
         many = isinstance(softmax, SoftmaxMap)
-        _classifier(model, len(softmax.shift) if many else 2)
+        _check_classes(model, len(softmax.shift) if many else 2)
         _require(not many or len(model.classes_) > 2, "a softmax needs three classes")
         same = np.array_equal(getattr(inner, "classes_", []), model.classes_)
         _require(same, "the estimator inside is not fitted to the same classes")
@@ -251,7 +251,7 @@ def calibrator(model: Any) -> None:
     )
     visible = keys if model._inner_columns_ is None else model._inner_columns_
     _require(set(keys) <= set(visible), "inner_columns lacks a score's column")
-    _knows_columns(model, [*visible, *(f.name for f in model.fields_)])
+    _check_columns(model, [*visible, *(f.name for f in model.fields_)])
     for fitted in _maps_in(model):
         sizes = [*(f.size for f in model.fields_), len(fitted.score_edges) + 1]
         _check_codes([each.cells for each in fitted.tables], sizes, "table")
@@ -259,7 +259,7 @@ def calibrator(model: Any) -> None:
             _check_codes(stage.groupings, sizes[:-1], "grouping")
 
 
-def _describes_cells(model: Any, name: str, *heights: int) -> None:
+def _check_cell_sums(model: BaseEstimator, name: str, *heights: int) -> None:
     calibrator(model)
     sizes = [len(each.cells) for each in model.map_.tables]
     found = [sums.shape for sums in getattr(model, name + "_")]
@@ -267,8 +267,8 @@ def _describes_cells(model: Any, name: str, *heights: int) -> None:
     _require(fits, f"{name} does not match the tables")
 
 
-def hierarchy(model: Any) -> None:
-    _describes_cells(model, "group_sums", 4)
+def hierarchy(model: BaseEstimator) -> None:
+    _check_cell_sums(model, "group_sums", 4)
     n_levels = len(column_names_of(model.fields_))
     for i, each in (pair for m in _maps_in(model) for pair in enumerate(m.tables)):
         parent, field = each.cells.parent, each.cells.field
@@ -278,28 +278,28 @@ def hierarchy(model: Any) -> None:
         _require(nested or trend, f"table {i} is not a level of a hierarchy")
 
 
-def forest(model: Any) -> None:
-    _describes_cells(model, "leaves", 2, 4)
+def forest(model: BaseEstimator) -> None:
+    _check_cell_sums(model, "leaves", 2, 4)
     same = len(model.feature_importances_) == len(model.split_by_)
     _require(same, "feature_importances and split_by differ in length")
     listed = all(each.name in model.split_by_ for each in model.fields_)
     _require(listed, "split_by lacks a field")
 
 
-def stream(model: Any) -> None:
+def stream(model: BaseEstimator) -> None:
     calibrator(model)
     sizes = np.diff(model.state_.offsets)[FIRST_FIELD:].tolist()
     same = sizes == [f.size - 1 for f in model.fields_]
     _require(same, "the state does not have a cell for each code of the fields")
 
 
-def propensity(model: Any) -> None:
-    _classifier(model, 2)
+def propensity(model: BaseEstimator) -> None:
+    _check_classes(model, 2)
     price = model.price_column
     amounts = [model.bid_column, *([] if price is None else [price])]
     named = all(isinstance(key, str | Integral) for key in amounts)
     _require(named, "bid_column and price_column must each name one column")
-    _knows_columns(model, [*amounts, *(f.name for f in model.fields_)])
+    _check_columns(model, [*amounts, *(f.name for f in model.fields_)])
     width = max((f.size for f in model.fields_), default=1)
     for curves in filter(None, [model.curves_, getattr(model, "win_curves_", None)]):
         _require(curves.groups.width == width, "width is not the largest field's")

@@ -11,14 +11,14 @@ from skcalib.serving._file.places import Place, check_depth, spell
 from skcalib.serving._file.text import ARRAY_KEYS
 
 
-def plain_metadata(metadata: Mapping[str, Any] | None) -> dict[str, Any]:
+def plain_metadata(metadata: Mapping[str, object] | None) -> dict[str, object]:
     """Return a copy that any JSON reader understands, or name what prevents that."""
     if not isinstance(metadata, Mapping | None):
         raise TypeError(f"metadata must be a dict, not {type(metadata).__name__}.")
     return dict(_plain(metadata or {}, ("metadata",)))
 
 
-def _plain(value: Any, place: Place) -> Any:
+def _plain(value: object, place: Place) -> Any:
     check_depth(place)
     if isinstance(value, np.datetime64):
         return str(value)

@@ -1,6 +1,7 @@
 """Turn a model into a tree of plain values and arrays, and back.
 
-Both directions run the same checks, so that a file that was saved can be loaded.
+Both directions run the same checks, so that a file that was saved can be loaded. An
+estimator's fitted attributes are read and set as pickle does it, as its state.
 """
 
 import datetime as dt
@@ -9,10 +10,12 @@ from inspect import signature
 from typing import Any
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from skcalib._base.mapped import MapMixin
+from skcalib._base.scores import ScoreColumn
 from skcalib._data.frames import EXACT_FLOAT_LIMIT
-from skcalib.serving._file.places import Place, at, check_depth, spell
+from skcalib.serving._file.places import Place, at, check_depth, rebuild, spell
 from skcalib.serving._file.rules import (
     INTEGER,
     Rule,
@@ -45,7 +48,7 @@ WRAPPED: dict[str, tuple[Rule, Callable[[Any], Any]]] = {
 }
 
 
-def encode(value: Any, place: Place = ("model",)) -> Any:
+def encode(value: object, place: Place = ("model",)) -> object:
     """Return dicts, lists, arrays and JSON's scalars."""
     check_depth(place)
     value = _plain(value)
@@ -55,15 +58,13 @@ def encode(value: Any, place: Place = ("model",)) -> Any:
         return [encode(item, (*place, i)) for i, item in enumerate(value)]
     if isinstance(value, dict):
         return {key: encode(item, (*place, key)) for key, item in value.items()}
-    if type(value) not in NAMES and hasattr(value, "predict_proba"):
-        raise TypeError(
-            f"{spell(place)} is a {type(value).__name__}, which a file cannot hold: "
-            "the format has no entry for that class. Store it with skops or pickle."
-        )
     if type(value) not in NAMES:
+        remedy = "Replace it with a plain value, as in set_params(cv=5), or use skops."
+        if hasattr(value, "predict_proba"):
+            remedy = "The format has no entry for that class. Use skops or pickle."
         raise TypeError(
             f"{spell(place)} is a {type(value).__name__}, which a file cannot hold. "
-            "Replace it with a plain value, as in set_params(cv=5), or use skops."
+            + remedy
         )
     name = NAMES[type(value)]
     with at(place):
@@ -91,11 +92,11 @@ def _plain(value: Any) -> Any:
     return value
 
 
-def _scalar(value: Any) -> Any:
+def _scalar(value: object) -> object:
     return value.item() if isinstance(value, np.generic) else value
 
 
-def _record(name: str, record: Any) -> dict[str, Any]:
+def _record(name: str, record: object) -> dict[str, Any]:
     layout = RECORDS[name]
     parts = {}
     for key, part in layout.parts.items():
@@ -106,52 +107,39 @@ def _record(name: str, record: Any) -> dict[str, Any]:
     return parts
 
 
-def _estimator(name: str, model: Any) -> dict[str, Any]:
-    layout = ESTIMATORS[name]
-    fitted = None
+def _estimator(name: str, model: BaseEstimator) -> dict[str, Any]:
+    layout, state, fitted = ESTIMATORS[name], model.__getstate__(), None
     _check_parameters(model)
-    if vars(model).keys() & {"classes_", "n_features_in_"}:
+    if state.keys() & {"classes_", "n_features_in_"}:
         fitted = {
-            key: _scalar(vars(model).get(part.attribute))
+            key: _scalar(state.get(part.attribute))
             for key, part in layout.parts.items()
         }
         check_values(fitted, layout.rules, name)
         layout.check(model)
         if "estimator" in fitted and model.estimator_ is model.estimator:
             fitted["estimator"] = None
-    output = vars(model).get("_sklearn_output_config", {}).get("transform")
+    output = state.get("_sklearn_output_config", {}).get("transform")
     return {"params": model.get_params(deep=False), "output": output, "fitted": fitted}
 
 
-def _check_parameters(model: Any) -> None:
+def _check_parameters(model: BaseEstimator) -> None:
     if isinstance(model, MapMixin):
         model._check_parameters()
         model._field_columns()
         model._hidden_columns()
         if not hasattr(model.estimator, "fit"):
             raise ValueError("The parameter 'estimator' must be an estimator.")
-    elif hasattr(model, "_columns"):
+    elif isinstance(model, ScoreColumn):
         model._columns()
 
 
-def decode(value: Any, place: Place = ("model",)) -> Any:
+def decode(value: object) -> Any:
     """Build the objects that a parsed file describes, from the known classes only."""
-    check_depth(place)
-    if isinstance(value, ValueError):
-        with at(place):
-            raise value
-    if isinstance(value, list):
-        return [decode(item, (*place, i)) for i, item in enumerate(value)]
-    if not isinstance(value, dict):
-        return value
-    parts = {key: decode(item, (*place, key)) for key, item in value.items()}
-    if "type" not in parts:
-        return parts
-    with at(place):
-        return _build(str(parts.pop("type")), parts)
+    return rebuild(value, _build)
 
 
-def _build(name: str, parts: dict[str, Any]) -> Any:
+def _build(name: str, parts: dict[str, Any]) -> object:
     if name in WRAPPED:
         rule, build = WRAPPED[name]
         check_values(parts, {"value": rule}, name)
@@ -169,7 +157,7 @@ def _build(name: str, parts: dict[str, Any]) -> Any:
     return record
 
 
-def _build_estimator(name: str, parts: dict[str, Any]) -> Any:
+def _build_estimator(name: str, parts: dict[str, Any]) -> BaseEstimator:
     layout = ESTIMATORS[name]
     check_keys(parts, ["params", "output", "fitted"], name)
     check_keys(parts["params"], signature(layout.cls).parameters, f"'params' of {name}")
@@ -182,11 +170,10 @@ def _build_estimator(name: str, parts: dict[str, Any]) -> Any:
     if (fitted := parts["fitted"]) is None:
         return model
     check_values(fitted, layout.rules, f"'fitted' of {name}")
-    for key, (attribute, _) in layout.parts.items():
-        # A public attribute that is null is one that the model did not have.
-        if fitted[key] is not None or attribute.startswith("_"):
-            setattr(model, attribute, fitted[key])
     if "estimator" in fitted and fitted["estimator"] is None:
-        model.estimator_ = model.estimator
+        fitted["estimator"] = model.estimator
+    state = {part.attribute: fitted[key] for key, part in layout.parts.items()}
+    # A public attribute that is null is one that the model did not have.
+    model.__setstate__({k: v for k, v in state.items() if v is not None or k[0] == "_"})
     layout.check(model)
     return model

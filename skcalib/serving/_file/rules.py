@@ -44,7 +44,7 @@ def list_of(rule: Rule) -> Rule:
 def array(text: str, dtypes: tuple[str, ...] = (), ndim: int = 1) -> Rule:
     """Accept finite arrays of some dtypes, or of any."""
 
-    def accepts(v: Any) -> bool:
+    def accepts(v: object) -> bool:
         if not isinstance(v, np.ndarray) or v.ndim != ndim:
             return False
         finite = v.dtype.kind != "f" or bool(np.isfinite(v).all())
@@ -67,7 +67,7 @@ COLUMN = instance(str, int)
 INTEGERS = array("int32 or int64", ("int32", "int64"))
 
 
-def check_keys(found: Any, keys: Collection[str], owner: str) -> None:
+def check_keys(found: object, keys: Collection[str], owner: str) -> None:
     """Require an object with exactly these keys."""
     if not isinstance(found, dict):
         raise ValueError(f"{owner} must be an object.")

@@ -6,7 +6,7 @@ byte-order mark leaves those the same in every encoding that JSON may have.
 
 import os
 import re
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
 import numpy as np
 
@@ -32,7 +32,7 @@ def read_screened(file: BinaryIO, max_bytes: int = MAX_BYTES) -> bytes:
     if size > max_bytes:
         raise ValueError(
             f"The file is too large: {size:,} bytes, and the limit is {max_bytes:,}. "
-            "Raise min_group_size or min_leaf_size for a smaller model."
+            "Make a smaller model with prune()."
         )
     _check_ends(file, size)
     file.seek(0)
@@ -41,7 +41,7 @@ def read_screened(file: BinaryIO, max_bytes: int = MAX_BYTES) -> bytes:
     return content
 
 
-def check_version(version: Any) -> None:
+def check_version(version: object) -> None:
     """Require a version that this release reads."""
     if type(version) is not int or version < 1:
         raise ValueError(

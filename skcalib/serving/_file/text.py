@@ -28,7 +28,7 @@ CHUNK = 2**16
 MAX_PADDED_CHARACTERS = 2**24
 
 
-def write(value: Any, indent: str = "\n") -> Iterator[str]:
+def write(value: object, indent: str = "\n") -> Iterator[str]:
     """Yield the text in pieces, with a line for each key and each array."""
     inner = indent + " "
     if isinstance(value, np.ndarray):
@@ -57,7 +57,8 @@ def _write_array(array: np.ndarray) -> Iterator[str]:
     yield json.dumps(head).removesuffix("]}")
     for start in range(0, array.size, CHUNK):
         items = array.flat[start : start + CHUNK].tolist()
-        _check_items(dtype, items)
+        if dtype == "object" or dtype not in ITEM_TYPES:
+            _check_items(dtype, items)
         items = list(map(str, items)) if quoted else items
         text = json.dumps(items, separators=(",", ":"), allow_nan=False)
         yield ("," if start else "") + text[1:-1]
@@ -73,7 +74,7 @@ def _has_wide_integers(array: np.ndarray) -> bool:
     return max(int(array.max()), -int(array.min())) >= EXACT_FLOAT_LIMIT
 
 
-def parse(text: bytes) -> Any:
+def parse(text: bytes) -> object:
     """Return the document. An array that is malformed is left in it as a ValueError."""
     try:
         return json.loads(text, object_pairs_hook=_read_object, parse_constant=_refuse)
@@ -89,7 +90,7 @@ def _refuse(constant: str) -> NoReturn:
     raise ValueError(f"The JSON holds {constant}, but every number must be finite.")
 
 
-def _read_object(pairs: list[tuple[str, Any]]) -> Any:
+def _read_object(pairs: list[tuple[str, object]]) -> object:
     """Pack each array as soon as it is read, since Python's numbers are bulky."""
     found = dict(pairs)
     if len(found) < len(pairs):
@@ -125,7 +126,7 @@ def _read_array(found: dict[str, Any]) -> np.ndarray:
         raise ValueError(f"The array holds a number too large for {dtype}.") from None
 
 
-def _check_items(dtype: Any, items: Any) -> None:
+def _check_items(dtype: object, items: object) -> None:
     if not isinstance(dtype, str) or dtype not in ITEM_TYPES:
         raise ValueError(f"An array's dtype must be one of {list(ITEM_TYPES)}.")
     if not isinstance(items, list) or not set(map(type, items)) <= ITEM_TYPES[dtype]:

@@ -8,15 +8,13 @@ so Python's classes and attributes may be renamed freely.
 from copy import deepcopy
 from typing import Any
 
-from skcalib.serving._file.places import Place, at, check_depth
+from skcalib.serving._file.places import rebuild
 from skcalib.serving._file.rules import check_keys
 from skcalib.serving._file.schema import ESTIMATORS, RECORDS
 from skcalib.serving._file.stream_version_1 import convert_stream
 
 #: In ``CHANGES``, marks a key that version 2 no longer has.
 REMOVED = object()
-
-_EVERY_CALIBRATOR: dict[str, Any] = {}
 
 #: For each type, the keys that are new or changed in version 2, each with the value
 #: that gives the behaviour of version 1. An estimator's keys begin with ``params.`` or
@@ -26,17 +24,12 @@ _EVERY_CALIBRATOR: dict[str, Any] = {}
 CHANGES: dict[str, dict[str, Any]] = {
     "Field": {"binned": lambda old: old["kind"] == "float", "recurs": False},
     "SoftmaxMap": {"smoothing": 0.0},
-    "ScoreColumn": {},
-    "TemperatureScaler": {
-        "params.negative_rate": 1.0,
-        **_EVERY_CALIBRATOR,
-    },
+    "TemperatureScaler": {"params.negative_rate": 1.0},
     "IsotonicGroupCalibrator": {
         "params.max_correction": None,
         "params.time_column": None,
         "params.cluster_column": None,
         "params.negative_rate": 1.0,
-        **_EVERY_CALIBRATOR,
     },
     "MBCTCalibrator": {
         "params.second_stage": None,
@@ -49,14 +42,8 @@ CHANGES: dict[str, dict[str, Any]] = {
             ["auto"] if old["params.split_by"] == "auto" else old["params.split_by"]
         ),
         "fitted.split_by": lambda old: [f["name"] for f in old["fitted.fields"]],
-        **_EVERY_CALIBRATOR,
     },
-    "RefineCalibrator": {
-        "params.negative_rate": 1.0,
-        **_EVERY_CALIBRATOR,
-    },
-    "KaplanMeierWinRate": {},
-    "OutbidRate": {},
+    "RefineCalibrator": {"params.negative_rate": 1.0},
 }
 
 _SHUFFLED = "n_splits shuffle random_state"
@@ -116,32 +103,23 @@ ESTIMATOR_KEYS = {
 }
 
 
-def migrate(value: Any, place: Place = ("model",)) -> Any:
+def migrate(model: object) -> Any:
     """Check a parsed model against version 1, and return it as one of version 2."""
-    check_depth(place)
-    if isinstance(value, ValueError):
-        with at(place):
-            raise value
-    if isinstance(value, list):
-        return [migrate(item, (*place, i)) for i, item in enumerate(value)]
-    if not isinstance(value, dict):
-        return value
-    parts = {key: migrate(item, (*place, key)) for key, item in value.items()}
-    if "type" not in parts:
-        return parts
-    with at(place):
-        name = str(parts.pop("type"))
-        if name in ESTIMATOR_KEYS:
-            return {"type": name} | _migrate_estimator(name, parts)
-        if name not in KEYS:
-            raise ValueError(
-                f"The type {name[:80]!r} is not one that a file may hold in version 1."
-            )
-        check_keys(parts, KEYS[name].split(), name)
-        if name == "StreamState":
-            return {"type": name} | _apply({"state": convert_stream}, parts)["state"]
-        nulls = dict.fromkeys(RECORDS[name].parts if name in RECORDS else ())
-        return {"type": name} | nulls | _apply(CHANGES.get(name, {}), parts)
+    return rebuild(model, lambda name, parts: {"type": name} | _migrate(name, parts))
+
+
+def _migrate(name: str, parts: dict[str, Any]) -> dict[str, Any]:
+    if name in ESTIMATOR_KEYS:
+        return _migrate_estimator(name, parts)
+    if name not in KEYS:
+        raise ValueError(
+            f"The type {name[:80]!r} is not one that a file may hold in version 1."
+        )
+    check_keys(parts, KEYS[name].split(), name)
+    if name == "StreamState":
+        return dict(_apply({"state": convert_stream}, parts)["state"])
+    nulls = dict.fromkeys(RECORDS[name].parts if name in RECORDS else ())
+    return nulls | _apply(CHANGES.get(name, {}), parts)
 
 
 def _migrate_estimator(name: str, parts: dict[str, Any]) -> dict[str, Any]:
@@ -154,7 +132,9 @@ def _migrate_estimator(name: str, parts: dict[str, Any]) -> dict[str, Any]:
     for section, keys in sections.items():
         check_keys(parts[section], keys.split(), f"{section!r} of {name}")
         old |= {f"{section}.{key}": item for key, item in parts[section].items()}
-    changes = {k: v for k, v in CHANGES[name].items() if k.split(".")[0] in sections}
+    changes = {
+        k: v for k, v in CHANGES.get(name, {}).items() if k.split(".")[0] in sections
+    }
     new: dict[str, Any] = {"params": {}}
     if "fitted" in sections:
         new["fitted"] = dict.fromkeys(ESTIMATORS[name].parts)
