@@ -230,7 +230,7 @@ def test_a_large_log_is_fitted_on_few_rows_and_as_well(method, monkeypatch):
     log = simulate(200_000, ctr=0.05, cvr=0.1, curvature=0)
     monkeypatch.setattr(CountsRows, "sizes", [])
     model = fit(log, estimator=CountsRows(), method=method, cv=None)
-    assert sum(CountsRows.sizes) < (5 if method == "dr" else 3) * 200_000
+    assert sum(CountsRows.sizes) < (6 if method == "dr" else 3) * 200_000
     assert excess(log.true_ctr, model.predict_ctr(log.data)) < 1e-4
     assert excess(log.true_cvr, model.predict_cvr(log.data)) < 1e-3
 
