@@ -53,7 +53,8 @@ def check_weights(
 def check_probabilities(values: VectorLike, name: ColumnKey) -> np.ndarray:
     """Return a column of probabilities as float64."""
     p = as_numbers(values, name)
-    if len(p) and not (p.min() >= 0 and p.max() <= 1):
+    # Read as unsigned integers, NaN and negative numbers are above 1 too.
+    if len(p) and p.view(np.uint64).max() > np.float64(1).view(np.uint64):
         refuse_rows(np.isnan(p), p, name, "Drop or fill the rows that have no score.")
         remedy = (
             "Probabilities must lie in [0, 1]. Convert percentages, and read logits "
@@ -96,25 +97,6 @@ def positive_index(classes: np.ndarray, pos_label: Any) -> int:
     if pos_label is not None and pos_label not in labels:
         raise ValueError(f"pos_label={pos_label!r} is not one of the labels {labels}.")
     return 1 if pos_label is None else labels.index(pos_label)
-
-
-def check_binary(y: VectorLike, pos_label: Any = None, name: str = "y") -> np.ndarray:
-    """Return binary labels as 0.0 and 1.0. A batch may hold just one class."""
-    classes, index = encode_labels(y, name)
-    labels = classes.tolist()
-    if len(labels) > 2:
-        raise ValueError(
-            f"Only binary classification is supported. {name} has {len(labels)} "
-            f"classes, starting with {labels[:3]}."
-        )
-    if len(labels) == 2:
-        return (index == positive_index(classes, pos_label)).astype(np.float64)
-    if pos_label is None and not set(labels) <= {-1, 0, 1}:
-        raise ValueError(
-            f"{name} holds only {labels[0]!r}, so it is unclear whether that is a "
-            "click. Name the positive class with pos_label."
-        )
-    return np.full(len(index), float((1 if pos_label is None else pos_label) in labels))
 
 
 def as_instants(values: Any, name: ColumnKey) -> np.ndarray:

@@ -9,7 +9,7 @@ import numpy as np
 
 
 def sort_within_groups(
-    score: np.ndarray, group: np.ndarray
+    score: np.ndarray, group: np.ndarray | int = 0
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return ``np.lexsort((score, group))``, and both columns in that order.
 
@@ -18,7 +18,7 @@ def sort_within_groups(
     those bits leave out of order are sorted again.
     """
     row_bits = len(score).bit_length()
-    score_bits = 63 - row_bits - int(group.max()).bit_length()
+    score_bits = 63 - row_bits - int(np.max(group)).bit_length()
     packed = _leading_bits(score, score_bits)
     packed |= np.left_shift(group, score_bits, dtype=np.int64)
     packed <<= row_bits
@@ -77,25 +77,28 @@ def quantile_bins(
 ) -> np.ndarray:
     """Cut each group into bins of about equal weight. Tied scores share a bin."""
     if group is None:
-        return np.searchsorted(_least_of_bins(score, weight, n_bins), score, "right")
+        return np.searchsorted(quantile_cuts(score, weight, n_bins), score, "right")
     total = np.bincount(group, weight).take(group)
     level = (1 + centred_ranks(score, weight, group) / total) / 2
     # The offset keeps rounding in the sums from moving a score that sits on a cut.
     return (level * n_bins + 1e-9).astype(np.intp).clip(0, n_bins - 1)
 
 
-def _least_of_bins(score: np.ndarray, weight: np.ndarray, n_bins: int) -> np.ndarray:
+def quantile_cuts(score: np.ndarray, weight: np.ndarray, n_bins: int) -> np.ndarray:
     """Return the least score of each bin but the first, with no rank for each row."""
+    shares = (np.arange(1, n_bins) - 1e-9) / n_bins
     if np.ptp(weight):
-        order, score, _ = sort_within_groups(score, np.zeros(len(score), dtype=np.intp))
+        order, score, _ = sort_within_groups(score)
         mass = np.append(0, np.cumsum(weight.take(order)))
+        cuts, mass_below = shares * mass[-1], mass.take
+        spanning = score[np.searchsorted(mass, cuts) - 1]
     else:
-        score, mass = np.sort(score), np.arange(len(score) + 1.0)
-    cuts = (np.arange(1, n_bins) - 1e-9) / n_bins * mass[-1]
+        # With equal weights, the mass below a row is its position.
+        score, cuts, mass_below = np.sort(score), shares * len(score), np.asarray
+        spanning = score[np.ceil(cuts).astype(np.intp) - 1]
     # The tied scores that span a cut go to the side that has their middle.
-    spanning = score[np.searchsorted(mass, cuts) - 1]
     start, end = (np.searchsorted(score, spanning, side) for side in ("left", "right"))
-    first = np.where(mass[start] + mass[end] >= 2 * cuts, start, end)
+    first = np.where(mass_below(start) + mass_below(end) >= 2 * cuts, start, end)
     return score[first[first < len(score)]]
 
 

@@ -8,7 +8,6 @@ See Huang et al., "MBCT: Tree-Based Feature-Aware Binning for Individual Uncerta
 Calibration" (2022).
 """
 
-import math
 from collections.abc import Iterable
 
 import numpy as np
@@ -33,15 +32,3 @@ def sampled_view_error(
         at_cuts = np.interp(np.linspace(0, mass[-1], n_bins + 1), mass, total)
         views.append(np.abs(np.diff(at_cuts)).sum() / mass[-1])
     return float(np.sqrt(np.mean(np.square(views))))
-
-
-def expected_view_error(residual: np.ndarray, weight: np.ndarray, n_bins: int) -> float:
-    """Return the mean absolute residual of a random bin, taking it to be normal."""
-    bias = abs(float(np.average(residual, weights=weight)))
-    variance = np.average(residual**2, weights=weight) - bias**2
-    if n_bins == 1 or variance <= 0:
-        return bias
-    # A bin is drawn without replacement, which takes 1 / n_bins off its variance.
-    noise = math.sqrt(variance * (n_bins - 1) / (weight.sum() - 1))
-    z = bias / noise / math.sqrt(2)
-    return noise * math.sqrt(2 / math.pi) * math.exp(-z * z) + bias * math.erf(z)

@@ -5,6 +5,7 @@ import numpy as np
 from skcalib._base.parameters import check_choice, check_number
 from skcalib._data.frames import VectorLike, as_array
 from skcalib._math.ranks import quantile_bins, score_bins
+from skcalib._math.sums import sum_by
 from skcalib.metrics._inputs import Sample, check_sample
 from skcalib.metrics._outcomes import check_classes
 from skcalib.metrics._types import Columns, Label
@@ -123,8 +124,10 @@ def cal_n(
     (1.0, 0.7454)
     """
     sample = check_sample(y_true, sample_weight, pos_label)
-    group = np.zeros(len(sample.y), dtype=np.intp)
-    return _mean_cal_n(sample, sample.probabilities(y_prob), group, n_bins)
+    check_number(n_bins, "n_bins", 1, integer=True)
+    p = sample.probabilities(y_prob)
+    cells = sample.totals(p, quantile_bins(p, sample.weight, n_bins))
+    return _mean_cal_n(sample, [p], np.zeros_like(cells.keys), cells.values)
 
 
 def gc_n(
@@ -171,30 +174,41 @@ def gc_n(
     0.5
     """
     sample = check_sample(y_true, sample_weight, pos_label)
-    p = sample.probabilities(y_prob)
-    return _mean_cal_n(sample, p, sample.groups(groups), n_bins)
+    check_number(n_bins, "n_bins", 1, integer=True)
+    p, group = sample.probabilities(y_prob), sample.groups(groups)
+    parts = [_by_bin(n_bins, *block) for block in sample.blocks(p, group, group=group)]
+    owners, totals = (np.concatenate(part, -1) for part in zip(*parts, strict=True))
+    return _mean_cal_n(sample, [p, group], owners, totals)
 
 
-def _weight_of_a_click(sample: Sample, p: np.ndarray, group: np.ndarray) -> float:
+def _by_bin(
+    n_bins: int, y: np.ndarray, weight: np.ndarray, p: np.ndarray, group: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the group of each bin, and its rows, clicks and expected clicks."""
+    group = group - (first := group.min())
+    bins = quantile_bins(p, weight, n_bins, group if group.any() else None)
+    cells = sum_by(group * n_bins + bins, [weight, weight * y, weight * p])
+    return first + cells.keys // n_bins, cells.values
+
+
+def _weight_of_a_click(sample: Sample) -> float:
     """Return the mean weight of one observed click, or of any row if there is none."""
-    importance = sample.with_evidence([p, group]).importance
-    if importance is None:
+    if sample.importance is None:
         return 1.0
     rows = sample.y > 0 if sample.y.any() else slice(None)
-    return float(sample.weight[rows].sum() / (sample.weight / importance)[rows].sum())
+    return float(sample.weight[rows].sum() / sample.count[rows].sum())
 
 
-def _mean_cal_n(sample: Sample, p: np.ndarray, group: np.ndarray, n_bins: int) -> float:
-    check_number(n_bins, "n_bins", 1, integer=True)
-    keys = group * n_bins + quantile_bins(p, sample.weight, n_bins, group)
-    cells = sample.totals(p, keys)
-    rows, clicks, expected = cells.values
+def _mean_cal_n(
+    sample: Sample, columns: list[np.ndarray], owner: np.ndarray, totals: np.ndarray
+) -> float:
+    """Take the rows' scores and any groups, then each bin's group and totals."""
+    rows, clicks, expected = totals
     if not clicks.all():
-        half_click = _weight_of_a_click(sample, p, group) / 2
+        half_click = _weight_of_a_click(sample.with_evidence(columns)) / 2
         clicks = np.where(clicks > 0, clicks, np.minimum(expected, half_click))
     gap, least = np.abs(clicks - expected), np.minimum(clicks, expected)
     with np.errstate(divide="ignore", over="ignore"):
         squared = (gap / np.where(gap > 0, least, 1)) ** 2
-    owner = cells.keys // n_bins
     group_rows, group_squared = (np.bincount(owner, s) for s in (rows, rows * squared))
     return float(np.sqrt(group_rows * group_squared).sum() / rows.sum())

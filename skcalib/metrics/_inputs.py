@@ -1,17 +1,21 @@
-"""Check what every metric is given."""
+"""Check what every metric is given, and sum it.
 
-from collections.abc import Iterable, Sequence, Sized
+On millions of rows, making an array costs more than the arithmetic that fills it. So
+clicks take one byte each, absent weights take none, and sums go block by block.
+"""
+
+from collections.abc import Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass, replace
-from typing import Any, Self, cast
+from itertools import pairwise
+from typing import Self, cast
 
 import numpy as np
 
 from skcalib._base.parameters import check_number
-from skcalib._data.columns import as_numbers
+from skcalib._data.columns import as_numbers, as_vector
 from skcalib._data.fields import N_BINS, Field
 from skcalib._data.frames import VectorLike, as_array
 from skcalib._data.vectors import (
-    check_binary,
     check_length,
     check_probabilities,
     encode_labels,
@@ -19,9 +23,10 @@ from skcalib._data.vectors import (
     refuse_rows,
 )
 from skcalib._data.weights import Weights
-from skcalib._math.sums import Sums, sum_by, unique_inverse
-from skcalib.metrics._evidence import ClickEvidence, Evidence, ValueEvidence
-from skcalib.metrics._named import Selector, encode_groups, encode_ids
+from skcalib._math.blocks import BLOCK_SIZE, block_slices
+from skcalib._math.sums import Sums, unique_inverse
+from skcalib.metrics._evidence import ClickEvidence, Evidence, Noise, ValueEvidence
+from skcalib.metrics._named import Selector, encode_groups, number_groups
 from skcalib.metrics._types import Columns, Label, Outcome
 
 
@@ -32,10 +37,10 @@ class Sample:
     #: 1 for a click and 0 for none, or a value, or a position among ``classes``.
     y: np.ndarray
     weight: np.ndarray
-    #: The weights of all the rows that were given, zeros included.
-    given_weight: np.ndarray
+    #: The weights of all the rows that were given, zeros included, if there were any.
+    stated_weight: np.ndarray | None = None
     #: Which column of a ``predict_proba`` output is the click, if that is known.
-    positive_column: int | None
+    positive_column: int | None = None
     #: The share of non-clicks that the log kept, which the weights have made up for.
     negative_rate: float = 1.0
     #: As in ``Weights``, once :meth:`with_evidence` has set them.
@@ -44,6 +49,16 @@ class Sample:
     outcome: Outcome = "click"
     #: The label of each column of a prediction, if there are many classes.
     classes: tuple[Label, ...] = ()
+
+    @property
+    def given_weight(self) -> np.ndarray:
+        """The weights of all the rows that were given."""
+        return self.weight if self.stated_weight is None else self.stated_weight
+
+    @property
+    def count(self) -> np.ndarray:
+        """The number of independent observations in each row."""
+        return self.weight if self.importance is None else self.weight / self.importance
 
     def keep(self, values: np.ndarray, name: str) -> np.ndarray:
         """Check a column's length, and drop its rows of weight zero."""
@@ -77,17 +92,17 @@ class Sample:
         """Return one class against the rest as clicks, and its probability."""
         return self._as_clicks(self.y == column), proba[:, column]
 
-    def top_label(self, proba: np.ndarray) -> tuple[Self, np.ndarray]:
-        """Return as clicks whether the likeliest class is right, and its chance."""
-        return self._as_clicks(self.y == proba.argmax(axis=1)), proba.max(axis=1)
+    def top_label(self, p: np.ndarray) -> tuple[Self, np.ndarray]:
+        """Return as clicks whether the likeliest class is right, and its chance.
+
+        Clicks and values have one prediction a row, and are returned as they are.
+        """
+        if p.ndim == 1:
+            return self, p
+        return self._as_clicks(self.y == p.argmax(axis=1)), p.max(axis=1)
 
     def _as_clicks(self, clicked: np.ndarray) -> Self:
-        return replace(self, y=clicked.astype(np.float64), outcome="click", classes=())
-
-    @property
-    def label(self) -> np.ndarray:
-        """Each row's class. A value's is whether it is above zero."""
-        return self.y > 0 if self.outcome == "value" else self.y
+        return replace(self, y=clicked.view(np.int8), outcome="click", classes=())
 
     def with_evidence(
         self,
@@ -96,21 +111,23 @@ class Sample:
         clusters: VectorLike | None = None,
     ) -> Self:
         """Settle how much each row tells, given its scores and codes in ``columns``."""
-        used, (score, *others) = self.given_weight > 0, columns
-        logged = self.given_weight
-        if self.negative_rate != 1:
+        (score, *others), logged = columns, self.stated_weight
+        if logged is not None and self.negative_rate != 1:
             logged = logged.copy()
-            logged[used] *= np.where(self.y, 1, self.negative_rate)
-        stated = None if np.allclose([logged.min(), logged.max()], 1) else logged
-        weights = Weights.check(len(used), stated, importance, clusters)
-        weights = weights if used.all() else weights[used]
-        weights = weights.read(others, self.label, score)
-        weights = weights.undo_sampling(self.y > 0, self.negative_rate)
+            logged[logged > 0] *= np.where(self.y, 1, self.negative_rate)
+        if logged is not None and np.allclose([logged.min(), logged.max()], 1):
+            logged = None
+        weights = Weights.check(len(self.given_weight), logged, importance, clusters)
+        if len(self.given_weight) > len(self.y):
+            weights = weights[self.given_weight > 0]
+        label = self.y if self.outcome == "class" else self.y > 0
+        weights = weights.read(others, label, score)
+        weights = weights.undo_sampling(label, self.negative_rate)
         return replace(
             self, importance=weights.stated_importance, cluster=weights.cluster
         )
 
-    def evidence(self, p: np.ndarray, noise: Any = None) -> Evidence:
+    def evidence(self, p: np.ndarray, noise: Noise | None = None) -> Evidence:
         """Prepare to test a score in any segments."""
         kind = ValueEvidence if self.outcome == "value" else ClickEvidence
         return kind(self.y, p, self.weight, self.importance, self.cluster, noise)
@@ -132,26 +149,52 @@ class Sample:
         self, groups: Columns, n_bins: int = N_BINS, select: Selector | None = None
     ) -> list[tuple[Field, np.ndarray]]:
         """Read each column of ``groups`` as a field and the rows' codes."""
-        encoded = encode_groups(groups, self.given_weight, n_bins, select)
+        n_rows = len(self.given_weight)
+        encoded = encode_groups(groups, n_rows, self.stated_weight, n_bins, select)
         return [(field, self.keep(codes, "groups")) for field, codes in encoded]
 
-    def groups(self, groups: Columns) -> np.ndarray:
-        """Number the combinations of the values in ``groups``, perhaps with gaps."""
-        return cross([codes for _, codes in self.fields(groups)])
+    def groups(self, groups: Columns, *, cut: bool = True) -> np.ndarray:
+        """Number the combinations of values, in any order and perhaps with gaps.
 
-    def ids(self, groups: Columns) -> np.ndarray:
-        """Do as :meth:`groups` does, but keep every distinct number apart."""
-        columns = encode_ids(groups, len(self.given_weight))
+        Quantities are cut at their deciles, unless ``cut`` is false.
+        """
+        n_rows = len(self.given_weight)
+        columns = number_groups(groups, n_rows, self.stated_weight, cut=cut)
         return cross([self.keep(codes, "groups") for codes in columns])
+
+    def blocks(
+        self, *columns: np.ndarray, group: np.ndarray | None = None
+    ) -> Iterator[tuple[np.ndarray, ...]]:
+        """Yield ``y``, the weights and some more columns, a block of rows at a time.
+
+        No block splits a ``group``, though the rows may then come in another order.
+        """
+        weighted = self.stated_weight is not None
+        arrays = [self.y, *[self.weight] * weighted, *columns]
+        cuts = block_slices(self.y)
+        if group is not None and len(cuts) > 1:
+            arrays, cuts = _gather_groups(arrays, group)
+        for rows in cuts:
+            y, *others = (array[rows] for array in arrays)
+            weight = others.pop(0) if weighted else np.ones(len(y))
+            yield y.astype(np.float64, copy=False), weight, *others
 
     def totals(self, p: np.ndarray, keys: np.ndarray) -> Sums:
         """Return the keys in use, and their rows, observed and expected totals."""
-        return sum_by(keys, [self.weight, self.weight * self.y, self.weight * p])
+        sums = np.zeros((3, int(keys.max()) + 1))
+        for y, weight, predicted, key in self.blocks(p, keys):
+            for total, term in zip(sums, (1.0, y, predicted), strict=True):
+                np.add.at(total, key, weight * term)
+        used = np.flatnonzero(sums[0])
+        return Sums(used, sums[:, used], ("rows", "observed", "expected"))
 
     def mean_absolute_gap(self, p: np.ndarray, keys: np.ndarray) -> float:
         """Return the mean over rows of their cell's gap between the two rates."""
-        gaps = np.bincount(keys, self.weight * (self.y - p))
-        return float(np.abs(gaps).sum() / self.weight.sum())
+        gaps, total = np.zeros(int(keys.max()) + 1), 0.0
+        for y, weight, predicted, key in self.blocks(p, keys):
+            np.add.at(gaps, key, weight * (y - predicted))
+            total += weight.sum()
+        return float(np.abs(gaps).sum() / total)
 
     def _positive(self, y_prob: VectorLike, name: str) -> np.ndarray:
         values = as_array(y_prob)
@@ -166,12 +209,42 @@ class Sample:
 
 
 def cross(columns: Sequence[np.ndarray]) -> np.ndarray:
-    """Number the combinations of codes. One column is returned as it is."""
-    group = columns[0].astype(np.intp)
+    """Number the combinations of codes in their order, perhaps with gaps."""
+    group = columns[0].astype(np.intp, copy=False)
     for codes in columns[1:]:
-        size = int(codes.max()) + 1
-        group = unique_inverse(group * size + codes, (int(group.max()) + 1) * size)[1]
+        group = group * (int(codes.max()) + 1)
+        group += codes
+        if (size := int(group.max()) + 1) > len(group):
+            group = unique_inverse(group, size)[1]
     return group
+
+
+def _gather_groups(
+    arrays: list[np.ndarray], group: np.ndarray
+) -> tuple[list[np.ndarray], list[slice]]:
+    """Reorder rows into blocks of whole groups. A large group has a block to itself.
+
+    This is a counting sort. It reads the rows in order and writes each block in
+    order, which on a large log is several times as fast as fetching a block's rows.
+    """
+    size = np.bincount(group)
+    end = np.cumsum(size)
+    # A group that spans the end of a block is set apart, so the numbers fit a byte.
+    block_size = max(BLOCK_SIZE, len(group) // 127 + 1)
+    block_of = ((end - size) // block_size + end // block_size).astype(np.uint8)
+    bounds = np.append(0, np.cumsum(np.bincount(block_of, size, 256), dtype=np.intp))
+    cuts = [slice(start, stop) for start, stop in pairwise(bounds) if start < stop]
+    if (group[1:] >= group[:-1]).all():
+        return arrays, cuts
+    moved, free = [np.empty_like(array) for array in arrays], bounds[:-1]
+    for rows in block_slices(group):
+        block = block_of.take(group[rows])
+        order, counts = np.argsort(block, kind="stable"), np.bincount(block, None, 256)
+        free = free + counts
+        places = np.repeat(free - np.cumsum(counts), counts) + np.arange(len(order))
+        for array, target in zip(arrays, moved, strict=True):
+            target[places] = array[rows].take(order)
+    return moved, cuts
 
 
 def is_predict_proba(values: np.ndarray) -> bool:
@@ -191,12 +264,48 @@ def check_sample(
     negative_rate: float = 1.0,
 ) -> Sample:
     """Check binary labels and their weights."""
-    y = check_binary(non_empty(y_true), pos_label, "y_true")
     column: int | None = 1
+    if pos_label is not None or (clicked := zeros_and_ones(y_true)) is None:
+        clicked, column = _read_labels(non_empty(y_true), pos_label)
+    sample = weigh(clicked.view(np.int8), sample_weight, negative_rate)
+    return replace(sample, positive_column=column)
+
+
+def zeros_and_ones(y_true: VectorLike) -> np.ndarray | None:
+    """Return labels as booleans if they are all 0 or 1, and otherwise None."""
+    labels = as_vector(non_empty(y_true), "y_true")
+    if labels.dtype.kind not in "iuf":
+        return labels if labels.dtype == bool else None
+    clicked = np.empty(len(labels), dtype=bool)
+    for rows in block_slices(labels):
+        clicked[rows] = labels[rows] == 1
+        if np.count_nonzero(clicked[rows]) != np.count_nonzero(labels[rows] != 0):
+            return None
+    return clicked
+
+
+def _read_labels(
+    y_true: VectorLike, pos_label: Label | None
+) -> tuple[np.ndarray, int | None]:
+    """Mark the clicks, and find their column. A batch may hold just one class."""
+    classes, index = encode_labels(y_true, "y_true")
+    labels = classes.tolist()
+    if len(labels) > 2:
+        raise ValueError(
+            f"Only binary classification is supported. y_true has {len(labels)} "
+            f"classes, starting with {labels[:3]}."
+        )
+    if len(labels) == 2:
+        column = positive_index(classes, pos_label)
+        return index == column, column
     if pos_label is not None:
-        classes = encode_labels(y_true, "y_true")[0]
-        column = positive_index(classes, pos_label) if len(classes) == 2 else None
-    return replace(weigh(y, sample_weight, negative_rate), positive_column=column)
+        return np.full(len(index), pos_label in labels), None
+    if not set(labels) <= {-1, 0, 1}:
+        raise ValueError(
+            f"y_true holds only {labels[0]!r}, so it is unclear whether that is a "
+            "click. Name the positive class with pos_label."
+        )
+    return np.full(len(index), 1 in labels), 1
 
 
 def non_empty(y_true: VectorLike) -> VectorLike:
@@ -219,6 +328,8 @@ def weigh(
             f"negative_rate={negative_rate} needs two classes, but there are more. "
             "Undo the sampling with sample_weight."
         )
+    if sample_weight is None and negative_rate == 1:
+        return Sample(y, np.broadcast_to(1.0, len(y)), outcome=outcome)
     weights = Weights.check(len(y), sample_weight)
     weight = weights.undo_sampling(y > 0, negative_rate).weight
     used = slice(None) if weight.all() else weight > 0

@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 import numpy as np
 from scipy import stats
-from scipy.special import xlogy
+from scipy.special import entr, xlogy
 
 from skcalib.metrics._inputs import Sample
 from skcalib.metrics._types import Outcome
@@ -47,6 +47,12 @@ def row_log_loss(y: np.ndarray, p: np.ndarray) -> np.ndarray:
         likelihood = np.where(y > 0, p, 1 - p)
     np.maximum(likelihood, np.finfo(float).eps, out=likelihood)
     return np.negative(np.log(likelihood, out=likelihood), out=likelihood)
+
+
+def over_entropy(log_loss: float, class_totals: np.ndarray) -> float:
+    """Divide a log loss by that of always predicting the classes' shares."""
+    entropy = entr(class_totals / class_totals.sum()).sum()
+    return float(log_loss / entropy) if entropy else math.inf
 
 
 def row_loss(sample: Sample, p: np.ndarray, power: float = TWEEDIE_POWER) -> np.ndarray:

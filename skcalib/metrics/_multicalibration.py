@@ -1,8 +1,7 @@
 """The largest calibration error over segments, with no bins."""
 
-from collections.abc import Iterator
-from itertools import combinations
-from math import comb
+import math
+from itertools import chain, combinations
 
 import numpy as np
 
@@ -11,11 +10,15 @@ from skcalib._data.columns import TEMPORAL
 from skcalib._data.fields import MISSING, Field
 from skcalib._data.frames import VectorLike
 from skcalib._data.views import Views
-from skcalib._math.clusters import clustered_importance, variance_of_clusters
-from skcalib._math.ranks import sort_within_groups
+from skcalib._math.clusters import (
+    clustered_importance,
+    sum_with_mates,
+    variance_of_clusters,
+)
 from skcalib._math.sampling import class_importance
+from skcalib._math.sums import unique_inverse
 from skcalib.metrics._inputs import Sample, check_sample, cross
-from skcalib.metrics._kuiper import kuiper_ranges
+from skcalib.metrics._kuiper import RunningResiduals
 from skcalib.metrics._types import Columns, Label
 
 #: A segment needs this many expected rows of each class for its noise to be normal.
@@ -67,15 +70,17 @@ def multicalibration_error(
         are used in both ways. Missing values are one more level.
     scale : {"absolute", "relative", "sigma"}, default="absolute"
         ``"sigma"`` is :math:`K / \sigma`. ``"absolute"`` multiplies that by the
-        standard error of the whole log's click rate, which makes it a probability.
-        ``"relative"`` gives the latter in percent of the rarer class's rate.
+        standard error that the whole log's click rate has without ``clusters``, which
+        makes it a probability. ``"relative"`` gives the latter in percent of the rarer
+        class's rate.
     sample_weight : array-like of shape (n_samples,), default=None
         How much each row matters, in any unit. See :ref:`guide-weights`.
     importance : float or array-like of shape (n_samples,), default=None
         The weight of one independent observation in each row. By default it is
         inferred from the rows and their weights.
     clusters : array-like of shape (n_samples,), default=None
-        The user or session of each row. Rows of one cluster may move together.
+        The user or session of each row. Rows of one cluster may move together, which
+        raises :math:`\sigma`. So naming them can only lower the error, on any scale.
     negative_rate : float, default=1.0
         The share of the non-clicks that the log kept.
     pos_label : label, default=None
@@ -106,56 +111,92 @@ def multicalibration_error(
     p = sample.probabilities(y_prob)
     fields = [] if groups is None else sample.fields(groups, max_values, _views)
     sample = sample.with_evidence([p, *(c for _, c in fields)], importance, clusters)
-    whole_log = np.zeros(len(p), dtype=np.intp)
-    order, in_order, _ = sort_within_groups(p, whole_log)
-    levels = [_keep_commonest(c, sample.weight, max_values) for _, c in fields]
-    y, weight, variance = sample.y, sample.weight, _variances(sample, p)
-    count = weight if sample.importance is None else weight / sample.importance
-    residual = (weight * (y - p)).take(order)
-    distinct = np.append(True, in_order[1:] != in_order[:-1])
-    tie = None if distinct.all() else np.cumsum(distinct, dtype=np.uint32)
-
-    whole = kuiper_ranges(residual, tie, whole_log)[0]
-    noise = np.sqrt(variance.sum())
-    sigma = whole / noise if noise else np.inf if whole else 0.0
-    # Only the running sums need the rows: the rest is summed once, by finest cell.
-    cell, cell_levels = _finest_cells(levels, len(p))
-    sums = [np.bincount(cell, s) for s in (variance, count * p, count * (1 - p))]
-    cell = _narrow(cell).take(order)
-    for segment in _segmentations(cell_levels, max_depth):
-        spread, clicks, others = (np.bincount(segment, s) for s in sums)
-        if (large := np.minimum(clicks, others) >= MIN_EXPECTED).any() and noise:
-            ranges = kuiper_ranges(residual, tie, _narrow(segment).take(cell))
-            with np.errstate(divide="ignore", invalid="ignore"):
-                sigma = np.nanmax(ranges / np.sqrt(spread), where=large, initial=sigma)
+    weight = None if sample.stated_weight is None else sample.weight
+    levels = [_keep_commonest(c, weight, max_values) for _, c in fields]
+    if max_depth is None:
+        made = np.cumsum([math.comb(len(levels), depth) for depth in (1, 2, 3)])
+        max_depth = max(1, int((made <= MAX_COMBINATIONS).sum()))
+    sigma, error = _worst_segment(sample, p, levels, min(max_depth, len(levels)))
     if scale == "sigma":
-        return float(sigma)
-    error = (sigma * noise if noise else whole) / weight.sum()
+        return sigma
     if scale == "absolute" or not error:
-        return float(error)
-    rarer = min(weight @ y, weight @ (1 - y)) / weight.sum()
-    return float(100 * error / rarer) if rarer else np.inf
+        return error
+    rate = float(np.average(sample.y, weights=sample.weight))
+    return 100 * error / min(rate, 1 - rate) if 0 < rate < 1 else np.inf
 
 
-def _narrow(codes: np.ndarray) -> np.ndarray:
-    """Return codes in their smallest type, which is far quicker to gather and sort."""
-    return codes.astype(np.min_scalar_type(codes.max()))
+def _worst_segment(
+    sample: Sample, p: np.ndarray, levels: list[np.ndarray], max_depth: int
+) -> tuple[float, float]:
+    """Return the largest statistic in units of its noise, and as a probability.
+
+    A *cell* is a combination of the levels of all the fields, so segments are unions
+    of cells.
+    """
+    cell, levels = _finest_cells(levels, len(p))
+    n_cells = int(cell.max()) + 1
+    most_segments = math.prod(sorted(int(c.max()) + 1 for c in levels)[-max_depth:])
+    # The sums by segment and band must take no more room than the rows.
+    max_cuts = len(p) // min(most_segments, n_cells) // 2
+    residual = sample.weight * (sample.y - p)
+    running = RunningResiduals(residual, p, cell, max_cuts)
+    own, shared = _variances(sample, p, cell)
+    clicks = np.bincount(cell, sample.count * p)
+    others = np.bincount(cell, sample.count) - clicks
+
+    whole_log = np.zeros(n_cells, dtype=np.intp)
+    if not own.any():
+        whole = float(running.ranges(whole_log, np.zeros(1))[0] / sample.weight.sum())
+        return np.inf if whole else 0.0, whole
+    # The worst segment is likeliest among the many small ones, and rules out others.
+    subsets = (combinations(levels, depth) for depth in range(max_depth, 0, -1))
+    sigma = 0.0
+    for segment in chain(map(cross, chain.from_iterable(subsets)), [whole_log]):
+        variance, extra, *counts = (
+            np.bincount(segment, sums) for sums in (own, shared, clicks, others)
+        )
+        tested = (np.minimum(*counts) >= MIN_EXPECTED) | (segment is whole_log)
+        to_beat = np.where(tested, sigma * np.sqrt(variance + extra), np.inf)
+        if (ranges := running.ranges(segment, to_beat)).any():
+            if sample.cluster is not None:
+                seen = _seen_covariances(sample, residual, segment.take(cell))
+                extra = np.maximum(extra, seen)
+            with np.errstate(divide="ignore", invalid="ignore"):
+                sigma = np.nanmax(ranges / np.sqrt(variance + extra), initial=sigma)
+    return float(sigma), float(sigma * np.sqrt(own.sum()) / sample.weight.sum())
 
 
-def _variances(sample: Sample, p: np.ndarray) -> np.ndarray:
-    """Return what each row adds to the variance of a sum of weighted residuals."""
+def _variances(
+    sample: Sample, p: np.ndarray, cell: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return each cell's variance as independent rows, and what the clusters add."""
     y, weight, hessian = sample.y, sample.weight, p * (1 - p)
     factor: np.ndarray | float = 1.0 if sample.importance is None else sample.importance
-    shared: np.ndarray | float = 0.0
+    shared = np.zeros(cell.max() + 1)
     if (cluster := sample.cluster) is not None:
         variance = variance_of_clusters(y, p, weight, factor, cluster)
-        shared = (
-            clustered_importance(hessian, weight, factor, variance, cluster) - factor
-        )
+        raised = clustered_importance(hessian, weight, factor, variance, cluster)
+        shared = np.bincount(cell, weight * hessian * (raised - factor))
     if (typical := class_importance(y, weight, sample.importance)) is not None:
         # With the other label, a down-sampled row would have the other weight.
         factor = (1 - p) * typical[1] + p * typical[0]
-    return np.asarray(weight * hessian * (factor + shared))
+    hessian *= weight
+    hessian *= factor
+    return np.bincount(cell, hessian), shared
+
+
+def _seen_covariances(
+    sample: Sample, residual: np.ndarray, segment: np.ndarray
+) -> np.ndarray:
+    """Sum the products of the residuals that share a cluster, in each segment.
+
+    The clusters' common variance can say little of one that is far larger or stranger
+    than the rest. With these products, one cluster alone is worth about one sigma.
+    """
+    assert sample.cluster is not None
+    one = residual / sample.count
+    mates = sum_with_mates(residual, sample.cluster, segment) - one
+    return np.bincount(segment, residual * mates)
 
 
 def _views(views: Views) -> list[Field]:
@@ -167,7 +208,9 @@ def _views(views: Views) -> list[Field]:
     return [groups, bins] if ordered else [groups]
 
 
-def _keep_commonest(codes: np.ndarray, weight: np.ndarray, n_levels: int) -> np.ndarray:
+def _keep_commonest(
+    codes: np.ndarray, weight: np.ndarray | None, n_levels: int
+) -> np.ndarray:
     """Renumber codes by falling weight, with one code for all the rarer ones."""
     total = np.bincount(codes, weight)
     total[MISSING] = -1
@@ -175,26 +218,15 @@ def _keep_commonest(codes: np.ndarray, weight: np.ndarray, n_levels: int) -> np.
     rank = np.argsort(-total.astype(np.float32), kind="stable").argsort()
     level = np.minimum(rank + 1, n_levels)
     level[MISSING] = MISSING
-    return level.astype(np.min_scalar_type(n_levels)).take(codes)
+    return level.astype(np.min_scalar_type(n_levels))[codes]
 
 
 def _finest_cells(
     levels: list[np.ndarray], n_rows: int
 ) -> tuple[np.ndarray, list[np.ndarray]]:
     """Return each row's combination of all fields, and each combination's levels."""
-    cell = cross([np.zeros(n_rows, dtype=np.intp), *levels])
-    example = np.empty(cell.max() + 1, dtype=np.intp)
+    cell = cross(levels) if levels else np.zeros(n_rows, dtype=np.intp)
+    cells, cell = unique_inverse(cell, int(cell.max()) + 1)
+    example = np.empty(len(cells), dtype=np.intp)
     example[cell] = np.arange(n_rows)
     return cell, [level.take(example) for level in levels]
-
-
-def _segmentations(
-    levels: list[np.ndarray], max_depth: int | None
-) -> Iterator[np.ndarray]:
-    """Yield the segment of each cell, for every combination of a few fields."""
-    if max_depth is None:
-        made = np.cumsum([comb(len(levels), depth) for depth in (1, 2, 3)])
-        max_depth = max(1, int((made <= MAX_COMBINATIONS).sum()))
-    for depth in range(1, min(max_depth, len(levels)) + 1):
-        for columns in combinations(levels, depth):
-            yield cross(columns)

@@ -1,12 +1,12 @@
 """Read an argument that is one column or several, such as a metric's ``groups``."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, TypeAlias
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from skcalib._data.columns import as_column, get_column, whole_floats_as_ids
+from skcalib._data.columns import Column, as_column, get_column, whole_floats_as_ids
 from skcalib._data.fields import N_BINS, Field, is_whole
 from skcalib._data.frames import as_array, column_names, is_frame, unbatch
 from skcalib._data.vectors import check_length
@@ -49,7 +49,8 @@ def named_columns(values: Any, name: str) -> dict[str, Any]:
 
 def encode_groups(
     groups: Columns,
-    weight: np.ndarray,
+    n_rows: int,
+    weight: np.ndarray | None,
     n_bins: int = N_BINS,
     select: Selector | None = None,
 ) -> list[tuple[Field, np.ndarray]]:
@@ -58,25 +59,31 @@ def encode_groups(
     A column gives the one field that groups its rows, unless ``select`` chooses.
     """
     encoded = []
-    for name, values in named_columns(groups, "groups").items():
-        check_length(values, len(weight), name)
-        column = as_column(values, name)
+    for column in _read_columns(groups, n_rows):
         views = Views.fit(column, weight, n_bins=n_bins)
         fields = select(views) if select else [views.groups]
         encoded += [(field, field.encode(column)) for field in fields]
     return encoded
 
 
-def encode_ids(groups: Columns, n_rows: int) -> list[np.ndarray]:
-    """Number the distinct values of each column, in any order and with no bins."""
-    codes = []
+def number_groups(
+    groups: Columns, n_rows: int, weight: np.ndarray | None, *, cut: bool
+) -> Iterator[np.ndarray]:
+    """Number each column's values in any order. ``cut`` bins those of a quantity."""
+    for column in _read_columns(groups, n_rows):
+        if cut and column.kind != "string":
+            field = Views.fit(column, weight).groups
+            yield field.encode(column) if field.binned else column.index
+            continue
+        if column.kind == "float" and is_whole(column.values).all():
+            whole_floats_as_ids(column.values, column.name)
+        yield column.index
+
+
+def _read_columns(groups: Columns, n_rows: int) -> Iterator[Column]:
     for name, values in named_columns(groups, "groups").items():
         check_length(values, n_rows, name)
-        column = as_column(values, name)
-        if column.kind == "float" and is_whole(column.values).all():
-            whole_floats_as_ids(column.values, name)
-        codes.append(column.index)
-    return codes
+        yield as_column(values, name)
 
 
 def library_of(*inputs: object) -> str | None:

@@ -17,6 +17,7 @@ from skcalib.metrics._inputs import (
     is_predict_proba,
     non_empty,
     weigh,
+    zeros_and_ones,
 )
 from skcalib.metrics._named import named_columns
 from skcalib.metrics._types import Columns, Label
@@ -138,6 +139,8 @@ def _clicks_or_values(
     if kind == "value" and pos_label is not None:
         raise ValueError(f"pos_label={pos_label!r} has no meaning for values. Drop it.")
     guess = kind == "auto" and pos_label is None
+    if guess and (clicked := zeros_and_ones(y_true)) is not None and clicked.any():
+        return check_sample(clicked, sample_weight, None, negative_rate)
     if kind == "value" or (guess and _holds_values(y_true, predictions)):
         return check_values(y_true, sample_weight, negative_rate)
     return check_sample(y_true, sample_weight, pos_label, negative_rate)

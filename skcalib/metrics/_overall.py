@@ -3,14 +3,13 @@
 import math
 
 import numpy as np
-from scipy.special import entr
 from sklearn.utils import check_random_state
 
 from skcalib._base.parameters import check_number
 from skcalib._data.frames import VectorLike
-from skcalib._math.view_error import expected_view_error, sampled_view_error
-from skcalib.metrics._inputs import check_sample
-from skcalib.metrics._loss import row_log_loss
+from skcalib._math.view_error import sampled_view_error
+from skcalib.metrics._inputs import Sample, check_sample
+from skcalib.metrics._loss import over_entropy, row_log_loss
 from skcalib.metrics._outcomes import read_model
 from skcalib.metrics._types import Label
 
@@ -60,7 +59,8 @@ def pcoc(
     0.8
     """
     sample, p = read_model(y_true, y_prob, sample_weight, pos_label, kind)
-    expected, observed = float(sample.weight @ p), float(sample.weight @ sample.y)
+    sums = [(weight @ p, weight @ y) for y, weight, p in sample.blocks(p)]
+    expected, observed = map(float, np.sum(sums, axis=0))
     return expected / observed if observed else math.inf if expected else 1.0
 
 
@@ -101,12 +101,12 @@ def normalized_entropy(
     0.42
     """
     sample = check_sample(y_true, sample_weight, pos_label)
-    loss = row_log_loss(sample.y, sample.probabilities(y_prob))
-    if sample.y.min() == sample.y.max():
-        return math.inf
-    rate = np.average(sample.y, weights=sample.weight)
-    entropy = entr(rate) + entr(1 - rate)
-    return float(np.average(loss, weights=sample.weight) / entropy)
+    sums = [
+        (weight @ row_log_loss(y, p), weight @ y, weight @ (1 - y))
+        for y, weight, p in sample.blocks(sample.probabilities(y_prob))
+    ]
+    loss, *class_totals = np.sum(sums, axis=0)
+    return over_entropy(loss / sum(class_totals), np.array(class_totals))
 
 
 def mdce(
@@ -167,26 +167,43 @@ def mdce(
     check_number(bin_size, "bin_size", 1)
     sample = check_sample(y_true, sample_weight, pos_label)
     p = sample.probabilities(y_prob)
-    residual, weight = p - sample.y, sample.weight
     # A bin's size is an effective number of observations, in any unit of weight.
-    count = weight
-    if (importance := sample.with_evidence([p]).importance) is not None:
-        count, weight = (
-            weight / importance,
-            weight * (weight.sum() / (weight @ importance)),
-        )
-    n_bins = max(1, int(weight.sum() / bin_size + 1e-9))
+    sample = sample.with_evidence([p])
+    weight, importance = sample.weight, sample.importance
+    n_rows = weight.sum()
+    if importance is not None:
+        n_rows *= n_rows / (weight @ importance)
+    n_bins = max(1, int(n_rows / bin_size + 1e-9))
     if n_views is None:
-        return expected_view_error(residual, weight, n_bins)
+        return _expected_view_error(sample, p, n_rows, n_bins)
     check_number(n_views, "n_views", 1, integer=True)
+    count = sample.count
     if count.sum() > max(MAX_UNPACKED_ROWS, len(weight)):
         raise ValueError(
-            f"sample_weight stands for {weight.sum():.3g} rows, and sampled views "
+            f"sample_weight stands for {n_rows:.3g} rows, and sampled views "
             f"shuffle at most {MAX_UNPACKED_ROWS:,}. Use n_views=None."
         )
     # The rows that a weight stands for fall into different bins.
     copies = np.ceil(count - 1e-9).clip(1).astype(np.intp)
-    residual, weight = residual.repeat(copies), (weight / copies).repeat(copies)
+    residual, weight = (p - sample.y).repeat(copies), (weight / copies).repeat(copies)
     rng = check_random_state(random_state)
     shuffles = (rng.permutation(len(weight)) for _ in range(n_views))
     return sampled_view_error(residual, weight, shuffles, n_bins)
+
+
+def _expected_view_error(
+    sample: Sample, p: np.ndarray, n_rows: float, n_bins: int
+) -> float:
+    """Return the mean absolute residual of a random bin, taking it to be normal."""
+    sums = [
+        (weight.sum(), weight @ (p - y), weight @ (p - y) ** 2)
+        for y, weight, p in sample.blocks(p)
+    ]
+    total, residuals, squares = map(float, np.sum(sums, axis=0))
+    bias = abs(residuals / total)
+    if n_bins == 1 or (variance := squares / total - bias**2) <= 0:
+        return bias
+    # A bin is drawn without replacement, which takes 1 / n_bins off its variance.
+    noise = math.sqrt(variance * (n_bins - 1) / (n_rows - 1))
+    z = bias / noise / math.sqrt(2)
+    return noise * math.sqrt(2 / math.pi) * math.exp(-z * z) + bias * math.erf(z)

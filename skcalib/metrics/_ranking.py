@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from typing import NamedTuple
 
 import numpy as np
 from sklearn.exceptions import UndefinedMetricWarning
@@ -9,7 +10,7 @@ from sklearn.exceptions import UndefinedMetricWarning
 from skcalib._base.parameters import check_choice
 from skcalib._data.frames import VectorLike
 from skcalib._math.ranks import centred_ranks
-from skcalib.metrics._inputs import Sample, check_sample
+from skcalib.metrics._inputs import check_sample
 from skcalib.metrics._types import Columns, Label
 
 
@@ -63,8 +64,9 @@ def group_auc(
     0.5
     """
     sample = check_sample(y_true, sample_weight, pos_label)
-    score = sample.scores(y_prob)
-    return _mean_auc(sample, score, sample.ids(groups), group_weight)
+    score, group = sample.scores(y_prob), sample.groups(groups, cut=False)
+    blocks = sample.blocks(score, group, group=group)
+    return _mean_auc([concordance(*block) for block in blocks], group_weight)
 
 
 def ecpm_group_auc(
@@ -122,38 +124,54 @@ def ecpm_group_auc(
     """
     sample = check_sample(y_true, sample_weight, pos_label)
     bid = sample.numbers(bids, "bids", low=0)
-    ecpm = bid * sample.probabilities(y_prob)
-    revenue = bid * sample.y if revenue_weighted else None
-    return _mean_auc(sample, ecpm, sample.ids(groups), group_weight, revenue)
+    p, group = sample.probabilities(y_prob), sample.groups(groups, cut=False)
+    blocks = sample.blocks(p, group, bid, group=group)
+    parts = [
+        concordance(y, weight, bid * p, group, bid * y if revenue_weighted else None)
+        for y, weight, p, group, bid in blocks
+    ]
+    return _mean_auc(parts, group_weight)
 
 
-def _mean_auc(
-    sample: Sample,
+class Concordance(NamedTuple):
+    """The AUC of each group whose outcomes differ, and its weighted totals."""
+
+    auc: np.ndarray
+    impressions: np.ndarray
+    clicks: np.ndarray
+
+
+def concordance(
+    y: np.ndarray,
+    weight: np.ndarray,
     score: np.ndarray,
     group: np.ndarray,
-    group_weight: str,
     revenue: np.ndarray | None = None,
-) -> float:
-    """Average over groups, with pairs weighted by revenue or else by the click.
+) -> Concordance:
+    """Compare the pairs of each group, weighted by revenue or else by the click.
 
     Summed over pairs, the gain in the right order less that in the wrong order is
     the sum over rows of gain times centred rank. So no pair is ever formed.
     """
-    check_choice(group_weight, "group_weight", ["impressions", "clicks", "uniform"])
-    weight, gain = sample.weight, sample.weight * sample.y
+    group, gain = group - group.min(), weight * y
     clicks, others = np.bincount(group, gain), np.bincount(group, weight - gain)
     if revenue is None:
         best = clicks * others
     else:
         gain = weight * revenue
         best = np.bincount(group, gain * centred_ranks(revenue, weight, group))
-    if not (ranked := best > 0).any():
+    net = np.bincount(group, gain * centred_ranks(score, weight, group))
+    ranked = best > 0
+    auc = ((1 + net[ranked] / best[ranked]) / 2).clip(0, 1)
+    return Concordance(auc, (clicks + others)[ranked], clicks[ranked])
+
+
+def _mean_auc(parts: list[Concordance], group_weight: str) -> float:
+    check_choice(group_weight, "group_weight", ["impressions", "clicks", "uniform"])
+    auc, impressions, clicks = np.concatenate(parts, axis=1)
+    if not len(auc):
         message = "No group has rows with different outcomes, so its AUC is undefined."
         warnings.warn(message, UndefinedMetricWarning, stacklevel=3)
         return math.nan
-    net = np.bincount(group, gain * centred_ranks(score, weight, group))
-    auc = ((1 + net[ranked] / best[ranked]) / 2).clip(0, 1)
-    if group_weight == "uniform":
-        return float(auc.mean())
-    size = clicks if group_weight == "clicks" else clicks + others
-    return float(np.average(auc, weights=size[ranked]))
+    sizes = {"impressions": impressions, "clicks": clicks, "uniform": None}
+    return float(np.average(auc, weights=sizes[group_weight]))

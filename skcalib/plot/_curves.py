@@ -21,7 +21,7 @@ from skcalib._data.frames import (
 from skcalib._math.link import to_probability
 from skcalib.metrics._curve import RateCurve, rate_curve
 from skcalib.metrics._estimator import click_index, predict_clicks, predicts_values
-from skcalib.metrics._inputs import Sample
+from skcalib.metrics._inputs import Sample, cross
 from skcalib.metrics._labels import name_values
 from skcalib.metrics._types import Columns, Label
 
@@ -117,7 +117,8 @@ def largest_groups(
     the next number, which has no name. ``by_volume`` puts the largest first, unless
     they are a quantity's bins, and pools under a name those too thin to draw.
     """
-    fields, group = sample.fields(groups), sample.groups(groups)
+    fields = sample.fields(groups)
+    group = cross([codes for _, codes in fields])
     size = np.bincount(group, sample.weight)
     n_groups = int(np.count_nonzero(size))
     kept = np.argsort(-size, kind="stable")[: min(n_kept, n_groups)]

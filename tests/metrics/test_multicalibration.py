@@ -38,6 +38,41 @@ def test_it_matches_a_loop_over_segments(log, score, max_depth):
         assert found == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("seed", range(12))
+def test_bands_of_the_score_lose_no_extreme(seed):
+    rng = np.random.default_rng(seed)
+    n = int(rng.choice([300, 3000, 20_000]))
+    p = rng.beta(2, 6, n).round(rng.choice([1, 2, 9])).clip(0.01, 0.99)
+    p[rng.random(n) < rng.choice([0, 0.4])] = 0.25
+    y, group = rng.random(n) < p * rng.choice([1, 1.1]), rng.integers(3, size=n)
+    frame = pd.DataFrame({"y": y, "p": p, "w": 1})
+    worst = max(map(sigmas, [frame, *(rows for _, rows in frame.groupby(group))]))
+    found = multicalibration_error(y, p, groups=group, scale="sigma")
+    assert found == pytest.approx(worst)
+
+
+@pytest.mark.parametrize(("share", "spread"), [(0.6, 0), (0.6, 0.5), (0.9, 0.5)])
+def test_one_large_cluster_is_one_piece_of_evidence(share, spread):
+    rng, n, found = np.random.default_rng(0), 20_000, []
+    for _ in range(8):
+        user = np.where(rng.random(n) < share, 0, rng.integers(1, 60, n))
+        p = rng.beta(2, 20, n)
+        y = rng.random(n) < p * rng.lognormal(-(spread**2) / 2, spread, 60)[user]
+        given = {"groups": {"city": user % 3, "item": rng.integers(3, size=n)}}
+        error = multicalibration_error(y, p, clusters=user, **given)
+        assert error <= multicalibration_error(y, p, **given)
+        found.append(error / (np.sqrt(p @ (1 - p)) / n))
+    assert max(found) < 4
+
+
+def test_a_real_error_shows_beside_a_large_cluster():
+    rng, n = np.random.default_rng(0), 30_000
+    user = np.where(rng.random(n) < 0.6, 0, rng.integers(1, 3000, n))
+    p, city = rng.beta(2, 20, n), user % 3
+    y = rng.random(n) < p * np.where(city == 1, 2, 1)
+    assert multicalibration_error(y, p, groups=city, clusters=user, scale="sigma") > 8
+
+
 def test_tied_scores_are_one_step():
     assert multicalibration_error([1] * 50 + [0] * 50, [0.5] * 100) == 0
 

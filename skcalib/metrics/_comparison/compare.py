@@ -288,12 +288,12 @@ def _read_fields(
     """Encode the fields for all the rows, before any time goes into the fits."""
     if group_by is not None:
         columns = read_named(X, group_by, "group_by")
-        return encode_groups(columns, weight) if columns else []
+        return encode_groups(columns, len(weight), weight) if columns else []
     fields = []
     for key in roles.default_fields(models, X, weight):
         # Only the user's estimator has to understand a column of lists or objects.
         with suppress(TypeError, ValueError):
-            fields += encode_groups({str(key): get_column(X, key)}, weight)
+            fields += encode_groups({str(key): get_column(X, key)}, len(weight), weight)
     return fields
 
 

@@ -150,7 +150,7 @@ def _batch(
     else:
         sample = check_sample(block[roles.label], None, pos_label)
     models = {name: sample.predictions(block[name], name) for name in scores}
-    return roles.batch(block, models[scores[0]], sample.y, models)
+    return roles.batch(block, models[scores[0]], sample.y.astype(np.float64), models)
 
 
 def _sample(outcome: Outcome, rows: Rows) -> Sample:
@@ -159,7 +159,6 @@ def _sample(outcome: Outcome, rows: Rows) -> Sample:
         rows.y,
         weight,
         weight,
-        None,
         importance=rows.importance,
         cluster=rows.cluster,
         outcome=outcome,
