@@ -36,7 +36,7 @@ Kind = Literal[
 #: The kinds whose values are microseconds: since 1970, in UTC if they have a zone.
 TEMPORAL = ("time", "instant", "duration")
 NUMERIC = ("boolean", "integer", "float")
-#: Below this many rows, looking each text up is quicker than finding the distinct ones.
+#: Below this many rows, looking each up is quicker than finding the distinct values.
 SHORT_COLUMN = 1000
 EPOCH = dt.datetime(1970, 1, 1)
 
@@ -181,10 +181,8 @@ def as_exact_numbers(values: VectorLike) -> np.ndarray | None:
     return None
 
 
-def as_few_objects(values: Any) -> np.ndarray | None:
-    """Return a short column as an array, if it holds Python objects such as text."""
-    if len(values) >= SHORT_COLUMN:
-        return None
+def as_objects(values: VectorLike) -> np.ndarray | None:
+    """Return a column as an array, if it holds text or other Python objects."""
     vector = as_array(values)
     return vector if vector.ndim == 1 and vector.dtype.kind in "OU" else None
 
@@ -221,6 +219,14 @@ def _has_zone(values: Any) -> bool:
     return bool(getattr(_extension_dtype(values), "time_zone", None))
 
 
+def without_zone(values: Any) -> Any:
+    """Return a series that has a time zone as times in UTC, and others as they are."""
+    if not _has_zone(values):
+        return values
+    utc = nw.from_native(values, series_only=True).dt.convert_time_zone("UTC")
+    return utc.dt.replace_time_zone(None).to_native()
+
+
 def _extension_dtype(values: Any) -> nw.dtypes.DType | None:
     """Return the dtype of a series, unless it is one of NumPy's."""
     if not is_series(values) or isinstance(getattr(values, "dtype", None), np.dtype):
@@ -230,42 +236,56 @@ def _extension_dtype(values: Any) -> nw.dtypes.DType | None:
 
 def _factorize(values: Any, name: ColumnKey) -> tuple[np.ndarray, np.ndarray]:
     """Split into distinct values and an index, which is one past them for nulls."""
-    if _has_zone(values):
-        utc = nw.from_native(values, series_only=True).dt.convert_time_zone("UTC")
-        values = utc.dt.replace_time_zone(None).to_native()
+    if not is_series(values):
+        return _factorize_array(as_vector(values, name))
+    values = nw.to_native(without_zone(values), pass_through=True)
     if nw.dependencies.is_pandas_like_series(values):
-        if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biu":
-            return _factorize_array(values.to_numpy())
-        if _hides_text_after_nul(values):
-            return _factorize_array(values.to_numpy(object))
-        index, distinct = values.factorize()
-        index[index < 0] = len(distinct)
-        return np.asarray(distinct), index
-    if is_series(values):
-        series = nw.from_native(values, series_only=True)
-        if series.null_count() == len(series):
-            return np.empty(0), np.zeros(len(series), dtype=np.intp)
-        if series.dtype.is_integer() and not series.null_count():
-            return _factorize_array(series.to_numpy())
-        if nw.dependencies.is_pyarrow_chunked_array(values):
-            return _factorize_arrow(values)
-        if series.dtype.is_float() or series.dtype in (nw.Datetime, nw.Duration):
-            return _factorize_array(series.to_numpy())
-        if series.dtype == nw.Decimal:
-            # Older versions of polars cannot look decimals up.
-            texts, codes = _factorize(series.cast(nw.String).to_native(), name)
-            return np.array([Decimal(text) for text in texts], dtype=object), codes
-        if series.dtype in (nw.Categorical, nw.Enum):
-            series = series.cast(nw.String)
-        unique = series.drop_nulls().unique()
-        items, size = unique.to_list(), len(unique)
-        index = series.replace_strict(
-            items, list(range(size)), default=size, return_dtype=nw.Int64
-        )
-        numeric = unique.dtype.is_integer()
-        distinct = unique.to_numpy() if numeric else np.fromiter(items, object, size)
-        return distinct, index.to_numpy()
-    return _factorize_array(as_vector(values, name))
+        return _factorize_pandas(values)
+    series = nw.from_native(values, series_only=True)
+    if (n_nulls := series.null_count()) == len(series):
+        return np.empty(0), np.zeros(len(series), dtype=np.intp)
+    if series.dtype.is_integer():
+        # With its nulls, the column would come as floats, which merge large ids.
+        filled = series.fill_null(series.min()) if n_nulls else series
+        distinct, index = _factorize_array(filled.to_numpy())
+        if n_nulls:
+            index = np.where(series.is_null().to_numpy(), len(distinct), index)
+        return distinct, index
+    if nw.dependencies.is_pyarrow_chunked_array(values):
+        return _factorize_arrow(values)
+    return _factorize_polars(values)
+
+
+def _factorize_pandas(series: Any) -> tuple[np.ndarray, np.ndarray]:
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biu":
+        return _factorize_array(series.to_numpy())
+    if _hides_text_after_nul(series):
+        return _factorize_array(series.to_numpy(object))
+    index, distinct = series.factorize()
+    index[index < 0] = len(distinct)
+    return np.asarray(distinct), index
+
+
+def _factorize_polars(series: Any) -> tuple[np.ndarray, np.ndarray]:
+    pl, dtype = nw.dependencies.get_polars(), series.dtype
+    if dtype in (pl.Categorical, pl.Enum):
+        unique = series.unique().drop_nulls()
+        own = unique.to_physical().to_numpy()
+        place = np.full(int(own.max()) + 2, len(own))
+        place[own] = np.arange(len(own))
+        codes = series.to_physical().cast(pl.Int64).fill_null(-1).to_numpy()
+        return unique.cast(pl.String).to_numpy(), place.take(codes)
+    if dtype in (pl.String, pl.Decimal):
+        texts = series.cast(pl.String)
+        unique = texts.unique().drop_nulls()
+        codes = texts.cast(pl.Enum(unique)).to_physical().cast(pl.Int64)
+        distinct = unique.to_numpy()
+        if dtype == pl.Decimal:
+            distinct = np.array(list(map(Decimal, distinct)), dtype=object)
+        return distinct, codes.fill_null(len(unique)).to_numpy()
+    if dtype.is_nested():
+        return _factorize_array(np.fromiter(series.to_list(), object, len(series)))
+    return _factorize_array(series.to_numpy())
 
 
 def _hides_text_after_nul(series: Any) -> bool:

@@ -14,12 +14,13 @@ import numpy as np
 
 from skcalib._data.columns import (
     NUMERIC,
+    SHORT_COLUMN,
     TEMPORAL,
     Column,
     Kind,
     as_column,
     as_exact_numbers,
-    as_few_objects,
+    as_objects,
     as_time,
     exact_limit,
     get_column,
@@ -186,16 +187,17 @@ class Field(CachesLookups):
         self._check_mostly_known(values, codes[:-1], by_row)
         return by_row
 
-    def encode_rows(self, values: VectorLike) -> np.ndarray:
+    def encode_rows(self, values: Any) -> np.ndarray:
         """Return the int32 code of each entry of a series or an array.
 
-        Finding the distinct values pays only where they must be converted, or are the
-        text of many rows. Numbers and a request's text are looked up as they are.
+        Finding the distinct values first pays only where they must be converted, or
+        where many rows would each need a search.
         """
-        if self.kind in NUMERIC:
+        rows, is_short = None, len(values) < SHORT_COLUMN
+        if self.kind == "string" and is_short:
+            rows = as_objects(values)
+        elif self.kind in NUMERIC and (is_short or self.binned or self._dense_codes):
             rows = as_exact_numbers(values)
-        else:
-            rows = as_few_objects(values) if self.kind == "string" else None
         if rows is None or not len(rows):
             return self.encode(as_column(values, self.name))
         codes = self._look_up(rows)

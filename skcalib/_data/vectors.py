@@ -3,10 +3,15 @@
 import datetime as dt
 from typing import Any
 
-import narwhals.stable.v2 as nw
 import numpy as np
 
-from skcalib._data.columns import as_column, as_numbers, as_vector, is_missing
+from skcalib._data.columns import (
+    as_column,
+    as_numbers,
+    as_vector,
+    is_missing,
+    without_zone,
+)
 from skcalib._data.fields import is_whole
 from skcalib._data.frames import ColumnKey, VectorLike
 
@@ -99,13 +104,9 @@ def positive_index(classes: np.ndarray, pos_label: Any) -> int:
     return 1 if pos_label is None else labels.index(pos_label)
 
 
-def as_instants(values: Any, name: ColumnKey) -> np.ndarray:
+def as_instants(values: VectorLike, name: ColumnKey) -> np.ndarray:
     """Return numbers as float64, and dates as datetime64[us], in UTC if zoned."""
-    if nw.dependencies.is_into_series(values):
-        series = nw.from_native(values, series_only=True)
-        if getattr(series.dtype, "time_zone", None):
-            values = series.dt.convert_time_zone("UTC").dt.replace_time_zone(None)
-    times = as_vector(values, name)
+    times = as_vector(without_zone(values), name)
     if times.dtype.kind == "m":
         raise TypeError(
             f"{name!r} holds durations, but must hold dates or numbers. Add a start "

@@ -17,9 +17,11 @@ from typing import NamedTuple, Self, cast
 import numpy as np
 
 from skcalib._data.columns import (
+    SHORT_COLUMN,
     TEMPORAL,
     Column,
     Kind,
+    as_column,
     exact_limit,
     get_columns,
 )
@@ -221,7 +223,21 @@ def encode_fields(
         return []
     keys = [(positions or {}).get(field.name, field.name) for field in fields]
     text = {key for key, f in zip(keys, fields, strict=True) if f.kind == "string"}
-    return list(map(Field.encode_rows, fields, get_columns(X, keys, text)))
+    columns = get_columns(X, keys, text)
+    if X.shape[0] < SHORT_COLUMN:
+        return list(map(Field.encode_rows, fields, columns))
+    codes = {}
+    for name, values in {
+        f.name: c for f, c in zip(fields, columns, strict=True)
+    }.items():
+        own = [field for field in fields if field.name == name]
+        if len(own) > 1 and not all(field.binned for field in own):
+            # Its values repeat, so one search for the distinct ones serves every view.
+            column = as_column(values, name)
+            codes |= {field: field.encode(column) for field in own}
+        else:
+            codes |= {field: field.encode_rows(values) for field in own}
+    return [codes[field] for field in fields]
 
 
 @dataclass(frozen=True)

@@ -25,7 +25,13 @@ from skcalib._data.fields import Field
 from skcalib._data.frames import ColumnKey, MatrixLike
 from skcalib._data.observations import CellSample, Census, Reading, choose_cells
 from skcalib._data.vectors import as_instants
-from skcalib._data.views import UNIQUE_SHARE, Seen, Views
+from skcalib._data.views import (
+    UNIQUE_SHARE,
+    Seen,
+    Views,
+    column_names_of,
+    encode_fields,
+)
 from skcalib._data.weights import Weights
 from skcalib._engine.algebra import Several, TotalsAlgebra
 from skcalib._engine.census import CensusAlgebra
@@ -75,12 +81,15 @@ class Batch:
 
     def encode(self, fields: Sequence[Field]) -> list[np.ndarray]:
         """Return the rows' codes in each field, in the narrowest type."""
-        codes = []
-        for each in fields:
-            kept = self._columns.get(each.name)
-            own = each.read(self.X) if kept is None else each.encode(kept)
-            codes.append(own.astype(np.min_scalar_type(each.size)))
-        return codes
+        codes: dict[Field, np.ndarray] = {}
+        for name in column_names_of(fields):
+            own, kept = [f for f in fields if f.name == name], self._columns.get(name)
+            found = (
+                [f.encode(kept) for f in own] if kept else encode_fields(own, self.X)
+            )
+            for each, code in zip(own, found, strict=True):
+                codes[each] = code.astype(np.min_scalar_type(each.size))
+        return [codes[each] for each in fields]
 
 
 @dataclass(frozen=True)

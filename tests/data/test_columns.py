@@ -1,5 +1,8 @@
 """A column is looked up row by row, or by its distinct values. The two agree."""
 
+import datetime as dt
+from decimal import Decimal
+
 import narwhals.stable.v2 as nw
 import numpy as np
 import pandas as pd
@@ -7,7 +10,7 @@ import polars as pl
 import pyarrow as pa
 import pytest
 
-from skcalib._data.columns import read_column
+from skcalib._data.columns import as_column, read_column
 from skcalib._data.fields import Field
 from skcalib._data.frames import column_names
 from skcalib._data.vectors import encode_labels
@@ -66,6 +69,28 @@ def test_a_frame_of_mostly_text_keeps_its_other_columns_exact(library, n_rows):
     expected = np.array([[1, 2, 3, 1, 0, 4], [1, 2, 3, 0, 4, 1], [1, 2, 3, 4, 4, 4]])
     codes = encode_fields(fields, library(frame.iloc[rows]))
     np.testing.assert_array_equal(codes, expected[:, rows])
+
+
+@pytest.mark.parametrize(
+    "series",
+    [
+        pl.Series(["b", None, "a\0", "a", "b"]),
+        pl.Series(["x", "b", None, "a", "b"], dtype=pl.Categorical)[1:],
+        pl.Series(["b", None, "a"], dtype=pl.Enum(["unused", "a", "b"])),
+        pl.Series([Decimal("1.50"), None, Decimal("0.25")]),
+        pl.Series([True, None, False]),
+        pl.Series([dt.date(2024, 1, 2), None, dt.date(2024, 1, 1)]),
+        pl.Series([dt.time(3), None, dt.time(4)]),
+        pl.Series([b"a", None, b"b"]),
+        pl.Series([2**64 - 1, None, 2**64 - 2], dtype=pl.UInt64),
+    ],
+    ids=lambda series: str(series.dtype),
+)
+def test_a_polars_series_reads_as_its_python_values(series):
+    def by_row(column):
+        return column.kind, [[*column.values, None][i] for i in column.index]
+
+    assert by_row(as_column(series, "x")) == by_row(as_column(series.to_list(), "x"))
 
 
 def test_namesakes_are_refused():
