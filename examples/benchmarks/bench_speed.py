@@ -5,6 +5,7 @@ Needs lifelines, and MCGrad: pip install psutil && pip install --no-deps mcgrad=
 
 import argparse
 import time
+from itertools import product
 
 import numpy as np
 import pandas as pd
@@ -15,7 +16,7 @@ from mcgrad.metrics import MulticalibrationError
 from reporting import cpu_seconds, excess_log_loss, print_table
 from resources import measure
 from scipy.special import softmax
-from simulated_cases import FIELD_SIZES, FIELDS, make_fields
+from simulated_cases import FIELD_SIZES, FIELDS, make_fields, make_wide_fields
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.frozen import FrozenEstimator
 from sklearn.isotonic import IsotonicRegression
@@ -225,6 +226,23 @@ def scaling(n):
     return ()
 
 
+def shapes(n):
+    """The default MBCT beside LightGBM, on short, long, narrow and wide logs."""
+    short, medium = n // 1000, n // 10
+    rows = []
+    for n_rows, n_fields in [*product([short, medium], [3, 20, 100]), (10 * n, 3)]:
+        X, y = make_wide_fields(n_rows, n_fields)
+        typed = X.astype(dict.fromkeys(X.columns[:-1], "category"))
+        repeats = 3 if n_rows == short else 1
+        ours = fit_and_predict(skcalib.MBCTCalibrator(SCORE), X, y, X, repeats)
+        theirs = fit_and_predict(lightgbm(), typed, y, typed, repeats)
+        seconds = np.ravel([ours.seconds, theirs.seconds], order="F")
+        rows.append([f"{n_rows:,}", n_fields, *(f"{s:.2g}" for s in seconds)])
+    header = ["Rows", "Fields", "Fit", "LightGBM's", "Predict", "LightGBM's"]
+    print_table("MBCT by the shape of the log, in seconds", header, rows)
+    return ()
+
+
 def threads(n):
     X, y, _ = make_fields(n)
     models = {
@@ -254,9 +272,8 @@ def threads(n):
 
 if __name__ == "__main__":
     parts = [mbct, isotonic, temperature, win_rates, group_auc, multicalibration]
-    parts = {
-        part.__name__: part for part in [*parts, refine, second_stage, scaling, threads]
-    }
+    parts += [refine, second_stage, shapes, scaling, threads]
+    parts = {part.__name__: part for part in parts}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
