@@ -26,8 +26,7 @@ from skcalib._data.vectors import encode_labels, positive_index
 from skcalib._data.weights import Weights
 from skcalib._engine.memory import MemorySource
 from skcalib._engine.rows import Rows
-from skcalib._fit.evidence import discount_clusters
-from skcalib._fit.partitions import cluster_is_a_field
+from skcalib._fit.evidence import cluster_is_a_field, discount_clusters
 
 
 class BaseCalibrator(

@@ -179,7 +179,7 @@ class MapMixin(ScoreSourceMixin):
             shares[name] = float(self._seen(name).covers(column, views).mean())
         return shares
 
-    def _fit_source(self, log: RowSource) -> None:
+    def _fit_source(self, source: RowSource) -> None:
         """Set ``map_``. ``classes_`` and ``fields_``, which gave the codes, are set."""
         raise NotImplementedError
 

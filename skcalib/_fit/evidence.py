@@ -9,6 +9,7 @@ Here ``r`` is a row's residual from the mean of its band of scores, and ``H`` it
 Hessian. ``_math/clusters.py`` says how that variance discounts a segment's evidence.
 """
 
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import partial
 
@@ -19,10 +20,13 @@ from skcalib._engine.rows import OWN_IMPORTANCE, Rows, RowSource
 from skcalib._fit.histogram import score_histogram
 from skcalib._math.clusters import cluster_variance, clustered_importance, pair_products
 from skcalib._math.families import BINOMIAL, Family
-from skcalib._math.sums import Keyed
+from skcalib._math.sums import Keyed, Sums
 
 #: Clusters are compared with the click rate in this many bands of the score.
 N_BANDS = 10
+#: In a field with more codes than this, one code may hold several clusters: a field
+#: gives all missing values one code, and clusters do not.
+MANY_CODES = 10
 
 
 def weigh_evidence(source: RowSource, *, binary: bool, clustered: bool) -> float:
@@ -60,6 +64,36 @@ def discount_clusters(
     edges, rates, variance = _measure_clusters(source, BINOMIAL)
     p = rates[np.searchsorted(edges, score)]
     return clustered_importance(p * (1 - p), weight, importance, variance, cluster)
+
+
+def cluster_is_a_field(source: RowSource, sizes: Mapping[int, int]) -> bool:
+    """Tell whether a field groups the rows as their clusters do.
+
+    Such a field gives each cluster its own effect, which leaves the rows independent.
+    ``sizes`` maps the position of each field to try to its number of codes.
+    """
+    return bool(sizes) and any(map(_matches, source.sum(partial(_by_code, sizes))))
+
+
+def _by_code(sizes: Mapping[int, int], rows: Rows) -> Iterator[Keyed]:
+    """Count the clusters of each code, by taking one row to stand for each cluster."""
+    assert rows.cluster is not None
+    position = np.arange(len(rows.y))
+    example = np.empty(rows.cluster.max() + 1, dtype=np.intp)
+    example[rows.cluster] = position
+    example = example.take(rows.cluster)
+    for field, size in sizes.items():
+        codes = rows.codes[field]
+        counts = {
+            "n_clusters": example == position,
+            "n_strays": codes[example] != codes,
+        }
+        yield Keyed(codes, size, {"n_rows": None, **counts})
+
+
+def _matches(sums: Sums) -> bool:
+    n_shared = int(np.count_nonzero(sums["n_clusters"] > 1))
+    return not sums["n_strays"].any() and n_shared <= int(sums.keys[-1] > MANY_CODES)
 
 
 def _label_sums(rows: Rows) -> list[Keyed]:

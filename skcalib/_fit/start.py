@@ -38,7 +38,7 @@ from skcalib._engine.census import CensusAlgebra
 from skcalib._engine.rows import Rows, RowSource
 from skcalib._engine.source import Blocks
 from skcalib._engine.survey import Survey, SurveyAlgebra, Tally
-from skcalib._fit.partitions import cluster_is_a_field
+from skcalib._fit.evidence import cluster_is_a_field
 from skcalib._fit.time.stretches import TIME, cut_into_stretches
 
 Block = TypeVar("Block")

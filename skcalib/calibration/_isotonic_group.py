@@ -217,20 +217,23 @@ class IsotonicGroupCalibrator(PruneMixin, BaseCalibrator):
     def _select_fields(self, views: Views) -> list[Field]:
         return views.fields[:2] if self.shrinkage else [views.groups]
 
-    def _fit_source(self, log: RowSource) -> None:
+    def _fit_source(self, source: RowSource) -> None:
         sizes, least = [field.size for field in self.fields_], self.min_group_size
         group_sums: list[np.ndarray] = []
 
         def fit_binary() -> CalibrationMap:
             if self.shrinkage is None:
-                fitted = fit_plain_hierarchy(log, sizes, least, self.bin_size)
+                fitted = fit_plain_hierarchy(source, sizes, least, self.bin_size)
             else:
                 columns, timed = self._column_fields(), bool(self._time_columns())
-                fitted = fit_hierarchy(log, sizes, columns, least, timed)
-            group_sums.extend(summarize_groups(log, fitted))
+                fitted = fit_hierarchy(source, sizes, columns, least, timed)
+            group_sums.extend(summarize_groups(source, fitted))
             return fitted
 
-        self.map_, self.group_sums_ = self._fit_each_class(log, fit_binary), group_sums
+        self.map_, self.group_sums_ = (
+            self._fit_each_class(source, fit_binary),
+            group_sums,
+        )
         self._drop_unused_fields(self._fields_to_keep())
 
     def _fields_to_keep(self) -> Sequence[int]:

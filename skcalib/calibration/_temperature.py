@@ -100,13 +100,13 @@ class TemperatureScaler(MapMixin, BaseCalibrator):
         if not isinstance(self.fit_intercept, bool | np.bool_):
             check_choice(self.fit_intercept, "fit_intercept", ["auto", True, False])
 
-    def _fit_source(self, log: RowSource) -> None:
+    def _fit_source(self, source: RowSource) -> None:
         self.intercept_: float | np.ndarray
         intercept = None if self.fit_intercept == "auto" else bool(self.fit_intercept)
         if len(self.classes_) == 2:
-            self.map_, slope, self.intercept_, bounded = _fit_binary(log, intercept)
+            self.map_, slope, self.intercept_, bounded = _fit_binary(source, intercept)
         else:
-            self.map_, bounded = fit_softmax(log, len(self.classes_), intercept)
+            self.map_, bounded = fit_softmax(source, len(self.classes_), intercept)
             slope, self.intercept_ = self.map_.slope, self.map_.shift
         self.temperature_ = 1 / slope
         if bounded:
@@ -121,11 +121,11 @@ class TemperatureScaler(MapMixin, BaseCalibrator):
 
 
 def _fit_binary(
-    log: RowSource, intercept: bool | None
+    source: RowSource, intercept: bool | None
 ) -> tuple[CalibrationMap, float, float, bool]:
     """Return the map, its slope and shift, and whether the scores run backwards."""
     # A line may be wrong, so it is fitted to the weighted rows and not to those drawn.
-    histogram = score_histogram(log, partial(replace, sampling=1.0))
+    histogram = score_histogram(source, partial(replace, sampling=1.0))
     stand_ins = find_stand_ins(histogram)
     if intercept is None:
         intercept = needs_intercept(stand_ins.real)

@@ -143,14 +143,14 @@ class TreesMixin(PruneMixin):
     def _select_fields(self, views: Views) -> list[Field]:
         return [] if self._splits_by_all and views.names_rows else views.fields
 
-    def _fit_source(self, log: RowSource) -> None:
+    def _fit_source(self, source: RowSource) -> None:
         forests: list[Forest] = []
 
         def fit_binary() -> CalibrationMap:
-            forests.append(self._grow_forest(log))
+            forests.append(self._grow_forest(source))
             return forests[-1].map
 
-        self.map_ = self._fit_each_class(log, fit_binary)
+        self.map_ = self._fit_each_class(source, fit_binary)
         self.leaves_ = [leaves for forest in forests for leaves in forest.leaves]
         columns, of_fields = self._column_fields(), sum(f.gains for f in forests)
         gains = np.array(
