@@ -67,7 +67,9 @@ def grow_field(
 
 def learning_codes(field: Field, column: Column) -> np.ndarray:
     """Encode a column that the field has grown by. Strays count as missing."""
-    codes = replace(field, recurs=False).encode(column)
+    # Strays call for no warning. Text has none, and a copy would lose its hash table.
+    quiet = field if field.kind == "string" else replace(field, recurs=False)
+    codes = quiet.encode(column)
     return np.where(codes == field.unseen, MISSING, codes)
 
 

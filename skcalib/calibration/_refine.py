@@ -20,7 +20,7 @@ from skcalib._data.frames import (
     resolve_column,
 )
 from skcalib._data.vectors import as_instants
-from skcalib._data.views import Seen, column_names_of
+from skcalib._data.views import Seen
 from skcalib._data.vocabulary import (
     deciles_of,
     grow_field,
@@ -31,6 +31,7 @@ from skcalib._data.weights import Weights
 from skcalib._engine.rows import Rows
 from skcalib._fit.online.learn import learn
 from skcalib._fit.online.memories import HALF_LIVES
+from skcalib._fit.online.serve import to_map
 from skcalib._fit.online.state import (
     FIRST_FIELD,
     StreamState,
@@ -207,9 +208,9 @@ class RefineCalibrator(StreamingMixin, BaseCalibrator):
     ) -> None:
         times, kind = self._read_times(X)
         self._check_same_stream(kind)
-        count = weight if importance is None else weight / importance
-        state, fields, sources, codes = self._grow_fields(X, count)
-        state = learn(state, sources, Rows(logit, y, weight, importance, codes), times)
+        rows = Rows(logit, y, weight, importance)
+        state, fields, sources, codes = self._grow_fields(X, rows.observations())
+        state, dispersion = learn(state, sources, replace(rows, codes=codes), times)
         if is_sweep_due(state, self.max_levels):
             kept = [
                 np.arange(field.size - 1)
@@ -218,8 +219,8 @@ class RefineCalibrator(StreamingMixin, BaseCalibrator):
                 for i, field in enumerate(fields)
             ]
             state, fields = sweep(state, kept), list(map(keep_codes, fields, kept))
-        self.state_, self.fields_, self.map_ = state, fields, state.to_map()
-        self._time_kind_ = kind
+        self.state_, self.fields_, self._time_kind_ = state, fields, kind
+        self.map_ = to_map(state, dispersion)
 
     def _grow_fields(
         self, X: MatrixLike, weight: np.ndarray
@@ -228,23 +229,22 @@ class RefineCalibrator(StreamingMixin, BaseCalibrator):
 
         Each column has one field. The deciles of those that hold numbers follow.
         """
-        names = column_names_of(self.fields_)
-        columns = {name: as_column(self._column(X, name), name) for name in names}
-        binned = {field.name for field in self.fields_ if field.binned}
-        state, fields, sources, codes = self.state_, [], [], []
-        for i, field in enumerate(self.fields_):
-            source = np.arange(field.size - 1)
-            if i < len(self._field_columns()):
-                field, source = grow_field(field, columns[field.name], weight)
-            fields.append(field)
-            sources.append(source)
-            codes.append(learning_codes(field, columns[field.name]))
-        for field, own in zip(list(fields), list(codes), strict=True):
-            if field.name not in binned and (bins := deciles_of(field, own, weight)):
-                state = state.with_field()
+        state, fields = self.state_, list(self.fields_)
+        sources = [np.arange(field.size - 1) for field in fields]
+        codes = [np.empty(0)] * len(fields)
+        deciles = {field.name: i for i, field in enumerate(fields) if field.binned}
+        # A column of a large batch is let go before the next one is read.
+        for i, field in enumerate(fields[: len(self._field_columns())]):
+            column = as_column(self._column(X, field.name), field.name)
+            fields[i], sources[i] = grow_field(field, column, weight)
+            codes[i] = learning_codes(fields[i], column)
+            if (at := deciles.get(field.name)) is not None:
+                codes[at] = learning_codes(fields[at], column)
+            elif bins := deciles_of(fields[i], codes[i], weight):
+                state, deciles[field.name] = state.with_field(), len(fields)
                 fields.append(bins)
                 sources.append(np.full(bins.size - 1, -1))
-                codes.append(bins.encode(columns[field.name]))
+                codes.append(bins.encode(column))
         return state, fields, sources, codes
 
     def _times(self, X: MatrixLike, y: np.ndarray) -> np.ndarray | None:

@@ -12,6 +12,7 @@ and that terms which offset each other stop doing so.
 """
 
 from collections.abc import Sequence
+from itertools import pairwise, starmap
 
 import numpy as np
 from scipy.special import expit, softmax
@@ -25,16 +26,27 @@ FADING_TIMES = np.append(0, 64.0 * 4.0 ** np.arange(12))
 BACKTEST_HALF_LIFE, MIXTURE_HALF_LIFE = 64.0, 16.0
 #: The precision of the prior that the fields deserve their whole weight.
 MIXTURE_PRECISION = 8.0
+#: The median of a chi-square variable with one degree of freedom.
+MEDIAN_CHI_SQUARE = 0.455
+#: A batch is taken to have had this many calm steps besides its own. More keeps a batch
+#: of a few steps from passing for restless, and from being found so when it is.
+CALM_STEPS = 4
 
 
-def served_shares(rates: np.ndarray, losses: np.ndarray, horizon: float) -> np.ndarray:
+def served_shares(
+    rates: np.ndarray, losses: np.ndarray, horizon: float, reach: float
+) -> np.ndarray:
     """Return the share of each component to serve, in the shape (memories, terms).
 
-    ``losses`` are the backtests' log losses: (terms, horizons, fading times).
+    ``losses`` are the backtests' log losses: (terms, horizons, fading times). ``reach``
+    is the horizon as a share of the stream so far.
     """
     # Where the backtest cannot tell, what is far shorter than the horizon fades.
-    log_prior = np.where(2 * horizon > FADING_TIMES, 0, -np.log1p(FADING_TIMES))
-    weights = softmax(log_prior - losses[:, _nearest(horizon)], axis=1)
+    prior = np.where(2 * horizon > FADING_TIMES, 1, 1 / (1 + FADING_TIMES))
+    # Beyond half the stream it has hardly an origin with both a past and a future. It
+    # is then as likely that no change lasts at all.
+    prior[-1] += max(2 * reach - 1, 0) * prior.sum()
+    weights = softmax(np.log(prior) - losses[:, _nearest(horizon)], axis=1)
     return np.einsum("fk,tf->kt", _shares(rates), weights)
 
 
@@ -62,15 +74,29 @@ def backtest(
     horizons = HORIZONS[judged, None, None]
     later = ((edges[:-1] - edges[1:-1, None]) / horizons).clip(0, 1)
     chance = -np.diff(later, axis=1, prepend=1, append=0)
-    for t in range(len(losses)):
-        cells = slice(*np.searchsorted(term, [t, t + 1]))
-        served = _shares(rates) @ components[..., cells]
+    shares, starts = _shares(rates), np.searchsorted(term, range(len(losses) + 1))
+    for t, cells in enumerate(starmap(slice, pairwise(starts))):
+        served = shares @ components[..., cells]
         flat = chance @ sums[..., cells].reshape(n_steps, -1)
-        gradient, hessian = np.moveaxis(flat.reshape(len(chance), n_steps, 2, -1), 2, 0)
-        loss = served**2 @ np.moveaxis(hessian, 0, 2) / 2
-        loss -= served @ np.moveaxis(gradient, 0, 2)
+        # Each is (steps, cells, horizons).
+        gradient, hessian = flat.reshape(len(flat), n_steps, 2, -1).transpose(
+            2, 1, 3, 0
+        )
+        loss = served**2 @ hessian / 2 - served @ gradient
         losses[t, judged] += loss.sum(axis=0).T
     return np.asarray(losses - losses.min(axis=2, keepdims=True))
+
+
+def dispersion(components: np.ndarray, sums: np.ndarray) -> float:
+    """Return how many times noisier than independent rows a term of one cell has been.
+
+    ``components`` (steps, memories) and ``sums`` (steps, 2) are as in :func:`backtest`.
+    The median leaves out a single jump, and the steps that it takes to learn it.
+    """
+    gradient, hessian = sums.T
+    chi_square = (gradient - hessian * components.sum(axis=1)) ** 2 / (hessian + 1e-100)
+    with_prior = np.append(chi_square / MEDIAN_CHI_SQUARE, np.zeros(CALM_STEPS))
+    return max(float(np.median(with_prior)), 1.0)
 
 
 def mixture_weight(sums: np.ndarray, horizon: float) -> float:
@@ -95,14 +121,16 @@ def add_mixture_terms(
 
     Where the origins disagree, the stream has changed its habits before and may do so
     while it is served. An even mixture has the least to lose then, so the best weight
-    moves towards a half by up to two of its standard deviations over the origins.
+    moves towards a half by up to two of its standard deviations over the origins, less
+    what chance explains (DerSimonian and Laird, 1986).
     """
     sums = sums * np.exp2(-size / MIXTURE_HALF_LIFE / HORIZONS)[:, None]
     if origins:
         gradient, hessian = np.transpose(origins) + MIXTURE_PRECISION
         mean = gradient.sum() / hessian.sum()
         variance = np.average((gradient / hessian - mean) ** 2, weights=hessian)
-        move = np.clip(0.5 - mean, -2 * np.sqrt(variance), 2 * np.sqrt(variance))
+        limit = 2 * np.sqrt(max(variance - 1 / hessian.mean(), 0))
+        move = np.clip(0.5 - mean, -limit, limit)
         gradient, hessian = np.mean(origins, axis=0)
         sums[_nearest(horizon)] += gradient + move * hessian, hessian
     return sums

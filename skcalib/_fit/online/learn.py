@@ -7,12 +7,18 @@ The rows are put in order and cut into steps, which are learned one after anothe
 
 from collections.abc import Sequence
 from dataclasses import replace
+from itertools import repeat
 
 import numpy as np
 
 from skcalib._engine.rows import Rows
 from skcalib._fit.online.clock import place
-from skcalib._fit.online.horizon import add_mixture_terms, backtest, mixture_terms
+from skcalib._fit.online.horizon import (
+    add_mixture_terms,
+    backtest,
+    dispersion,
+    mixture_terms,
+)
 from skcalib._fit.online.stand_ins import admit_stand_ins, stand_in_codes
 from skcalib._fit.online.state import (
     LEVEL,
@@ -24,6 +30,7 @@ from skcalib._fit.online.state import (
 )
 from skcalib._fit.online.step import Step, learn_step
 from skcalib._fit.online.timeline import cut_steps, implied_times, rows_so_far
+from skcalib._math.sums import unique_inverse
 
 #: Larger logits are learned from as if they had this size.
 LARGEST_SCORE = 50.0
@@ -39,14 +46,13 @@ def learn(
     sources: Sequence[np.ndarray],
     rows: Rows,
     times: np.ndarray | None = None,
-) -> StreamState:
-    """Return the state after a batch, whose codes are as in ``state.recode(sources)``.
+) -> tuple[StreamState, float]:
+    """Return the state after a batch, and the dispersion of its steps (see ``serve``).
 
-    The clock shows time if there are ``times`` and one memory, and counts rows if not.
+    The rows' codes are as in ``state.recode(sources)``. The clock shows time if there
+    are ``times`` and one memory, and counts rows if not.
     """
-    count = rows.weighted(np.ones(len(rows.y)))
-    if rows.importance is not None:
-        count = count / rows.importance
+    count = rows.observations()
     state, rows, sampling = _as_sampled(state, rows, count)
     # The steps write to this copy.
     state = admit_stand_ins(state, rows, sampling).recode(sources)
@@ -56,29 +62,38 @@ def learn(
         order = np.argsort(times, kind="stable")
         rows, count = rows[order], count[order]
         state, position = place(state, times[order], count)
-    rows = _with_cells(state, rows)
-    added = np.sum([np.bincount(c, count, len(state.values)) for c in rows.codes], 0)
+    rows = _with_stand_ins(state, rows)
+    sizes = np.diff(state.offsets[STAND_IN:])
+    added = np.concatenate(
+        [np.zeros(STAND_IN), *map(np.bincount, rows.codes, repeat(count), sizes)]
+    )
     panel = state.panel(added)
     # The next batch is expected to be about as large as the last few.
     size = float(count.sum())
     state = replace(state, horizon=float(np.sqrt(size * (state.horizon or size))))
 
     parts = cut_steps(position, rows.y, count)
-    origins = parts[:: max(4, -(-len(parts) // ORIGINS))] if len(sources) else []
+    is_backtested = len(state.rates) > 1
+    stride = max(4, -(-len(parts) // ORIGINS))
+    origins = parts[::stride] if is_backtested and len(sources) else []
     sample, sampled = _sample(rows)
-    known = np.empty((len(parts) + 1, len(state.rates), len(panel)))
-    known[0] = state.posterior(panel).components
-    edges, found = [state.clock], np.empty((len(parts), 2, len(panel)))
+    # The panel's components before each step, and the step's own sums.
+    components = np.empty((len(parts) + 1, len(state.rates), len(panel)))
+    components[0] = state.components(panel)
+    edges, sums = [state.clock], np.empty((len(parts), 2, len(panel)))
     mixture = []
     for i, part in enumerate(parts):
         if part in origins:
             later = sampled[sample >= part.start]
             mixture.append(_judge_fields(state, later, sampling, panel))
         step = Step(rows[part], count[part], position[part], sampling)
-        state, found[i], known[i + 1] = learn_step(state, step, panel, known[i])
+        state, sums[i], components[i + 1] = learn_step(
+            state, step, panel, components[i].sum(axis=0)
+        )
         edges.append(state.clock)
-    if len(state.rates) > 1:
-        steps = np.array(edges), known[:-1], found
+    state, noise = replace(state, count=state.count + size), 1.0
+    if is_backtested:
+        steps = np.array(edges), components[:-1], sums
         state = replace(
             state,
             losses=backtest(state.losses, state.rates, *steps, state.term_of(panel)),
@@ -86,9 +101,13 @@ def learn(
                 state.mixture_sums, mixture, size, state.horizon
             ),
         )
-    touched = np.union1d(panel, np.flatnonzero(added))
+        # Late rows differ from the present, but do not show that it is restless.
+        timely = np.flatnonzero(np.diff(edges))
+        noise = dispersion(components[timely, :, LEVEL], sums[timely, :, LEVEL])
+    added[panel] = 1
+    touched = np.flatnonzero(added)
     state.values[touched] = state.forecast(touched)
-    return replace(state, count=state.count + size)
+    return state, noise
 
 
 def _as_sampled(
@@ -110,23 +129,19 @@ def _as_sampled(
     return replace(state, label_sums=label_sums), rows, float(np.log(mean[0] / mean[1]))
 
 
-def _with_cells(state: StreamState, rows: Rows) -> Rows:
-    """Replace stand-in scores, and give the rows their cell in each term as codes."""
+def _with_stand_ins(state: StreamState, rows: Rows) -> Rows:
+    """Replace stand-in scores, and put their term's codes before the fields'."""
     stand_in = stand_in_codes(state, rows.score)
     score = rows.score.clip(-LARGEST_SCORE, LARGEST_SCORE)
     score[stand_in > 0] = state.substitutes[stand_in[stand_in > 0] - 1]
-    starts = state.offsets[STAND_IN:-1]
-    cells = [
-        at + codes for at, codes in zip(starts, [stand_in, *rows.codes], strict=True)
-    ]
-    return replace(rows, score=score, codes=cells)
+    return replace(rows, score=score, codes=[stand_in, *rows.codes])
 
 
 def _sample(rows: Rows) -> tuple[np.ndarray, Rows]:
     """Return evenly spaced rows of each label with real scores, weighted for all."""
     chosen, weights = [], []
     for label in (0, 1):
-        at = np.flatnonzero((rows.y == label) & (rows.codes[0] == STAND_IN))
+        at = np.flatnonzero((rows.y == label) & (rows.codes[0] == 0))
         weight = rows.weighted(np.ones(len(rows.y)))[at]
         if (total := weight.sum()) > BACKTEST_ROWS:
             marks = np.floor(np.cumsum(weight) / total * BACKTEST_ROWS + 0.4999)
@@ -141,7 +156,8 @@ def _judge_fields(
     state: StreamState, rows: Rows, sampling: float, panel: np.ndarray
 ) -> np.ndarray:
     """Predict later rows with and without the fields, for the mixture weight."""
-    cells, index = np.unique(np.concatenate([panel, *rows.codes]), return_inverse=True)
+    of_rows = np.add(rows.codes, state.offsets[STAND_IN:-1, None]).ravel()
+    cells, index = unique_inverse(np.append(panel, of_rows), len(state.values))
     values = state.forecast(cells)[index]
     of_panel, of_rows = values[: len(panel)], values[len(panel) :]
     fields = of_rows.reshape(len(rows.codes), len(rows.y)).sum(axis=0)

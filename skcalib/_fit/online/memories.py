@@ -23,6 +23,7 @@ as in a random walk ``volatility * H[k]`` is added to each ``v[k]`` but the olde
 Arrays have the shape (memories, cells), with the longest memory last.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -32,11 +33,10 @@ HALF_LIVES = 64.0 * 4.0 ** np.array([0, 1, 2, 3, 4, 5, 6, 7, 9, 11])
 #: A prior variance is set this many standard errors below its estimate. More leaves a
 #: calibrated stream more alone, and follows a small drift later.
 CAUTION = 3.0
-#: The chi-square at which newer rows contradict a band. Less gathers the rows after a
-#: jump sooner, and more often takes noise for one.
-REFUTED = 3.0
-#: The two newest bands are never refuted. In a restless stream they always would be.
-FIRST_ALIGNED = 2
+#: The chi-square at which newer rows contradict each band. Less follows a change
+#: sooner, and more often takes noise for one, which costs more the more rows the band
+#: holds. The two newest are left out, since a restless stream always refutes them.
+REFUTED = {2: 1.5, 3: 1.5, 4: 3.0, 5: 5.0, 6: 5.0, 7: 5.0, 8: 5.0}
 #: A prior variance of this size is believed on the evidence of thin cells. More learns
 #: rare ids sooner, and more often takes a few lucky clicks for a change.
 TYPICAL_VARIANCE = 0.07
@@ -60,7 +60,7 @@ class Posterior(NamedTuple):
 
 def remaining(age: np.ndarray, rates: np.ndarray) -> np.ndarray:
     """Return what is left at each age, with a row for each rate."""
-    return np.exp2(-np.minimum(rates[:, None] * age.clip(0), 200))
+    return np.exp2(np.maximum(-rates[:, None] * np.maximum(age, 0), -200))
 
 
 def smooth(sums: np.ndarray, variances: np.ndarray) -> Posterior:
@@ -83,46 +83,74 @@ def fit_variances(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Improve the prior variances (memories, terms), given each cell's ``term``.
 
-    Also returns the volatility that these sums alone imply for each term.
-    Each band takes two steps of Fisher scoring. The oldest goes first, so that what
-    can be explained as lasting is.
+    The cells are in the order of their terms, and every term has some. Also returns the
+    volatility that these sums alone imply for each term. Each band takes two steps of
+    Fisher scoring. The oldest goes first, so that what can be explained as lasting is.
     """
-
-    def by_term(values: np.ndarray) -> np.ndarray:
-        return np.bincount(term, values, len(volatility))
-
-    # The walk's part is left out of the fit, where it would hide a lasting jump.
-    clicks = np.array([by_term(hessian) for hessian in sums[1]])
+    sizes = np.bincount(term)
+    by_term = partial(np.add.reduceat, indices=np.cumsum(sizes) - sizes, axis=-1)
+    clicks = by_term(sums[1])
     in_band = np.diff(clicks, axis=0, prepend=0)
+    # The walk's part is left out of the fit, where it would hide a lasting jump.
     walk = (volatility * in_band).clip(0, DRIFT_VARIANCE)
     walk[-1] = 0
     variances = (variances - walk).clip(0)
     # A step up from an empty band cannot be told from that band's own, older step.
     variances[:-1] *= in_band[1:] > 0
-    (gradient, hessian), newer = _bands(sums, variances[:, term])
+    (gradient, hessian), newer = _bands(sums, variances.repeat(sizes, axis=1))
     mean, variance = np.zeros((2, len(term)))
     for k in reversed(range(len(hessian))):
-        residual = newer[0, k] - newer[1, k] * mean
+        squares = (newer[0, k] - newer[1, k] * mean) ** 2
         for _ in range(2):
-            shrink = 1 / (1 + newer[1, k] * (variance + variances[k, term]))
-            precision = newer[1, k] * shrink
-            # A cell that expects few clicks has heavy tails, and so counts less.
-            weight = precision / (precision + shrink**3 / 2 + 1e-12)
-            information = by_term(weight * precision**2) + 1e-12
-            expected = by_term(weight * precision) + 1e-12
-            observed = by_term(weight * (residual * shrink) ** 2)
-            observed /= 1 + CAUTION * np.sqrt(2 * information) / expected
-            estimate = variances[k] + (observed - expected) / information
-            # Without this, three clicks where one was due could give any variance.
-            thinness = by_term(weight**2 * precision * shrink**3) / information**2
-            estimate /= 1 + thinness / TYPICAL_VARIANCE**2
-            # Scoring overshoots where a few cells are far busier than the others.
-            variances[k] = estimate.clip(variances[k] / 3, LARGEST_VARIANCE)
-        variance += variances[k, term]
+            total = variance + variances[k].repeat(sizes)
+            moments = by_term(_scoring_moments(squares, newer[1, k], total))
+            variances[k] = _scoring_step(variances[k], *moments)
+        variance += variances[k].repeat(sizes)
         variance /= 1 + hessian[k] * variance
         mean += variance * (gradient[k] - hessian[k] * mean)
     implied = variances.clip(max=DRIFT_VARIANCE) / (clicks + FEW_CLICKS)
     return variances + walk, implied[:-1].max(axis=0, initial=0)
+
+
+def _scoring_moments(
+    squares: np.ndarray, hessian: np.ndarray, variance: np.ndarray
+) -> np.ndarray:
+    """Return each cell's share of the arguments of ``_scoring_step``.
+
+    ``squares`` are the squared gradients at the prior's mean, and ``variance`` is the
+    prior's.
+    """
+    shrink = 1 / (1 + hessian * variance)
+    precision, shrink_squared = hessian * shrink, shrink * shrink
+    # A cell that expects few clicks has heavy tails, and so counts less.
+    tails = shrink_squared * shrink
+    weight = precision / (precision + tails / 2 + 1e-12)
+    expected = weight * precision
+    observed = weight * squares * shrink_squared
+    return np.array(
+        [observed, expected, expected * precision, expected * weight * tails]
+    )
+
+
+def _scoring_step(
+    variance: np.ndarray,
+    observed: np.ndarray,
+    expected: np.ndarray,
+    information: np.ndarray,
+    kurtosis: np.ndarray,
+) -> np.ndarray:
+    """Return the variances after a cautious step of Fisher scoring.
+
+    ``observed`` is a weighted sum of squared residuals, and ``expected`` its mean under
+    ``variance``. Its own variance is ``2 * information + kurtosis``.
+    """
+    information, expected = information + 1e-12, expected + 1e-12
+    observed = observed / (1 + CAUTION * np.sqrt(2 * information) / expected)
+    estimate = variance + (observed - expected) / information
+    # Without this, three clicks where one was due could give any variance.
+    estimate /= 1 + kurtosis / (information * TYPICAL_VARIANCE) ** 2
+    # Scoring overshoots where a few cells are far busier than the others.
+    return np.asarray(np.minimum(np.maximum(estimate, variance / 3), LARGEST_VARIANCE))
 
 
 def align_bands(sums: np.ndarray) -> np.ndarray:
@@ -132,17 +160,18 @@ def align_bands(sums: np.ndarray) -> np.ndarray:
     ones to fade. Nothing is lost, since the longest memory keeps every row.
     """
     sums = sums.copy()
-    for k in range(FIRST_ALIGNED, sums.shape[1] - 1):
+    for k in range(min(REFUTED), sums.shape[1] - 1):
         (newer, own), (band, other) = sums[:, k - 1], sums[:, k] - sums[:, k - 1]
         contrast = (newer * other - band * own) ** 2
-        refuted = contrast > REFUTED * own * other * (own + other)
+        refuted = contrast > REFUTED[k] * own * other * (own + other)
         sums[:, k] = np.where(refuted, sums[:, k - 1], sums[:, k])
     return sums
 
 
 def _bands(sums: np.ndarray, variances: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return each band's sums, and those with what all newer bands say about it."""
-    bands = np.diff(sums, axis=1, prepend=0)
+    bands = sums.copy()
+    bands[:, 1:] -= sums[:, :-1]
     np.maximum(bands[1], 0, out=bands[1])
     newer = bands.copy()
     for k in range(1, bands.shape[1]):

@@ -3,6 +3,9 @@
 An exact 0 or 1, or the constant that is logged while a model is down, does not lie on
 the line through the real scores. Such a value gets a click rate of its own, so that it
 neither bends that line nor is served from it.
+
+``_fit.stand_ins`` fits a line to a whole log to find them. A batch may be one row, so
+here each score is held against the line that the stream has already learned.
 """
 
 from dataclasses import replace
@@ -27,7 +30,7 @@ LEAST_DISTANCE = 2.5
 
 def stand_in_codes(state: StreamState, score: np.ndarray) -> np.ndarray:
     """Return 0 for a real score, and otherwise the stand-in's number, from 1."""
-    codes = np.zeros(len(score), dtype=np.intp)
+    codes = np.zeros(len(score), dtype=np.int8)
     for code, value in enumerate(state.stand_ins, 1):
         codes[np.abs(score - value) < SAME_SCORE] = code
     return codes
@@ -37,23 +40,24 @@ def admit_stand_ins(state: StreamState, rows: Rows, sampling: float) -> StreamSt
     """Add the batch's new stand-ins, the plainest first, each with a first estimate."""
     scores, index = np.unique(rows.score, return_inverse=True)
     total = np.bincount(index, rows.weight)
+    is_certain = np.abs(scores) == CERTAIN_LOGIT
+    # A stream's only score has no line to lie off. The level corrects it.
+    is_only_score = len(scores) == 1 and (
+        not state.count or abs(scores[0] - state.centre) < SAME_SCORE
+    )
+    at = np.flatnonzero(is_certain | (total >= LEAST_ROWS) & (not is_only_score))
+    if not len(at):
+        return state
     clicks = np.bincount(index, rows.weighted(rows.y))
     level, slope = state.values[LEVEL] + sampling, state.values[SLOPE]
     line = (scores + level + slope * (scores - state.centre)).clip(-30, 30)
     # Their ratio is the Mantel-Haenszel estimate of a shift from the line.
     odds = np.array([clicks * expit(-line), (total - clicks).clip(0) * expit(line)])
-    is_certain = np.abs(scores) == CERTAIN_LOGIT
-    at = np.flatnonzero((total >= LEAST_ROWS) | is_certain)
-    if len(scores) == 1 and (
-        not state.count or abs(scores[0] - state.centre) < SAME_SCORE
-    ):
-        # A stream's only score has no line to lie off. The level corrects it.
-        at = np.flatnonzero(is_certain)
     rate = (clicks[at] / total[at]).clip(0, 1)
     prior_skips = 0.5 * np.exp(-np.clip(state.centre + level, -30, 30))
     own = np.log((clicks[at] + 0.5) / (total[at] * (1 - rate) + prior_skips))
 
-    while len(at) and len(state.stand_ins) < MOST_STAND_INS:
+    while len(state.stand_ins) < MOST_STAND_INS:
         is_real = stand_in_codes(state, scores) == 0
         # The whole line may have moved, so each score is held against all the others.
         others = ((odds * is_real).sum(axis=1)[:, None] - odds[:, at]).clip(0) + 1

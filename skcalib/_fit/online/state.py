@@ -1,23 +1,14 @@
-"""What an online calibrator remembers of a stream, and the map that follows from it."""
+"""What an online calibrator remembers of a stream, and what it may forget."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
-from skcalib._fit.online.horizon import (
-    FADING_TIMES,
-    HORIZONS,
-    mixture_weight,
-    served_shares,
-)
-from skcalib._fit.online.memories import LARGEST_VARIANCE, Posterior, remaining, smooth
-from skcalib._fit.platt import default_slope
-from skcalib._model.curves import Curves
-from skcalib._model.maps import CalibrationMap
-from skcalib._model.tables import Cells, LookupTable
+from skcalib._fit.online.horizon import FADING_TIMES, HORIZONS, served_shares
+from skcalib._fit.online.memories import LARGEST_VARIANCE, remaining, smooth
 
 #: The terms. The first four have one cell each. The stand-ins have an unused cell for
 #: real scores and one for each stand-in score. A field has one for each code.
@@ -28,8 +19,6 @@ GRADIENT, HESSIAN = range(2)
 LEAST_COUNT = 1 / 32
 #: This many cells are refreshed at a time, and so few are refreshed at every update.
 BLOCK = 4096
-#: The slope stays above this, so that the order of the scores is kept.
-LEAST_SLOPE = 0.01
 #: The prior variance of every coefficient before any data.
 FIRST_VARIANCE = 0.1
 #: A term's prior variances, mean and backtest rest on this many of its busiest cells,
@@ -118,6 +107,11 @@ class StreamState:
             weight_runs=np.zeros((2, 2)),
         )
 
+    @property
+    def reach(self) -> float:
+        """The horizon as a share of the rows of all whole batches, at most 1."""
+        return min(self.horizon / self.count, 1) if self.count else 0
+
     def recode(self, sources: Sequence[np.ndarray]) -> Self:
         """Return a copy with other codes, given the old code of each, or -1 if none.
 
@@ -142,16 +136,13 @@ class StreamState:
     def with_field(self) -> Self:
         """Return the state with one more field, as :meth:`blank` would start it."""
         blank = self.blank(self.rates, 0)
-        arrays: dict[str, Any] = {
+        arrays = {
             name: np.concatenate([getattr(self, name), getattr(blank, name)[:1]])
             for name in ("volatility", "losses", *_CELL_ARRAYS)
         }
-        return replace(
-            self,
-            offsets=np.append(self.offsets, self.offsets[-1] + 1),
-            variances=np.hstack([self.variances, blank.variances[:, :1]]),
-            **arrays,
-        )
+        arrays["offsets"] = np.append(self.offsets, self.offsets[-1] + 1)
+        arrays["variances"] = np.hstack([self.variances, blank.variances[:, :1]])
+        return replace(self, **arrays)
 
     def term_of(self, cells: np.ndarray) -> np.ndarray:
         """Return the term that each cell belongs to."""
@@ -168,10 +159,10 @@ class StreamState:
         left = remaining(clock - self.stamps[cells], self.rates[-1:])[0]
         return np.asarray(self.counts[cells] * left)
 
-    def posterior(self, cells: np.ndarray) -> Posterior:
-        """Return what is known of some cells now."""
+    def components(self, cells: np.ndarray) -> np.ndarray:
+        """Return the components of some cells now."""
         variances = self.variances.take(self.term_of(cells), axis=1)
-        return smooth(self.read(cells, self.clock), variances)
+        return smooth(self.read(cells, self.clock), variances).components
 
     def panel(self, added: np.ndarray | float = 0) -> np.ndarray:
         """Return each term's busiest cells, once each cell has ``added`` more rows."""
@@ -193,12 +184,12 @@ class StreamState:
 
     def forecast(self, cells: np.ndarray) -> np.ndarray:
         """Return the values that some cells are expected to have over the horizon."""
-        shares = served_shares(self.rates, self.losses, self.horizon)
+        shares = served_shares(self.rates, self.losses, self.horizon, self.reach)
         values = np.empty(len(cells))
         for start in range(0, len(cells), BLOCK):
             part = slice(start, start + BLOCK)
             share = shares.take(self.term_of(cells[part]), axis=1)
-            values[part] = (self.posterior(cells[part]).components * share).sum(axis=0)
+            values[part] = (self.components(cells[part]) * share).sum(axis=0)
         return values
 
     def rows_remembered(self) -> float:
@@ -209,39 +200,6 @@ class StreamState:
         precision = 1 / smooth(sums, variances).variance[0]
         total = sums[HESSIAN, -1, 0] + 1 / LARGEST_VARIANCE
         return float(self.counts[LEVEL] * precision / total)
-
-    def to_map(self) -> CalibrationMap:
-        """Return a line, a table of shifts for each field, and one of stand-ins."""
-        fields = [self.values[a:b] for a, b in pairwise(self.offsets[FIRST_FIELD:])]
-        weight = mixture_weight(self.mixture_sums, self.horizon)
-        full, plain = self.values[:STAND_IN].reshape(2, 2)
-        level, slope = weight * full + (1 - weight) * plain
-        slope, hessian = max(1 + slope, LEAST_SLOPE), self.sums[:, HESSIAN, -1]
-        if hessian[SLOPE] <= SAME_SCORE**2 * hessian[LEVEL]:
-            # Every score was the same, so the rows say nothing of the slope.
-            slope = default_slope(level)
-        panel = self.panel()
-        shift = -weight * self.field_mean(panel, self.values[panel], self.clock)
-        tables = []
-        for field, values in enumerate(fields):
-            # An id that has no cell is served as the average id.
-            mean = values.mean()
-            shift += weight * mean
-            cells = Cells.of_codes(field, np.arange(len(values)))
-            tables.append(
-                LookupTable(cells, weight * (values - mean), np.zeros(len(cells)))
-            )
-        line = Curves.line(slope, level + shift + (1 - slope) * self.centre)
-        if not len(self.stand_ins):
-            return CalibrationMap(line, tables)
-        # Each stand-in has a narrow bin of scores, whose slope of -1 cancels the line.
-        order = np.argsort(self.stand_ins)
-        edges = (self.stand_ins[order, None] + [-SAME_SCORE, SAME_SCORE]).ravel()
-        own = self.values[STAND_IN + 1 : self.offsets[FIRST_FIELD]]
-        logit = self.substitutes + own + self.values[LEVEL] + shift
-        cells = Cells.of_codes(len(tables), np.arange(1, len(edges), 2))
-        tables.append(LookupTable(cells, logit[order], -np.ones(len(order))))
-        return CalibrationMap(line, tables, edges)
 
 
 def is_sweep_due(state: StreamState, max_levels: int) -> bool:

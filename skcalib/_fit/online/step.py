@@ -5,6 +5,7 @@ The past gives each coefficient a prior (``memories``), the step is fitted under
 """
 
 from dataclasses import replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -49,8 +50,8 @@ STAND_IN_VARIANCE = 4.0
 class Step(NamedTuple):
     """Rows that are fitted together, with their counts and their places on the clock.
 
-    The codes of ``rows`` are their cells, from the stand-ins' term on. ``sampling`` is
-    what the sampling of the labels adds to every logit.
+    The codes of ``rows`` are those of the stand-ins' term, 0 for a real score, and then
+    the fields'. ``sampling`` is what the sampling of the labels adds to every logit.
     """
 
     rows: Rows
@@ -60,76 +61,103 @@ class Step(NamedTuple):
 
 
 def learn_step(
-    state: StreamState, step: Step, panel: np.ndarray, known: np.ndarray
+    state: StreamState, step: Step, panel: np.ndarray, values: np.ndarray
 ) -> tuple[StreamState, np.ndarray, np.ndarray]:
-    """Add a step to the state's arrays, given the panel's components before it.
+    """Add a step to the state's arrays, given the panel's values before it.
 
     Also returns the step's sums in the panel's cells, and their new components.
     """
     rows, now = step.rows, max(state.clock, float(step.position[-1]))
     left = remaining(now - step.position, state.rates[-1:])[0]
-    weight, is_real = rows.weighted(left), rows.codes[0] == STAND_IN
-    state = _recentre(state, rows.score, weight * is_real, step.sampling, known)
+    weight, is_real = rows.weighted(left), rows.codes[0] == 0
+    state = _recentre(state, rows.score, weight * is_real, step.sampling, values)
     terms, own_cells = _terms(state, rows)
-    cells, cuts = np.concatenate(own_cells), np.cumsum([*map(len, own_cells)])[:-1]
+    cells, edges = np.concatenate(own_cells), np.cumsum([0, *map(len, own_cells)])
+    term_of, panel_terms = state.term_of(cells), state.term_of(panel)
+    at = np.searchsorted(cells, panel).clip(max=len(cells) - 1)
+    in_step = cells[at] == panel
 
-    past, term_of = state.read(cells, state.clock), state.term_of(cells)
-    old_mean = state.field_mean(panel, known.sum(axis=0), state.clock)
-    counts = np.concatenate([term.add_up(step.counts * left) for term in terms])
-    state.counts[cells] = state.read_counts(cells, now) + counts
+    past = state.read(cells, state.clock)
+    old_mean = state.field_mean(panel, values, state.clock)
+    counts = step.counts * left
+    counts = np.concatenate([term.add_up(counts) for term in terms])
+    state.counts[cells] = totals = state.read_counts(cells, now) + counts
     state.stamps[cells] = now
-    in_mean = np.isin(cells, panel) & (term_of >= FIRST_FIELD)
-    of_rows = state.counts[cells] * in_mean / state.counts[LEVEL]
     # The step's rows change what the average row is, and so what the level was.
-    mean_before = state.field_mean(panel, known.sum(axis=0), now)
-    past[GRADIENT, :, LEVEL] += past[HESSIAN, :, LEVEL] * (mean_before - old_mean)
+    field_mean = state.field_mean(panel, values, now)
+    past[GRADIENT, :, LEVEL] += past[HESSIAN, :, LEVEL] * (field_mean - old_mean)
+    in_mean, of_all_rows = at[in_step & (panel_terms >= FIRST_FIELD)], 0 * counts
+    of_all_rows[in_mean] = totals[in_mean] / totals[LEVEL]
     aged = past * remaining(np.array([now - state.clock]), state.rates)
-    share = _share_left(now - step.position, step.counts, state.rates)
-    firm, panel_terms = np.zeros(len(cells)), state.term_of(panel)
-    if len(state.rates) == 1:
+    share_left = _share_left(now - step.position, step.counts, state.rates)
+
+    least_precision = np.zeros(len(cells))
+    if is_fixed := len(state.rates) == 1:
         # A chosen half-life forgets nothing early, however surprising the step.
-        past, firm = aged, aged[HESSIAN, 0].copy()
+        past, least_precision = aged, aged[HESSIAN, 0].copy()
     # A new value that fills a step must not teach the level, or the level would hand
     # its error on to every later estimate of that value.
-    excess = (
-        counts / (counts[LEVEL] + FEW_ROWS) - state.counts[cells] / state.counts[LEVEL]
-    )
-    is_newcomer = (excess > NEWCOMER_SHARE) & (counts > state.counts[cells] / 2)
+    excess = counts / (counts[LEVEL] + FEW_ROWS) - totals / totals[LEVEL]
+    is_newcomer = (excess > NEWCOMER_SHARE) & (counts > totals / 2)
     if is_newcomer.any():
-        firm[LEVEL] = 1e9  # The surprise is the newcomer's.
-    is_large = counts[LEVEL] > LARGE_SHARE * state.counts[LEVEL]
-    for _ in range(LARGE_ROUNDS if is_large else 1):
+        least_precision[LEVEL] = 1e9
+
+    levels, before = [LEVEL, PLAIN_LEVEL], aged[:, 0, [LEVEL, PLAIN_LEVEL]]
+    n_rounds = LARGE_ROUNDS if counts[LEVEL] > LARGE_SHARE * totals[LEVEL] else 1
+    for i in range(n_rounds):
+        if is_fixed and i:
+            fitted = state.components(np.array(levels))[0]
+            pivot = state.centre + step.sampling
+            aged[:, 0, levels] = _expand_at(before, pivot, values[levels], fitted)
         components, variance = smooth(past, state.variances.take(term_of, axis=1))
         variance += NEWCOMER_VARIANCE * is_newcomer
-        columns = np.array([components.sum(axis=0), variance, firm, of_rows])
-        priors = [Prior(*part) for part in np.split(columns, cuts, axis=1)]
-        sums = _fit_both_models(step, weight, mean_before, terms, priors)
-        state.sums[cells] = align_bands(aged + sums[:, None] * share).transpose(2, 0, 1)
+        columns = components.sum(axis=0), variance, least_precision, of_all_rows
+        priors = [Prior(*(c[a:b] for c in columns)) for a, b in pairwise(edges)]
+        sums = _fit_both_models(step, weight, field_mean, terms, priors)
+        updated = align_bands(aged + sums[:, None] * share_left)
+        state.sums[cells] = updated.transpose(2, 0, 1)
         of_panel = state.read(panel, now)
         variances, implied = fit_variances(
             of_panel, state.variances, state.volatility, panel_terms
         )
         variances[-1, STAND_IN] = max(variances[-1, STAND_IN], STAND_IN_VARIANCE)
         state = replace(state, variances=variances)
+
     # Late rows differ from the present, but do not show that it is moving.
     clicks = sums[HESSIAN, PLAIN_LEVEL] * (now > state.clock)
     kept = np.exp(-clicks / VOLATILITY_CLICKS)
-    state = replace(state, volatility=kept * state.volatility + (1 - kept) * implied)
-    known = smooth(of_panel, variances.take(panel_terms, axis=1)).components
-    at = np.searchsorted(cells, panel).clip(max=len(cells) - 1)
-    return replace(state, clock=now), sums[:, at] * (cells[at] == panel), known
+    volatility = kept * state.volatility + (1 - kept) * implied
+    components = smooth(of_panel, variances.take(panel_terms, axis=1)).components
+    state = replace(state, volatility=volatility, clock=now)
+    return state, sums[:, at] * in_step, components
+
+
+def _expand_at(
+    sums: np.ndarray, pivot: float, old: np.ndarray, new: np.ndarray
+) -> np.ndarray:
+    """Move the point about which the sums of a level expand the log likelihood.
+
+    They are exact only near the ``old`` level. Taking their rows to be binomial with
+    the score ``pivot`` makes a click rate the mean of far different ones too.
+    """
+    p, q = expit(np.clip([pivot + old, pivot + new], -20, 20))
+    n_rows = sums[HESSIAN] / (p * (1 - p))
+    gradient = sums[GRADIENT] - sums[HESSIAN] * old + n_rows * (p - q)
+    hessian = n_rows * q * (1 - q)
+    return np.array([gradient + hessian * new, hessian])
 
 
 def _terms(state: StreamState, rows: Rows) -> tuple[list[Term], list[np.ndarray]]:
     """Return the terms that the rows take part in, and their cells in each."""
-    is_real = rows.codes[0] == STAND_IN
+    is_real = rows.codes[0] == 0
     line = [Term(None, None), Term(None, (rows.score - state.centre) * is_real)]
     terms, cells = line * 2, list(np.arange(STAND_IN)[:, None])
-    for term, column in enumerate(rows.codes, STAND_IN):
+    for term, codes in enumerate(rows.codes, STAND_IN):
         if term > STAND_IN or not is_real.all():
-            seen, index = unique_inverse(column, int(state.offsets[term + 1]))
+            start, stop = state.offsets[term : term + 2].tolist()
+            seen, index = unique_inverse(codes, stop - start)
             terms.append(Term(index, 1.0 * ~is_real if term == STAND_IN else None))
-            cells.append(seen)
+            cells.append(start + seen)
     return terms, cells
 
 
@@ -142,18 +170,15 @@ def _fit_both_models(
 ) -> np.ndarray:
     """Return the step's Newton sums, for the cells of all terms side by side."""
     score, y = step.rows.score + step.sampling, step.rows.y
-    full, plain = (
-        [LEVEL, SLOPE, *range(STAND_IN, len(terms))],
-        slice(PLAIN_LEVEL, STAND_IN),
-    )
+    plain = slice(PLAIN_LEVEL, STAND_IN)
     sums = newton_sums(
         score - field_mean,
         y,
         weight,
-        [terms[t] for t in full],
-        [priors[t] for t in full],
+        terms[: plain.start] + terms[plain.stop :],
+        priors[: plain.start] + priors[plain.stop :],
     )
-    of_real = weight * (step.rows.codes[0] == STAND_IN)
+    of_real = weight * (step.rows.codes[0] == 0)
     line = newton_sums(score, y, of_real, terms[plain], priors[plain])
     return np.hstack([*sums[:PLAIN_LEVEL], *line, *sums[PLAIN_LEVEL:]])
 
@@ -171,10 +196,9 @@ def _recentre(
     score: np.ndarray,
     weight: np.ndarray,
     sampling: float,
-    known: np.ndarray,
+    values: np.ndarray,
 ) -> StreamState:
     """Move the slopes' pivot towards the rows, and the levels to make up for it."""
-    values = known[:, :STAND_IN].sum(axis=0)
     x = score - state.centre
     p = expit(score + sampling + values[PLAIN_LEVEL] + values[PLAIN_SLOPE] * x)
     hessian = weight * (p * (1 - p) + 1e-12)

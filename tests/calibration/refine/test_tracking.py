@@ -81,11 +81,10 @@ def test_without_forgetting_it_is_a_logistic_regression(make_stream, order):
 
 def test_a_row_counts_half_after_one_half_life():
     model = refine(half_life=10, time_column="time")
-    for time, clicks in [(0, 1.2e5), (10, 0.9e5)]:
+    for time, clicks in [(0, 4e5), (10, 1e5)]:
         X = pd.DataFrame({"pctr": [0.05, 0.05], "time": time})
         model.partial_fit(X, [1, 0], sample_weight=[clicks, 1e6 - clicks])
-    # The past is kept to second order, so the mean is not exact.
-    assert_allclose(model.predict_proba(X)[:, 1], (0.12 / 2 + 0.09) / 1.5, rtol=0.01)
+    assert_allclose(model.predict_proba(X)[:, 1], (0.4 / 2 + 0.1) / 1.5, rtol=5e-3)
 
 
 def test_an_aggregated_log_is_not_read_as_drift():
@@ -282,6 +281,26 @@ def test_a_passing_shock_is_served_only_to_the_next_few_rows(make_stream, replay
     assert abs(shift(seldom, X).mean()) < 0.4
     assert abs(shift(refine().fit(X, y), X).mean()) < 0.4
     assert shift(often, X).mean() > 1
+
+
+def test_past_shocks_are_not_taken_for_a_lasting_error(make_stream):
+    X, y, _ = make_stream(20_000, ctr=0.5)
+    rng = np.random.default_rng(0)
+    for _ in range(5):
+        # Their mean is about one standard error from zero, and Platt would serve it.
+        shocks = rng.normal(0, 1, 100)
+        shocks += 0.1 - shocks.mean()
+        y = rng.random(len(X)) < expit(logit(X["pctr"]) + shocks.repeat(200))
+        assert abs(shift(refine().fit(X, y), X).mean()) < 0.04
+
+
+def test_a_lasting_error_is_corrected_through_shocks(make_stream):
+    X, y, _ = make_stream(
+        40_000, lambda X: passing_shocks(X) + 1.0 * (X["site"] == "a"), ctr=0.2
+    )
+    by_site = shift(refine(group_by=["site"]).fit(X, y), X)
+    is_a = X["site"] == "a"
+    assert by_site[is_a].mean() - by_site[~is_a].mean() == pytest.approx(1, abs=0.3)
 
 
 def test_negative_rate_equals_weights(make_stream):
