@@ -4,6 +4,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from skcalib._math.sums import Keyed
 from skcalib.metrics._evidence import Totals
 from skcalib.metrics._inputs import Sample
 
@@ -46,4 +47,7 @@ def rate_curve(
     sample: Sample, p: np.ndarray, bins: np.ndarray, alpha: float
 ) -> RateCurve:
     """Sum a model's rows by bin. The sample's evidence must have been settled."""
-    return RateCurve.of(*sample.evidence(p).by(bins), alpha)
+    evidence = sample.evidence(p)
+    sums = Keyed(bins, int(bins.max()) + 1, evidence.terms(bins)).sum()
+    named = dict(zip(sums.names, sums.values, strict=True))
+    return RateCurve.of(sums.keys, evidence.totals(named), alpha)

@@ -25,7 +25,14 @@ from skcalib._data.vectors import (
 from skcalib._data.weights import Weights
 from skcalib._math.blocks import BLOCK_SIZE, block_slices
 from skcalib._math.sums import Sums, unique_inverse
-from skcalib.metrics._evidence import ClickEvidence, Evidence, Noise, ValueEvidence
+from skcalib.metrics._evidence import (
+    ClickEvidence,
+    ClickNoise,
+    Evidence,
+    Noise,
+    ValueEvidence,
+    ValueNoise,
+)
 from skcalib.metrics._named import Selector, encode_groups, number_groups
 from skcalib.metrics._types import Columns, Label, Outcome
 
@@ -129,8 +136,10 @@ class Sample:
 
     def evidence(self, p: np.ndarray, noise: Noise | None = None) -> Evidence:
         """Prepare to test a score in any segments."""
-        kind = ValueEvidence if self.outcome == "value" else ClickEvidence
-        return kind(self.y, p, self.weight, self.importance, self.cluster, noise)
+        rows = self.y, p, self.weight, self.importance, self.cluster
+        if self.outcome == "value":
+            return ValueEvidence(*rows, cast(ValueNoise | None, noise))
+        return ClickEvidence(*rows, cast(ClickNoise | None, noise))
 
     def numbers(
         self, values: VectorLike, name: str, low: float = -np.inf

@@ -15,6 +15,8 @@ STEPS = (
     [1],
 )
 MAX_TICKS = 9
+#: The ``field`` and ``value`` of the segment that holds every row.
+WHOLE = "(all)"
 
 
 class Words(NamedTuple):

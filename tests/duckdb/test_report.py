@@ -79,6 +79,24 @@ def test_a_pilot_measures_the_clusters_of_a_larger_table(monkeypatch, n_users):
 
 
 @pytest.mark.parametrize(
+    ("label", "score", "options"),
+    [
+        ("number", ["a", "b", "c"], {}),
+        ("name", ["a", "b", "c"], {}),
+        ("number", "a", {"pos_label": 0}),
+        ("name", "a", {"pos_label": "0"}),
+    ],
+)
+def test_many_classes_are_refused(label, score, options):
+    source = duckdb.connect().sql(
+        "SELECT i % 3 AS number, number::TEXT AS name, 0.2::DOUBLE AS a, 0.3::DOUBLE "
+        "AS b, 0.5::DOUBLE AS c FROM range(90) AS t(i)"
+    )
+    with pytest.raises(ValueError, match="Audit one class at a time"):
+        skcalib.duckdb.calibration_report(source, label, score, **options)
+
+
+@pytest.mark.parametrize(
     ("label", "score", "options", "error", "message"),
     [
         ("click", "ctr", {}, ValueError, "score_column='ctr' is not a column"),

@@ -23,6 +23,7 @@ from skcalib._data.frames import (
 )
 from skcalib._data.vectors import check_length, encode_labels, positive_index
 from skcalib._data.weights import Weights
+from skcalib.metrics._cells import interval_of
 from skcalib.metrics._comparison import roles
 from skcalib.metrics._comparison.held_out import CrossValidation, variance_factor
 from skcalib.metrics._comparison.result import CalibratorComparison, Comparison
@@ -30,10 +31,9 @@ from skcalib.metrics._comparison.segments import segment_rows
 from skcalib.metrics._estimator import predicts_values, read_named
 from skcalib.metrics._inputs import Sample, weigh
 from skcalib.metrics._labels import WORDS
-from skcalib.metrics._loss import TWEEDIE_POWER, paired_change, row_loss
+from skcalib.metrics._loss import TWEEDIE_POWER, Interval, paired_change, row_loss
 from skcalib.metrics._named import encode_groups, library_of, named_columns
 from skcalib.metrics._outcomes import check_values
-from skcalib.metrics._report.audit import overall_figures
 from skcalib.metrics._types import Label, Outcome
 
 Splitter: TypeAlias = int | BaseCrossValidator | Iterable[tuple[np.ndarray, np.ndarray]]
@@ -180,18 +180,24 @@ def compare_calibrators(
         losses[name] = _mean_by(repeat, row_loss(repeated, p, power))
 
     changes = {name: loss - losses[baseline] for name, loss in losses.items()}
-    summary, is_mutual = [], validation.is_mutual
-    for name, p in predictions.items():
+    fields = [(field, codes[rows[tested]]) for field, codes in fields]
+    segments = segment_rows(sample, predictions, changes, fields, n_segments, alpha)
+    summary, is_mutual, loss = [], validation.is_mutual, WORDS[outcome].loss
+    # The table by segment starts with each model in the whole log.
+    for name, overall in zip(models, segments, strict=False):
         factor = variance_factor(held_out[name], held_out[baseline]) if is_mutual else 1
         change = paired_change(sample, changes[name], alpha, factor)
-        figures = overall_figures(sample, p, losses[name], alpha)
-        loss = WORDS[outcome].loss
-        start = {"model": name, loss: figures.pop(loss)}
-        summary.append(start | change.named(f"{loss}_change") | figures)
-    fields = [(field, codes[rows[tested]]) for field, codes in fields]
+        summary.append(
+            {
+                "model": name,
+                loss: float(np.average(losses[name], weights=sample.weight)),
+                **change.named(f"{loss}_change"),
+                **Interval(*interval_of(overall, "pcoc")).named("pcoc"),
+            }
+        )
     comparison = Comparison(
         summary=summary,
-        segments=segment_rows(sample, predictions, changes, fields, n_segments, alpha),
+        segments=segments,
         baseline=baseline,
         outcome=outcome,
         alpha=alpha,

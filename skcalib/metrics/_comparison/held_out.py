@@ -66,10 +66,8 @@ class CrossValidation:
     @property
     def is_mutual(self) -> bool:
         """Whether folds help to predict each other, unlike those that run forward."""
-        (first_train, first_test), (last_train, last_test) = (
-            self.splits[0],
-            self.splits[-1],
-        )
+        first_train, first_test = self.splits[0]
+        last_train, last_test = self.splits[-1]
         return bool(
             np.isin(last_test, first_train).any()
             and np.isin(first_test, last_train).any()

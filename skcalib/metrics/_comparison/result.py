@@ -28,7 +28,7 @@ if TYPE_CHECKING:
 #: How many segments the text form prints, beside the whole log.
 N_PRINTED = 10
 #: The colour of each judgement of a change.
-COLOURS = {"better": "#009e73", "worse": "#d55e00", "not distinguishable": "#999999"}
+COLOURS = {"better": svg.GREEN, "worse": svg.RED, "not distinguishable": svg.GREY}
 
 
 @dataclass(frozen=True)
@@ -231,26 +231,9 @@ def _change_plot(found: Comparison) -> str:
     finite = [v for change in changes.values() for v in change if np.isfinite(v)]
     margin = np.ptp(finite) / 20 or 1
     limits = min(finite) - margin, max(finite) + margin
-
-    def x(value: float) -> float:
-        return round(float(np.interp(value, limits, (220, svg.WIDTH - 20))), 1)
-
-    bottom = 26 * len(changes) + 6
-    parts = [svg.line(x(0), 0, x(0), bottom, 'class="ideal"')]
-    # Ticks are 1, 2 or 5 times a power of ten apart, whichever gives at most eight.
-    span = limits[1] - limits[0]
-    steps = 10 ** np.floor(np.log10(span / 8)) * np.array([1, 2, 5, 10])
-    step = steps[span / steps <= 8][0]
-    for tick in step * np.arange(np.ceil(limits[0] / step), limits[1] / step):
-        parts.append(svg.line(x(tick), 0, x(tick), bottom, 'class="grid"'))
-        parts.append(svg.text(x(tick), bottom + 16, f"{tick + 0:.4g}"))
-    for i, row in enumerate(found.summary):
-        (change, low, high), at = changes[row["model"]], 26 * i + 16
+    bars = []
+    for row, (change, low, high) in zip(found.summary, changes.values(), strict=True):
         colour = COLOURS[judge_change(row, found.loss)]
-        parts += [
-            svg.text(210, at + 4, one_line(row["model"], 30), "end"),
-            svg.line(x(low), at, x(high), at, f'stroke="{colour}" stroke-width="2"'),
-            svg.dot(x(change), at, colour),
-        ]
-    parts.append(svg.text((200 + svg.WIDTH) / 2, bottom + 36, found.axis_label))
-    return svg.figure("Change in loss of each model", bottom + 44, parts)
+        bars.append(svg.Bar(one_line(row["model"], 30), change, low, high, colour))
+    title = "Change in loss of each model"
+    return svg.interval_plot(title, bars, limits, found.axis_label, log=False)

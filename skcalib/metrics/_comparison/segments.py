@@ -8,9 +8,8 @@ from skcalib._data.fields import Field
 from skcalib.metrics._cells import Row
 from skcalib.metrics._curve import over, rate_curve
 from skcalib.metrics._inputs import Sample
-from skcalib.metrics._labels import WORDS, name_values
+from skcalib.metrics._labels import WHOLE, WORDS, name_values
 from skcalib.metrics._loss import Interval
-from skcalib.metrics._report.audit import WHOLE
 
 #: A segment is ranked by the chi-square of its move, times ``n / (n + this)`` for ``n``
 #: expected clicks. More favours segments whose PCOC can be read.
@@ -26,39 +25,51 @@ def segment_rows(
     alpha: float,
 ) -> list[Row]:
     """Return a row for each model, in the whole log and in the chosen segments."""
-    whole = np.zeros(len(sample.y), dtype=np.intp)
     chosen = _most_moved(sample, predictions, [c for _, c in fields], n_segments)
-    views = {
-        name: sample.top_label(p) if p.ndim == 2 else (sample, p)
-        for name, p in predictions.items()
-    }
-    words, rows = WORDS[sample.outcome], []
-    for i in dict.fromkeys([None, *(i for i, _ in chosen)]):
-        codes = whole if i is None else fields[i][1]
-        wanted = [0] if i is None else [code for j, code in chosen if j == i]
-        labels = [WHOLE] if i is None else fields[i][0].labels()[wanted]
+    whole = np.zeros(len(sample.y), dtype=np.intp)
+    (rows,) = _describe(sample, predictions, changes, whole, WHOLE, [WHOLE], alpha)
+    described = {}
+    for i in {i for i, _ in chosen}:
+        (field, codes), wanted = fields[i], [code for j, code in chosen if j == i]
         # The segments that are not listed are summed as one, after those that are.
-        number = np.full(codes.max() + 1, len(wanted))
+        number = np.full(field.size, len(wanted))
         number[wanted] = np.arange(len(wanted))
-        segment = number.take(codes)
-        for order, (name, (view, score)) in enumerate(views.items()):
-            curve = rate_curve(view, score, segment, alpha)
-            change = np.bincount(segment, sample.weight * changes[name]) / curve.rows
-            for at, (code, label) in enumerate(zip(wanted, labels, strict=True)):
-                row = {
-                    "field": WHOLE if i is None else str(fields[i][0].name),
-                    "value": name_values([label]),
-                    "model": name,
-                    "rows": float(curve.rows[at]),
-                    words.observed: float(
-                        view.y[segment == at] @ view.weight[segment == at]
-                    ),
-                    "expected": float(curve.rows[at] * curve.predicted[at]),
-                    **Interval(*curve.pcoc()[:, at]).named("pcoc"),
-                    f"{words.loss}_change": float(change[at]),
-                }
-                rows.append((-1 if i is None else chosen.index((i, code)), order, row))
-    return [row for *_, row in sorted(rows, key=lambda entry: entry[:2])]
+        names = str(field.name), [name_values([v]) for v in field.labels()[wanted]]
+        found = _describe(sample, predictions, changes, number[codes], *names, alpha)
+        described |= {(i, code): own for code, own in zip(wanted, found, strict=True)}
+    return rows + [row for segment in chosen for row in described[segment]]
+
+
+def _describe(
+    sample: Sample,
+    predictions: dict[str, np.ndarray],
+    changes: dict[str, np.ndarray],
+    segment: np.ndarray,
+    field: str,
+    values: list[str],
+    alpha: float,
+) -> list[list[Row]]:
+    """Return a row for each model, in each of the first segments, named ``values``."""
+    words = WORDS[sample.outcome]
+    rows: list[list[Row]] = [[] for _ in values]
+    for name, p in predictions.items():
+        view, score = sample.top_label(p)
+        curve = rate_curve(view, score, segment, alpha)
+        observed = np.bincount(segment, sample.weight * view.y)
+        change = np.bincount(segment, sample.weight * changes[name]) / curve.rows
+        for at, value in enumerate(values):
+            row = {
+                "field": field,
+                "value": value,
+                "model": name,
+                "rows": float(curve.rows[at]),
+                words.observed: float(observed[at]),
+                "expected": float(curve.rows[at] * curve.predicted[at]),
+                **Interval(*curve.pcoc()[:, at]).named("pcoc"),
+                f"{words.loss}_change": float(change[at]),
+            }
+            rows[at].append(row)
+    return rows
 
 
 def _most_moved(
@@ -73,7 +84,7 @@ def _most_moved(
     flatter every other model, since some of those are only unlucky.
     """
     weight, found = sample.weight, []
-    scores = [p.max(axis=1) if p.ndim == 2 else p for p in predictions.values()]
+    scores = [sample.top_label(p)[1] for p in predictions.values()]
     # A change of the overall level would otherwise pick the largest segments.
     shares = [weight * p / (weight @ p or 1) for p in scores]
     n_events = np.count_nonzero(sample.y) if sample.outcome != "class" else len(weight)

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import betainc, betaincinv, gammaln, rel_entr, xlog1py, xlogy
+from scipy.special import betainc, betaincinv, rel_entr
 
 from skcalib._math.clusters import (
     clustered_importance,
@@ -24,7 +24,6 @@ from skcalib._math.clusters import (
 )
 from skcalib._math.sampling import class_importance
 from skcalib.metrics._evidence.totals import (
-    Evidence,
     PerSegment,
     Statistics,
     Totals,
@@ -80,8 +79,10 @@ class ClickTotals(Totals):
         # I(x; a, b) is a series of positive terms, and this is the first of them.
         many, rest, rate = self._excess(pcoc)
         a, b = many + continuity, rest + 1 - continuity
-        term = xlogy(a, rate) + xlog1py(b, -rate)
-        term += gammaln(a + b) - gammaln(a + 1) - gammaln(b)
+        with np.errstate(divide="ignore"):
+            term = a * np.log(rate) + b * np.log1p(-rate)
+        term += _stirling(a + b) - _stirling(a + 1) - _stirling(b)
+        term -= (1 / (a + 1) + 1 / b) / 12
         # The rest allows for rounding in that difference.
         return np.asarray(term - 1e-9 * (a + b))
 
@@ -92,6 +93,11 @@ class ClickTotals(Totals):
     def upper_bound(self, alpha: PerSegment, continuity: PerSegment = 0) -> np.ndarray:
         rate = 1 - _least_rate(self.failures, self.successes, alpha, continuity)
         return scale_odds(rate, 1 / self.sampling_odds)
+
+
+def _stirling(x: np.ndarray) -> np.ndarray:
+    """Return what lies below ``log(gamma(x))`` by less than ``1 / (12 x)``."""
+    return np.asarray((x - 0.5) * np.log(x) - x + np.log(2 * np.pi) / 2)
 
 
 def _least_rate(
@@ -113,7 +119,7 @@ class ClickNoise(NamedTuple):
     cluster_variance: float = 0.0
 
 
-class ClickEvidence(Evidence):
+class ClickEvidence:
     """The terms of rows with a click or none.
 
     Importance that follows the label comes from down-sampling. The test then runs
@@ -152,6 +158,7 @@ class ClickEvidence(Evidence):
         self.fixed_terms = terms
 
     def terms(self, segment: np.ndarray) -> Statistics:
+        """Return what each row adds to its segment's sums, ``rows`` first."""
         if (cluster := self.cluster) is None:
             return self.fixed_terms
         p, weight = self.p, self.weight
@@ -171,6 +178,7 @@ class ClickEvidence(Evidence):
         }
 
     def totals(self, sums: Statistics) -> ClickTotals:
+        """Take the sums of :meth:`terms` by segment."""
         reported = ("rows", "observed", "expected")
         rows, clicks, expected = (sums.get(f"kept_{n}", sums[n]) for n in reported)
         rate, variance = (expected / rows).clip(MARGIN, 1 - MARGIN), sums["variance"]

@@ -7,11 +7,9 @@ A segment has an *excess* if more was observed than predicted, and otherwise a
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from dataclasses import dataclass, fields
-from typing import Any, Self, TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
-
-from skcalib._math.sums import sum_by
 
 #: Named statistics, each with an entry for every row or for every segment.
 Statistics: TypeAlias = Mapping[str, np.ndarray]
@@ -65,33 +63,6 @@ class Totals(ABC):
     def take(self, segments: np.ndarray) -> Self:
         """Return the totals of the segments at some positions."""
         return type(self)(*(getattr(self, f.name)[segments] for f in fields(self)))
-
-
-class Evidence(ABC):
-    """The terms of each row, and the way from their sums to :class:`Totals`.
-
-    ``noise`` describes the whole table. It is estimated from the rows, unless they are
-    only one block of the table and it is given.
-    """
-
-    noise: Any
-
-    @abstractmethod
-    def terms(self, segment: np.ndarray) -> Statistics:
-        """Return what each row adds to its segment's sums, ``rows`` first.
-
-        The terms depend on the segments only where rows share a cluster.
-        """
-
-    @abstractmethod
-    def totals(self, sums: Statistics) -> Totals:
-        """Take the sums of :meth:`terms` by segment."""
-
-    def by(self, segment: np.ndarray) -> tuple[np.ndarray, Totals]:
-        """Return the segments that have rows, and their totals."""
-        terms = self.terms(segment)
-        sums = sum_by(segment, list(terms.values()))
-        return sums.keys, self.totals(dict(zip(terms, sums.values, strict=True)))
 
 
 def ratio_or(top: np.ndarray, bottom: np.ndarray, default: float) -> np.ndarray:

@@ -32,7 +32,6 @@ from skcalib._math.clusters import (
     sum_with_mates,
 )
 from skcalib.metrics._evidence.totals import (
-    Evidence,
     PerSegment,
     Statistics,
     Totals,
@@ -159,7 +158,7 @@ def _tail(size: np.ndarray, count: np.ndarray) -> tuple[float, float]:
     return float(cap), min(float(heaviness), MAX_HEAVINESS)
 
 
-class ValueEvidence(Evidence):
+class ValueEvidence:
     """The terms of rows with a non-negative value."""
 
     def __init__(
@@ -185,6 +184,7 @@ class ValueEvidence(Evidence):
         }
 
     def terms(self, segment: np.ndarray) -> Statistics:
+        """Return what each row adds to its segment's sums, ``rows`` first."""
         terms, mean, weight = self.fixed_terms, self.mean, self.weight
         if (cluster := self.cluster) is None:
             return terms
@@ -201,6 +201,7 @@ class ValueEvidence(Evidence):
         }
 
     def totals(self, sums: Statistics) -> ValueTotals:
+        """Take the sums of :meth:`terms` by segment."""
         observed, expected = sums["observed"], sums["expected"]
         larger = np.maximum(observed, expected)
         dispersion = np.maximum.reduce(

@@ -1,26 +1,29 @@
 """Gather the figures of a report, as plain rows."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import entr
 
-from skcalib._data.fields import N_BINS, Field, encode_values
-from skcalib._math.ranks import quantile_bins
+from skcalib._data.fields import Field
 from skcalib.metrics._cells import Row, interval_of
-from skcalib.metrics._curve import RateCurve, over, rate_curve
+from skcalib.metrics._curve import RateCurve, over
 from skcalib.metrics._inputs import Sample
-from skcalib.metrics._labels import WORDS, name_values
-from skcalib.metrics._loss import Interval, paired_change, row_loss
-from skcalib.metrics._ranking import group_auc
-from skcalib.metrics._report.row_sums import RowSums
-from skcalib.metrics._report.scan import Finding, ScanResult, Settings, scan_segments
-from skcalib.metrics._types import Outcome
+from skcalib.metrics._labels import WHOLE, WORDS, name_values
+from skcalib.metrics._loss import Interval, over_entropy, paired_change, row_loss
+from skcalib.metrics._ranking import concordance
+from skcalib.metrics._report.scan import Finding, Settings, scan_segments
+from skcalib.metrics._report.sums import (
+    BY_SCORE,
+    WHOLE_LOG,
+    Grouping,
+    ScoredRows,
+    SegmentSums,
+    score_deciles,
+)
+from skcalib.metrics._types import Label, Outcome
 
-#: The ``field`` and ``value`` of the segment that holds every row.
-WHOLE = "(all)"
 #: The ``class`` of the test of whether the likeliest class is right.
 TOP_LABEL = "(top label)"
 
@@ -55,30 +58,28 @@ def audit_models(
     fields: list[tuple[Field, np.ndarray]],
     settings: Settings,
 ) -> Audit:
-    """Scan each model's segments, and compare its loss with the first model's."""
-    baseline, models = row_loss(sample, next(iter(scores.values()))), []
+    """Audit rows in memory, and compare each model's loss with the first model's."""
+
+    def sums(name: str, view: Sample, score: np.ndarray) -> SegmentSums:
+        deciles = score_deciles(name, score, sample.weight)
+        return SegmentSums(ScoredRows.of(view, score, deciles, fields))
+
+    losses = {name: row_loss(sample, p) for name, p in scores.items()}
+    baseline, loss_name, models = (
+        next(iter(losses.values())),
+        WORDS[sample.outcome].loss,
+        [],
+    )
     for name, p in scores.items():
-        views = _views(sample, p)
-        scans = {}
-        for label, (view, score) in views.items():
-            others = [field for field in fields if field[0].name != name]
-            deciles = encode_values(score, name, sample.weight)
-            scanned, codes = zip(deciles, *others, strict=True)
-            sums = RowSums(view, score, scanned, codes)
-            scans[label] = scan_segments(sums, settings, 1 / len(views)), sums.fields
-        view, score = next(iter(views.values()))
-        bins = quantile_bins(score, sample.weight, N_BINS)
-        reliability = rate_curve(view, score, bins, settings.alpha)
-        loss = row_loss(sample, p)
-        figures = overall_figures(sample, p, loss, settings.alpha)
-        if sample.outcome != "value":
-            figures |= ranking_figures(sample, p, figures["log_loss"])
+        loss = float(np.average(losses[name], weights=sample.weight))
+        figures = {loss_name: loss} | ranking_figures(sample, p, loss)
         if len(scores) > 1:
-            change = paired_change(sample, loss - baseline, settings.alpha)
-            figures |= change.named(f"{WORDS[sample.outcome].loss}_change")
-        models.append(
-            describe_model(name, scans, figures, reliability, sample.outcome, settings)
-        )
+            change = paired_change(sample, losses[name] - baseline, settings.alpha)
+            figures |= change.named(f"{loss_name}_change")
+        views = [sample.top_label(p)]
+        views += [sample.one_class(p, k) for k in range(len(sample.classes))]
+        each = (sums(name, *view) for view in views)
+        models.append(audit_model(name, each, figures, settings, sample.classes))
     observed = len(sample.classes) or sample.weight @ sample.y
     return Audit(
         models=models,
@@ -90,36 +91,30 @@ def audit_models(
     )
 
 
-def _views(sample: Sample, p: np.ndarray) -> dict[str, tuple[Sample, np.ndarray]]:
-    """Return the scores to scan, by class. The first stands for the whole model."""
-    if sample.outcome != "class":
-        return {"": (sample, p)}
-    classes = {str(c): sample.one_class(p, k) for k, c in enumerate(sample.classes)}
-    return {TOP_LABEL: sample.top_label(p), **classes}
-
-
-def describe_model(
+def audit_model(
     name: str,
-    scans: dict[str, tuple[ScanResult, Sequence[Field]]],
+    scores: Iterable[SegmentSums],
     figures: Row,
-    reliability: RateCurve,
-    outcome: Outcome,
     settings: Settings,
+    classes: Sequence[Label] = (),
 ) -> ModelAudit:
-    """Merge the scans of a model's classes, or take its only one. No row is read."""
-    ranked = []
-    for label, (scan, fields) in scans.items():
+    """Scan a model's score. With many classes, scan the top label's and then each's."""
+    labels, ranked, results = [TOP_LABEL, *map(str, classes)], [], []
+    for label, sums in zip(labels, scores, strict=True):
+        scan = scan_segments(sums, settings, 1 / len(labels))
+        if not results:
+            reliability = _curve(sums, BY_SCORE, settings.alpha)
+            pcoc = _curve(sums, WHOLE_LOG, settings.alpha).pcoc()[:, 0]
+        results.append(scan)
+        fields, outcome = sums.fields, "class" if classes else sums.rows.sample.outcome
         used = {i for finding in scan.findings for i in finding.grouping}
         levels = {i: (fields[i].name, fields[i].labels()) for i in used}
-        start = (
-            {"model": name, "class": label} if outcome == "class" else {"model": name}
-        )
+        start = {"model": name, "class": label} if classes else {"model": name}
         for place, finding in enumerate(scan.findings):
             is_shared = scan.has_shared_error and not place
             row = start | _describe(finding, levels, WORDS[outcome].observed)
             ranked.append((not is_shared, finding.log_p_value, row))
     ranked = sorted(ranked, key=lambda entry: entry[:2])[: settings.n_segments]
-    results = [scan for scan, _ in scans.values()]
     p_value = math.exp(min(0, *(scan.log_p_value for scan in results)))
     summary = {
         "model": name,
@@ -127,10 +122,16 @@ def describe_model(
         "p_value": p_value,
         "n_tested": sum(scan.n_tested for scan in results),
         "n_flagged": sum(scan.n_flagged for scan in results),
+        **Interval(*pcoc).named("pcoc"),
     }
     shared = [row for is_own, _, row in ranked if not is_own]
     segments = [row for *_, row in ranked]
     return ModelAudit(summary | figures, segments, reliability, shared)
+
+
+def _curve(sums: SegmentSums, grouping: Grouping, alpha: float) -> RateCurve:
+    totals = sums.by(grouping).totals
+    return RateCurve.of(np.arange(len(totals.rows)), totals, alpha)
 
 
 def _describe(
@@ -159,24 +160,15 @@ def tested_pcoc(row: Row) -> Interval:
     return Interval(*(factor * ratio for ratio in interval_of(row, "pcoc")))
 
 
-def overall_figures(
-    sample: Sample, p: np.ndarray, loss: np.ndarray, alpha: float
-) -> Row:
-    """Return the PCOC of the whole log with its bounds, and the mean loss."""
-    view, score = sample.top_label(p) if p.ndim == 2 else (sample, p)
-    whole = rate_curve(view, score, np.zeros(len(p), dtype=np.intp), alpha)
-    mean_loss = float(np.average(loss, weights=sample.weight))
-    figures = Interval(*whole.pcoc()[:, 0]).named("pcoc")
-    return figures | {WORDS[sample.outcome].loss: mean_loss}
-
-
 def ranking_figures(sample: Sample, p: np.ndarray, log_loss: float) -> Row:
     """Return the normalized entropy, and the AUC or its mean over the classes."""
+    if sample.outcome == "value":
+        return {}
     weight, whole = sample.weight, np.zeros(len(p), dtype=np.intp)
     totals = np.bincount(sample.y.astype(np.intp), weight)
-    if len(present := np.flatnonzero(totals).tolist()) < 2:
-        return {"normalized_entropy": math.inf, "auc": math.nan}
-    views = [(sample, p)] if p.ndim == 1 else [sample.one_class(p, k) for k in present]
-    aucs = [group_auc(v.y, s, groups=whole, sample_weight=weight) for v, s in views]
-    entropy = float(entr(totals / totals.sum()).sum())
-    return {"normalized_entropy": log_loss / entropy, "auc": float(np.mean(aucs))}
+    views = [sample.one_class(p, k) for k in range(len(sample.classes))] or [
+        (sample, p)
+    ]
+    aucs = np.hstack([concordance(v.y, weight, score, whole).auc for v, score in views])
+    auc = float(aucs.mean()) if len(aucs) else math.nan
+    return {"normalized_entropy": over_entropy(log_loss, totals), "auc": auc}

@@ -8,9 +8,9 @@ the size of the largest values. They are estimated on a *pilot*: all the rows, o
 random sample of a large table.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Self, TypedDict
 
 import numpy as np
@@ -25,26 +25,24 @@ from skcalib._base.external import (
     without_row_numbers,
 )
 from skcalib._data.columns import Column
-from skcalib._data.fields import N_BINS, Field
-from skcalib._data.frames import ColumnKey, as_column_list
+from skcalib._data.fields import Field
+from skcalib._data.frames import ColumnKey, as_array, as_column_list
 from skcalib._data.observations import hash_rows
 from skcalib._data.vectors import encode_labels, positive_index
 from skcalib._engine.rows import Rows, RowSource
 from skcalib._engine.sample import concatenate
 from skcalib._engine.survey import Survey, SurveyAlgebra, Tally
 from skcalib._fit.start import Batch, Batches, start_fit
-from skcalib._math.ranks import quantile_bins
-from skcalib._math.sums import Keyed
-from skcalib.metrics._curve import RateCurve
-from skcalib.metrics._evidence import Noise, Totals
-from skcalib.metrics._inputs import Sample, check_sample
+from skcalib._math.sums import Keyed, Sums
+from skcalib.metrics._evidence import Noise
+from skcalib.metrics._inputs import Sample, check_sample, is_predict_proba
 from skcalib.metrics._labels import WORDS
-from skcalib.metrics._loss import Interval, change_interval, change_sums, row_loss
+from skcalib.metrics._loss import change_interval, change_sums, row_loss
 from skcalib.metrics._outcomes import check_values, read_models
 from skcalib.metrics._report.audit import (
     Audit,
     ModelAudit,
-    describe_model,
+    audit_model,
     ranking_figures,
 )
 from skcalib.metrics._report.report import (
@@ -52,9 +50,9 @@ from skcalib.metrics._report.report import (
     check_settings,
     ids_and_deciles,
 )
-from skcalib.metrics._report.row_sums import RowSums
-from skcalib.metrics._report.scan import Grouping, Segments, Settings, scan_segments
+from skcalib.metrics._report.scan import Settings
 from skcalib.metrics._report.shared_error import SharedError
+from skcalib.metrics._report.sums import ScoredRows, SegmentSums, score_deciles
 from skcalib.metrics._types import Label, Outcome
 
 #: The rows of the pilot. More steady its figures, and take more of the driver's memory.
@@ -110,9 +108,9 @@ def report_external(
         examples = blocks.reduce(Examples(roles).merge, Examples(roles))
         y, weight = examples[label_column], roles.check_weights(examples)
         models = {name: examples[name] for name in scores}
-        outcome = read_models(y, models, weight, pos_label, negative_rate, kind)[
-            0
-        ].outcome
+        _refuse_many_classes(examples, label_column, scores, pos_label, kind)
+        sample, _ = read_models(y, models, weight, pos_label, negative_rate, kind)
+        outcome = sample.outcome
         if outcome == "click" and len(classes := encode_labels(y)[0]) == 2:
             pos_label = classes.tolist()[positive_index(classes, pos_label)]
         read = partial(_batch, roles, scores, outcome, pos_label)
@@ -137,6 +135,27 @@ def _names(table: ExternalTable, names: object, parameter: str) -> list[str]:
     return list(map(str, keys))
 
 
+def _refuse_many_classes(
+    examples: pa.Table,
+    label: str,
+    scores: Sequence[str],
+    pos_label: Label | None,
+    kind: str,
+) -> None:
+    """Keep the probabilities of many classes from being read as models of values."""
+    y = as_array(examples[label])
+    if kind == "value" or len(set(y.tolist())) <= 2:
+        return
+    proba = np.column_stack([as_array(examples[name]) for name in scores])
+    if pos_label is not None or isinstance(y[0], str) or is_predict_proba(proba):
+        raise ValueError(
+            f"label_column={label!r} holds more than two classes, but this report "
+            "takes only clicks or values. Audit one class at a time, with a label that "
+            "marks it and the column of its probability. Or pass a sample of the rows "
+            "to skcalib.calibration_report, which takes many classes."
+        )
+
+
 def _batch(
     roles: ColumnRoles,
     scores: Sequence[str],
@@ -154,7 +173,7 @@ def _batch(
 
 
 def _sample(outcome: Outcome, rows: Rows) -> Sample:
-    weight = rows.weighted(np.ones(len(rows.y)))
+    weight = rows.weights()
     return Sample(
         rows.y,
         weight,
@@ -199,17 +218,8 @@ class _Auditor:
         name, alpha = str(tally.name), self.settings.alpha
         order = np.argsort(tally.values)
         grid, weight = tally.values[order], tally.weight[order]
-        deciles = Field.fit(Column(name, "float", grid, np.arange(len(grid))), weight)
-        others = {field: at for field, at in self.fields.items() if field.name != name}
-        reader = _Reader(self.outcome, name, deciles, others)
-        sums = _BlockSums(self.source, reader, pilot)
-        scans = {"": (scan_segments(sums, self.settings), sums.fields)}
-
-        edges = grid[1:][np.diff(quantile_bins(grid, weight, N_BINS)) > 0]
-        reliability = RateCurve.of(*sums.by_score(edges), alpha)
-        whole = RateCurve.of(*sums.by_score(edges[:0]), alpha)
         loss = WORDS[self.outcome].loss
-        figures = Interval(*whole.pcoc()[:, 0]).named("pcoc") | {loss: losses[name]}
+        figures = {loss: losses[name]}
         if self.outcome == "click":
             (cells,) = self.source.sum(partial(_by_score_and_label, name, grid))
             step, clicked = np.divmod(cells.keys, 2)
@@ -224,9 +234,10 @@ class _Auditor:
             totals = {statistic: spread[statistic].item() for statistic in spread.names}
             change = change_interval(totals, mean, self.outcome, alpha)
             figures |= change.named(f"{loss}_change")
-        return describe_model(
-            name, scans, figures, reliability, self.outcome, self.settings
-        )
+        deciles = score_deciles(name, grid, weight)
+        read = _Reader(self.outcome, deciles, self.fields)
+        sums = _BlockSums(self.source, read, pilot)
+        return audit_model(name, [sums], figures, self.settings)
 
 
 def _totals(outcome: Outcome, scores: Sequence[str], rows: Rows) -> list[Keyed]:
@@ -300,64 +311,30 @@ class _Pilot:
 
 @dataclass(frozen=True)
 class _Reader:
-    """Presents a block as the ``RowSums`` of one score, less any shared error."""
+    """Presents a block as the rows of one score, less any shared error."""
 
     outcome: Outcome
-    name: str
     deciles: Field
     fields: dict[Field, int]
     error: SharedError | None = None
 
-    def __call__(self, rows: Rows, noise: Noise | None = None) -> RowSums:
-        score = rows.state[self.name]
-        column = Column(self.name, "float", score, np.arange(len(score)))
-        sums = RowSums(
-            _sample(self.outcome, rows),
-            score,
-            [self.deciles, *self.fields],
-            [
-                self.deciles.encode(column),
-                *(rows.codes[i] for i in self.fields.values()),
-            ],
-            noise=noise,
-        )
-        return sums if self.error is None else sums.without(self.error)
+    def __call__(self, rows: Rows, noise: Noise | None = None) -> ScoredRows:
+        sample, score = _sample(self.outcome, rows), rows.state[str(self.deciles.name)]
+        fields = [(field, rows.codes[at]) for field, at in self.fields.items()]
+        scored = ScoredRows.of(sample, score, self.deciles, fields, noise)
+        return scored if self.error is None else scored.without(self.error)
 
 
-@dataclass(frozen=True)
-class _BlockSums:
-    """The ``SegmentSums`` of a row source. Each grouping takes one pass."""
+class _BlockSums(SegmentSums):
+    """The sums of a row source, each in one pass. ``rows`` holds only the pilot."""
 
-    source: RowSource
-    read: _Reader
-    pilot_rows: Rows
+    def __init__(self, source: RowSource, read: _Reader, pilot: Rows) -> None:
+        super().__init__(read(pilot))
+        self.source, self.read, self.pilot = source, read, pilot
 
-    @cached_property
-    def pilot(self) -> RowSums:
-        return self.read(self.pilot_rows)
+    def sum(self, terms: Callable[[ScoredRows], Keyed]) -> Sums:
+        read, noise = self.read, self.rows.evidence.noise
+        return self.source.sum(lambda rows: [terms(read(rows, noise))])[0]
 
-    @property
-    def fields(self) -> Sequence[Field]:
-        return self.pilot.fields
-
-    def by(self, grouping: Grouping) -> Segments:
-        read, noise = self.read, self.pilot.evidence.noise
-        (sums,) = self.source.sum(lambda rows: [read(rows, noise).terms(grouping)])
-        return self.pilot.segments(grouping, sums)
-
-    def by_score(self, edges: np.ndarray) -> tuple[np.ndarray, Totals]:
-        """Return the bins of the score that have rows, and their totals."""
-        read, noise = self.read, self.pilot.evidence.noise
-
-        def terms(rows: Rows) -> list[Keyed]:
-            block = read(rows, noise)
-            bins = np.searchsorted(edges, block.score, "right")
-            return [Keyed(bins, len(edges) + 1, block.evidence.terms(bins))]
-
-        (sums,) = self.source.sum(terms)
-        return sums.keys, self.pilot.evidence.totals({n: sums[n] for n in sums.names})
-
-    def without_shared_error(self) -> Self:
-        read = self.read
-        (sums,) = self.source.sum(lambda rows: [read(rows).grid_terms()])
-        return replace(self, read=replace(read, error=self.pilot.shared_error(sums)))
+    def without(self, error: SharedError) -> SegmentSums:
+        return _BlockSums(self.source, replace(self.read, error=error), self.pilot)

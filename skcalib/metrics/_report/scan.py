@@ -12,18 +12,18 @@ comes from the sums of a :class:`SegmentSums`.
 
 from collections.abc import Container, Sequence
 from itertools import combinations
-from typing import NamedTuple, Protocol, Self, TypeAlias
+from typing import NamedTuple
 
 import numpy as np
 
-from skcalib._data.fields import Field
 from skcalib.metrics._evidence import Totals
-
-#: The positions of the fields that cut the rows: none, one or two.
-Grouping: TypeAlias = tuple[int, ...]
-#: The groupings that keep all the rows together, and that cut them by the score.
-WHOLE_LOG: Grouping = ()
-BY_SCORE: Grouping = (0,)
+from skcalib.metrics._report.sums import (
+    BY_SCORE,
+    WHOLE_LOG,
+    Grouping,
+    Segments,
+    SegmentSums,
+)
 
 #: How the level is split among the kinds of segment that are present.
 BUDGET = {"whole": 0.05, "score": 0.05, "field": 0.77, "pair": 0.13}
@@ -39,30 +39,6 @@ LONG_TAIL_WEIGHT = 0.02
 #: whole. Among many tests, shortening each tail by this part of a click takes most of
 #: that back. A half would use more than the level.
 CONTINUITY = 1 / 3
-
-
-class Segments(NamedTuple):
-    """The segments of one grouping that have rows."""
-
-    #: For each field of the grouping, each segment's code.
-    codes: tuple[np.ndarray, ...]
-    totals: Totals
-    #: What the score predicted as it was given, before any shared error was removed.
-    given_expected: np.ndarray
-
-
-class SegmentSums(Protocol):
-    """A log that can be summed by segment, wherever its rows are."""
-
-    @property
-    def fields(self) -> Sequence[Field]:
-        """The score's deciles, then the fields. A column's bins follow its ids."""
-
-    def by(self, grouping: Grouping) -> Segments:
-        """Sum the rows by the codes of some fields."""
-
-    def without_shared_error(self) -> Self:
-        """Return the same log, with the score's overall level and slope put right."""
 
 
 class Settings(NamedTuple):
@@ -136,14 +112,14 @@ def scan_segments(
 def _explains(sums: SegmentSums, segment: Finding, wider: Finding) -> bool:
     """Tell whether most of a wider error goes with the rows of one segment."""
     parts = sums.by(wider.grouping + segment.grouping)
-    codes = np.column_stack(parts.codes)
-    rest = (codes[:, :-1] == wider.codes).all(axis=1) & (
-        codes[:, -1] != segment.codes[0]
-    )
+    *outer, inner = parts.codes
+    rest = inner != segment.codes[0]
+    for codes, code in zip(outer, wider.codes, strict=True):
+        rest &= codes == code
     observed, expected = parts.totals.observed[rest], parts.totals.expected[rest]
     gap, gap_of_rest = (
         wider.observed - wider.given_expected,
-        (observed - expected).sum(),
+        np.sum(observed - expected),
     )
     # The relative error of the other rows is less than half of that of them all.
     return bool(
@@ -163,10 +139,8 @@ class _Scan:
         self.sums, self.settings = sums, settings
         self.findings: list[Finding] = []
         self.n_tested = self.n_flagged = 0
-        names = [field.name for field in sums.fields]
-        ids_of = {i: i - 1 for i in range(2, len(names)) if names[i] == names[i - 1]}
-        singles = {i: sums.by((i,)) for i in range(len(names))}
-        varied = [i for i, segments in singles.items() if len(segments.codes[0]) > 1]
+        ids_of, singles = sums.ids_of, [sums.by((i,)) for i in range(len(sums.fields))]
+        varied = [i for i, segments in enumerate(singles) if len(segments.codes[0]) > 1]
         pairs = combinations(varied if settings.pairs else [], 2)
         self.pairs = [(i, j) for i, j in pairs if ids_of.get(j) != i]
         self.budgets = _budgets(varied, ids_of, self.pairs, budget)
@@ -185,10 +159,17 @@ class _Scan:
             self.best[i][codes] = np.minimum(self.best[i][codes], log_p)
 
     def add_pairs(self) -> None:
-        for i, j in self.pairs:
+        """Test the pairs, and keep only the worst findings of all."""
+        alpha, n_kept = self.settings.alpha, self.settings.n_segments
+        for i, j in sorted(self.pairs, key=self.sums.finest):
             segments = self.sums.by((i, j))
             first, second = segments.codes
             to_beat = np.minimum(self.best[i][first], self.best[j][second])
+            self.findings = sorted(self.findings)[:n_kept]
+            if len(self.findings) == n_kept:
+                # A pair matters only if it will be flagged or listed.
+                limit = max(self.findings[-1].log_p_value, np.log(alpha))
+                to_beat = np.minimum(to_beat, np.nextafter(limit, np.inf))
             self._test((i, j), segments, to_beat)
 
     def flagged(self, grouping: Grouping) -> list[Finding]:
@@ -209,15 +190,16 @@ class _Scan:
         log_share = np.log(np.where(excess, for_excess, for_deficit))
         # Exact tails are slow, and few segments come near what they have to beat.
         floor = totals.log_tail_floor(nearest_pcoc, continuity)
-        near = np.flatnonzero(floor - log_share < to_beat)
         log_p = np.full(len(floor), np.inf)
+        self.n_tested += len(log_p)
+        if not len(near := np.flatnonzero(floor - log_share < to_beat)):
+            return log_p
         log_p[near] = totals.take(near).log_tail(nearest_pcoc[near], continuity[near])
         log_p -= log_share
         log_p[log_p >= to_beat] = np.inf
-        self.n_tested += len(log_p)
         self.n_flagged += int((log_p <= np.log(alpha)).sum())
 
-        worst = np.argpartition(log_p, min(n_kept, len(log_p)) - 1)[:n_kept]
+        worst = near[np.argsort(log_p[near], kind="stable")[:n_kept]]
         worst = worst[log_p[worst] < np.inf]
         kept = totals.take(worst)
         low = kept.lower_bound(alpha * for_excess[worst], continuity[worst])

@@ -107,10 +107,8 @@ def comparison_cells(audit: Audit) -> Cells:
         ]
         for row in later
     ]
-    against, change = (
-        f"against {one_line(first['model'])}",
-        f"{FIGURES[loss][0]} change",
-    )
+    against = f"against {one_line(first['model'])}"
+    change = f"{FIGURES[loss][0]} change"
     return Cells(["model", against, change, "paired interval"], body, 2)
 
 
