@@ -1,6 +1,5 @@
 """Fit MBCT on generated Parquet logs, through DuckDB and in memory. Needs Linux."""
 
-import argparse
 import multiprocessing
 import re
 import tempfile
@@ -12,12 +11,11 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 from reporting import cpu_seconds, print_table
 from scipy.special import expit
+from serving_cases import MODEL, SHAPE_COLUMNS, make_logs, make_parser
+from sklearn.base import clone
 
 import skcalib.duckdb
-from skcalib import MBCTCalibrator, ScoreColumn
 
-FIELDS = ["item", "category", "site", "city", "device", "hour", "slot", "price"]
-MODEL = MBCTCalibrator(ScoreColumn("pctr"), split_by=FIELDS)
 ROWS_PER_FILE = 1_000_000
 
 
@@ -39,7 +37,7 @@ def make_part(seed):
     sites = pa.array([f"site-{i}.example" for i in range(2000)])
     return pa.table(
         {
-            "pctr": expit(1.25 * known + 1),
+            "score": expit(1.25 * known + 1),
             "item": item,
             "category": category,
             "site": sites.take((2000 ** rng.random(n)).astype(int)),
@@ -70,16 +68,38 @@ def with_peak(fit, parts):
     return seconds, model, int(peak[1]) / 1000
 
 
+def fit_both_ways(X, y, path):
+    """Time a fit from a Parquet file, and reading that file to fit in memory."""
+
+    def read_and_fit():
+        table = pq.read_table(path)
+        return clone(MODEL).fit(table.drop_columns("click"), table["click"])
+
+    X.assign(click=y).to_parquet(path)
+    theirs, local = cpu_seconds(read_and_fit)
+    ours, fitted = cpu_seconds(skcalib.duckdb.fit, MODEL, path, "click")
+    gap = np.abs(fitted.predict_proba(X) - local.predict_proba(X)).max()
+    return f"{ours:.2f}", f"{theirs:.2f}", f"{ours / theirs:.2f}", f"{gap:.0e}"
+
+
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--millions", type=int, nargs="+", default=[3, 10, 100])
-    parser.add_argument("--in-memory", type=int, default=10, help="the most millions")
+    parser = make_parser(__doc__)
+    parser.add_argument("--millions", type=int, nargs="*", default=[2, 20])
+    parser.add_argument("--in-memory", type=int, default=2, help="the most millions")
     arguments, rows = parser.parse_args(), []
     context, unseen = multiprocessing.get_context("spawn"), make_part(10**6)
     with tempfile.TemporaryDirectory() as folder:
-        parts = [f"{folder}/{i}.parquet" for i in range(max(arguments.millions))]
+        parts = [
+            f"{folder}/{i}.parquet" for i in range(max(arguments.millions, default=0))
+        ]
         for seed, part in enumerate(parts):
             pq.write_table(make_part(seed), part, row_group_size=2**17)
+        logs, path = make_logs(arguments.scale), Path(folder, "log.parquet")
+        print_table(
+            "A default MBCT, in CPU seconds",
+            [*SHAPE_COLUMNS, "DuckDB", "Memory", "Ratio", "Difference"],
+            [[*shape, *fit_both_ways(X, y, path)] for shape, X, y in logs],
+        )
         for size in arguments.millions:
             fits = {"DuckDB": through_duckdb, "Memory": in_memory}
             first = None

@@ -1,11 +1,12 @@
-"""Time a request in onnxruntime against ``predict_proba``, on one thread."""
+"""Time requests and batches in onnxruntime against ``predict_proba``, on one thread."""
 
 from functools import partial
 
 import numpy as np
 from onnxruntime import InferenceSession, SessionOptions
-from reporting import cpu_seconds, make_parser, print_table
+from reporting import cpu_seconds, print_table
 from scipy.special import expit, logit
+from serving_cases import SHAPE_COLUMNS, fit_models, make_parser, milliseconds
 
 from skcalib import (
     IsotonicGroupCalibrator,
@@ -32,9 +33,9 @@ MODELS = {
 N_CANDIDATES = 200
 
 
-def make_log():
+def make_log(n_rows):
     """Return a log whose score errs by how common the item is, for a second stage."""
-    log = make_ctr_log(220_000, n_items=10_000, as_frame=True, random_state=0)
+    log = make_ctr_log(n_rows, n_items=10_000, as_frame=True, random_state=0)
     X = log.data[["pctr", *FIELDS]]
     error = (
         np.log(X.groupby("item")["item"].transform("size") / 100) * np.tanh(X["x0"]) / 2
@@ -47,12 +48,27 @@ def microseconds(function, requests):
     return 1e6 * cpu_seconds(list, map(function, requests))[0] / len(requests)
 
 
-def measure(model, rows):
-    """Time both by turns, and return the medians of 5 rounds."""
-    exported, options = to_onnx(model).SerializeToString(), SessionOptions()
+def start_session(exported):
+    """Return a function that runs a serialised graph, and the names of its inputs."""
+    options = SessionOptions()
     options.intra_op_num_threads = 1
     session = InferenceSession(exported, options)
-    run, names = partial(session.run, None), [i.name for i in session.get_inputs()]
+    return partial(session.run, None), [each.name for each in session.get_inputs()]
+
+
+def export_and_run(model, X):
+    """Time the export, then a request and all the rows, each beside predict_proba."""
+    run, names = start_session(to_onnx(model).SerializeToString())
+    times = [milliseconds(to_onnx, model)]
+    for rows in X[:N_CANDIDATES], X:
+        feed = {name: rows[name].to_numpy() for name in names}
+        times += [milliseconds(run, feed), milliseconds(model.predict_proba, rows)]
+    return times
+
+
+def measure(model, rows):
+    """Time both by turns, and return the medians of 5 rounds."""
+    run, names = start_session(exported := to_onnx(model).SerializeToString())
     frames = [rows[i : i + N_CANDIDATES] for i in range(0, len(rows), N_CANDIDATES)]
     feeds = [{name: frame[name].to_numpy() for name in names} for frame in frames]
     proba = np.concatenate([run(feed)[0] for feed in feeds])
@@ -74,15 +90,22 @@ def measure(model, rows):
 
 
 def main():
-    make_parser(__doc__).parse_args()
-    X, y = make_log()
+    scale = make_parser(__doc__).parse_args().scale
+    n_rows = int(200_000 * scale)
+    X, y = make_log(n_rows + n_rows // 10)
     print_table(
         f"A request of {N_CANDIDATES} candidates",
         ["Model", "Trees", "kB", "ONNX, µs", "Python, µs", "Faster by", "Largest gap"],
         [
-            [name, *measure(model.fit(X[:200_000], y[:200_000]), X[200_000:])]
+            [name, *measure(model.fit(X[:n_rows], y[:n_rows]), X[n_rows:])]
             for name, model in MODELS.items()
         ],
+    )
+    runs = ["Request", "Python", "All rows", "Python"]
+    print_table(
+        "Exporting a default MBCT, and running it beside predict_proba, in ms",
+        [*SHAPE_COLUMNS, "to_onnx", *runs],
+        [[*shape, *export_and_run(model, X)] for shape, X, model in fit_models(scale)],
     )
 
 

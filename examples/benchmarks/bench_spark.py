@@ -1,12 +1,10 @@
 """Fit calibrators on generated Parquet logs with a local Spark. Needs psutil."""
 
-import argparse
 import logging
 import os
 import sys
 import tempfile
 import threading
-import time
 from contextlib import suppress
 from logging.handlers import BufferingHandler
 from pathlib import Path
@@ -15,6 +13,7 @@ import numpy as np
 import psutil
 from pyspark.sql import SparkSession
 from reporting import cpu_seconds, print_table
+from serving_cases import MODEL, SHAPE_COLUMNS, SHAPES, make_logs, make_parser
 from sklearn.base import clone
 
 import skcalib.spark
@@ -28,6 +27,8 @@ MODELS = {
     "MBCT": MBCTCalibrator(SCORE, split_by=FIELDS),
 }
 ROWS_PER_FILE = 4_000_000
+COSTS = ["Fit, s", "Passes", "Trees", "Driver MB", "Transform, s"]
+IN_MEMORY = ["Fit in memory, s", "predict_proba, s", "Difference"]
 
 
 class Meter(threading.Thread):
@@ -50,10 +51,14 @@ class Meter(threading.Thread):
         while not self.done.wait(0.5):
             self.sample()
 
-    def stop(self):
+    def __enter__(self):
+        self.start()
+        return self
+
+    def __exit__(self, *error):
         self.done.set()
         self.join()
-        return self.sample() - self.before
+        self.seconds = self.sample() - self.before
 
 
 def start_spark(folder):
@@ -104,50 +109,77 @@ def generate(spark, n_rows, path):
 
 
 def measure(model, frame):
-    """Fit, and return the model with the cost of fitting it."""
+    """Fit and transform, and return the model with the figures of ``COSTS``."""
     passes, logger = BufferingHandler(10**6), logging.getLogger("skcalib.spark")
     logger.setLevel(logging.INFO)
     logger.addHandler(passes)
-    meter, start = Meter(), time.perf_counter()
-    meter.start()
-    fitted = skcalib.spark.fit(model, frame, "click")
-    wall, cpu = time.perf_counter() - start, meter.stop()
+    with Meter() as fit:
+        fitted = skcalib.spark.fit(model, frame, "click")
     logger.removeHandler(passes)
-    cells = sum(len(table.cells) for table in fitted.map_.tables)
-    cost = [f"{wall:.0f}", f"{cpu:.0f}", len(passes.buffer), f"{cells:,}"]
-    return fitted, [*cost, f"{meter.resident / 1e6:.0f}"]
+    with Meter() as transform:
+        skcalib.spark.transform(fitted, frame).selectExpr("SUM(proba)").collect()
+    stage = fitted.map_.second_stage
+    return fitted, [
+        f"{fit.seconds:.0f}",
+        len(passes.buffer),
+        len(stage.trees) if stage else 0,
+        f"{fit.resident / 1e6:.0f}",
+        f"{transform.seconds:.1f}",
+    ]
 
 
-def compare(frame, fits):
-    """Fit the same rows in memory. This collects them, so it must come last."""
-    table, rows = frame.toArrow(), []
+def in_memory(fitted, table):
+    """Fit and predict the same rows here, and return the figures of ``IN_MEMORY``."""
     X = table.drop_columns("click")
-    for name, fitted in fits.items():
-        seconds, local = cpu_seconds(clone(fitted).fit, X, table["click"])
-        gap = np.abs(local.predict_proba(X) - fitted.predict_proba(X)).max()
-        rows.append([name, f"{len(X):,}", f"{seconds:.1f}", f"{gap:.0e}"])
-    print_table("In memory", ["Model", "Rows", "CPU s", "Largest difference"], rows)
+    fit, local = cpu_seconds(clone(fitted).fit, X, table["click"])
+    predict, proba = cpu_seconds(local.predict_proba, X)
+    gap = np.abs(proba - fitted.predict_proba(X)).max()
+    return f"{fit:.1f}", f"{predict:.2f}", f"{gap:.0e}"
+
+
+def time_models(frames):
+    """Time each model on each frame, and in memory on the smallest."""
+    rows, smallest = [], {}
+    for n, frame in frames.items():
+        for name, model in MODELS.items():
+            fitted, cost = measure(model, frame)
+            smallest.setdefault(name, fitted)
+            rows.append([name, f"{n:,}", *cost])
+            print(*rows[-1], file=sys.stderr)
+    print_table("On Spark, in CPU time", ["Model", "Rows", *COSTS], rows)
+    # This collects the rows, so it comes after the driver's memory has been read.
+    table = frames[min(frames)].toArrow()
+    rows = [[n, f"{len(table):,}", *in_memory(m, table)] for n, m in smallest.items()]
+    print_table("In memory", ["Model", "Rows", *IN_MEMORY], rows)
+
+
+def time_shapes(spark, folder, scale):
+    """Time a default MBCT on the smallest log, and on the widest one of text ids."""
+    rows = []
+    for i, (shape, X, y) in enumerate(make_logs(scale, [SHAPES[0], SHAPES[-1]])):
+        X.assign(click=y).to_parquet(path := str(folder / f"{i}.parquet"))
+        fitted, cost = measure(MODEL, frame := spark.read.parquet(path))
+        rows.append([*shape, *cost, *in_memory(fitted, frame.toArrow())])
+    header = [*SHAPE_COLUMNS, *COSTS, *IN_MEMORY]
+    print_table("On Spark and in memory, in CPU time", header, rows)
 
 
 def main():
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--rows", type=int, nargs="+", default=[3_000_000, 30_000_000])
-    sizes = sorted(parser.parse_args().rows)
+    parser = make_parser(__doc__)
+    parser.add_argument("--rows", type=int, nargs="+", default=[4_000_000])
+    parser.add_argument(
+        "--shapes", action="store_true", help="time a tiny log and a wide one instead"
+    )
+    arguments = parser.parse_args()
     with tempfile.TemporaryDirectory() as folder, start_spark(Path(folder)) as spark:
-        frames = {n: generate(spark, n, Path(folder) / f"{n}") for n in sizes}
         # Python workers start, and import skcalib, outside of the measurements.
         warm = generate(spark, 10_000, Path(folder) / "warm")
         skcalib.spark.fit(MODELS["Group isotonic"], warm, "click")
-        rows, smallest = [], {}
-        for n, frame in frames.items():
-            for name, model in MODELS.items():
-                fitted, cost = measure(model, frame)
-                smallest.setdefault(name, fitted)
-                rows.append([name, f"{n:,}", *cost])
-                print(*rows[-1], file=sys.stderr)
-        header = ["Model", "Rows", "Wall s", "CPU s", "Passes", "Cells"]
-        print_table("On Spark", [*header, "Driver MB"], rows)
-        compare(frames[sizes[0]], smallest)
+        if arguments.shapes:
+            time_shapes(spark, Path(folder), arguments.scale)
+        else:
+            sizes = [int(arguments.scale * n) for n in sorted(arguments.rows)]
+            time_models({n: generate(spark, n, Path(folder) / f"{n}") for n in sizes})
 
 
 if __name__ == "__main__":

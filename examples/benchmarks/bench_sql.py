@@ -8,8 +8,10 @@ from pathlib import Path
 import duckdb
 import numpy as np
 import pandas as pd
-from reporting import cpu_seconds, make_parser, print_table
+from reporting import cpu_seconds, print_table
+from serving_cases import SHAPE_COLUMNS, fit_models, make_parser, milliseconds
 
+import skcalib.duckdb
 from skcalib import (
     IsotonicGroupCalibrator,
     MBCTCalibrator,
@@ -60,24 +62,46 @@ def with_tables_stored(model, requests):
     return sql.count("LEFT JOIN"), f"{seconds:.2f}", f"{batch:.2f}", f"{gap:.0e}"
 
 
+def export_and_run(model, X):
+    """Time the exports, and then each way to score the rows of the fit."""
+    with duckdb.connect(config={"threads": 1}) as database:
+        database.from_df(X).create("requests")
+        sql, requests = to_sql(model, "requests"), database.table("requests")
+        scored = skcalib.duckdb.transform(model, requests, connection=database)
+        return (
+            milliseconds(to_sql, model, "requests"),
+            milliseconds(sql_lookup_tables, model, "ctr"),
+            milliseconds(lambda: database.sql(sql).project("proba").to_arrow_table()),
+            milliseconds(lambda: scored.project("proba").to_arrow_table()),
+            milliseconds(model.predict_proba, X),
+        )
+
+
 def main():
-    make_parser(__doc__).parse_args()
+    scale = make_parser(__doc__).parse_args().scale
+    n_rows = int(200_000 * scale)
     print_table(
         "1,000 rows, with the tables inside the query",
         ["Items", "SQL, MB", "Joins", "Seconds", "Memory, MB"],
-        [with_tables_inside(200_000, 10_000), with_tables_inside(500_000, 100_000)],
+        [with_tables_inside(n_rows, 10**4), with_tables_inside(5 * n_rows // 2, 10**5)],
     )
-    log = make_ctr_log(1_200_000, n_items=10_000, as_frame=True, random_state=0)
-    X, y, requests = log.data[:200_000], log.target[:200_000], log.data[200_000:]
+    log = make_ctr_log(6 * n_rows, n_items=10_000, as_frame=True, random_state=0)
+    X, y, requests = log.data[:n_rows], log.target[:n_rows], log.data[n_rows:]
     models = {
         "temperature": TemperatureScaler(SCORE),
         "group isotonic": IsotonicGroupCalibrator(SCORE, group_by=FIELDS[:2]),
         "MBCT": MBCTCalibrator(SCORE, split_by=FIELDS),
     }
     print_table(
-        "One million rows, with the tables stored",
+        f"{len(requests):,} rows, with the tables stored",
         ["Model", "Joins", "SQL, s", "predict_proba, s", "Largest gap"],
         [[n, *with_tables_stored(m.fit(X, y), requests)] for n, m in models.items()],
+    )
+    exports = ["to_sql", "sql_lookup_tables"]
+    print_table(
+        "Exporting a default MBCT, and scoring the rows of its fit, in ms",
+        [*SHAPE_COLUMNS, *exports, "SQL", "duckdb.transform", "predict_proba"],
+        [[*shape, *export_and_run(model, X)] for shape, X, model in fit_models(scale)],
     )
 
 

@@ -132,9 +132,8 @@ def _migrate_estimator(name: str, parts: dict[str, Any]) -> dict[str, Any]:
     for section, keys in sections.items():
         check_keys(parts[section], keys.split(), f"{section!r} of {name}")
         old |= {f"{section}.{key}": item for key, item in parts[section].items()}
-    changes = {
-        k: v for k, v in CHANGES.get(name, {}).items() if k.split(".")[0] in sections
-    }
+    listed = CHANGES.get(name, {})
+    changes = {k: v for k, v in listed.items() if k.split(".")[0] in sections}
     new: dict[str, Any] = {"params": {}}
     if "fitted" in sections:
         new["fitted"] = dict.fromkeys(ESTIMATORS[name].parts)
