@@ -76,5 +76,7 @@ class Splitter(Protocol):
 CrossValidation: TypeAlias = (
     int | Splitter | Iterable[tuple[np.ndarray, np.ndarray]] | None
 )
+#: What ``random_state`` takes.
+Seed: TypeAlias = int | np.random.RandomState | None
 #: A value of ``y``, such as ``1``, ``True`` or ``"click"``.
 Label: TypeAlias = Hashable

@@ -37,14 +37,18 @@ def weigh_evidence(source: RowSource, *, binary: bool, clustered: bool) -> float
     the number of observations.
     """
     (sums,) = source.sum(_label_sums)
-    weight, count = sums["weight"], sums["n_observations"]
     if binary and clustered:
         allow_for_clusters(source, BINOMIAL)
     elif not clustered:
         source.advance(partial(replace, cluster=None))
     if binary:
-        source.advance(partial(replace, sampling=float(np.divide(*(weight / count)))))
-    return float(count.sum())
+        source.advance(partial(replace, sampling=_sampling(sums)))
+    return float(sums["n_observations"].sum())
+
+
+def with_sampling(rows: Rows) -> Rows:
+    """Set ``sampling`` in a log of clicks that is held as one block."""
+    return replace(rows, sampling=_sampling(_label_sums(rows)[0].sum()))
 
 
 def allow_for_clusters(source: RowSource, family: Family) -> None:
@@ -94,6 +98,11 @@ def _by_code(sizes: Mapping[int, int], rows: Rows) -> Iterator[Keyed]:
 def _matches(sums: Sums) -> bool:
     n_shared = int(np.count_nonzero(sums["n_clusters"] > 1))
     return not sums["n_strays"].any() and n_shared <= int(sums.keys[-1] > MANY_CODES)
+
+
+def _sampling(by_label: Sums) -> float:
+    non_click, click = by_label["weight"] / by_label["n_observations"]
+    return float(non_click / click)
 
 
 def _label_sums(rows: Rows) -> list[Keyed]:

@@ -1,12 +1,10 @@
 """Simulate second-price auctions, of which a bidder sees only those that it wins."""
 
-from typing import Any
-
 import numpy as np
 from scipy.special import expit, ndtr
 from sklearn.utils import Bunch, check_random_state
 
-from skcalib._base.parameters import check_number
+from skcalib._base.parameters import Seed, check_number
 from skcalib.datasets._sampling import bundle, shift_for_rate
 
 #: The standard deviation of the log price, given the features.
@@ -20,7 +18,7 @@ def make_auction_log(
     bid_noise: float = 1.0,
     price_signal: float = 0.5,
     as_frame: bool = False,
-    random_state: Any = None,
+    random_state: Seed = None,
 ) -> Bunch:
     """Simulate a bidder's auctions, with the prices and clicks that it never saw.
 

@@ -1,12 +1,10 @@
 """Simulate impressions, some of which are clicked and then convert."""
 
-from typing import Any
-
 import numpy as np
 from scipy.special import expit
 from sklearn.utils import Bunch, check_random_state
 
-from skcalib._base.parameters import check_number
+from skcalib._base.parameters import Seed, check_number
 from skcalib.datasets._sampling import bundle, long_tailed_ids, shift_for_rate
 
 
@@ -21,7 +19,7 @@ def make_conversion_log(
     n_users: int = 500,
     id_effect: float = 0.5,
     as_frame: bool = False,
-    random_state: Any = None,
+    random_state: Seed = None,
 ) -> Bunch:
     """Simulate impressions, clicks and conversions, with the true CTR and CVR.
 

@@ -1,12 +1,10 @@
 """Simulate a click log whose scores are wrong by segment."""
 
-from typing import Any
-
 import numpy as np
 from scipy.special import expit
 from sklearn.utils import Bunch, check_random_state
 
-from skcalib._base.parameters import check_number
+from skcalib._base.parameters import Seed, check_number
 from skcalib.datasets._sampling import bundle, long_tailed_ids, shift_for_rate
 
 
@@ -19,7 +17,7 @@ def make_ctr_log(
     miscalibration: float = 1.0,
     session_size: int = 10,
     as_frame: bool = False,
-    random_state: Any = None,
+    random_state: Seed = None,
 ) -> Bunch:
     """Simulate impressions, a model's logged score and the true click probability.
 

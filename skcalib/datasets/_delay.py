@@ -1,12 +1,10 @@
 """Simulate clicks whose conversions take days to arrive."""
 
-from typing import Any
-
 import numpy as np
 from scipy.special import expit, ndtr, ndtri
 from sklearn.utils import Bunch, check_random_state
 
-from skcalib._base.parameters import check_choice, check_number
+from skcalib._base.parameters import Seed, check_choice, check_number
 from skcalib.datasets._sampling import bundle, long_tailed_ids, shift_for_rate
 
 #: The standard deviation of a log-normal delay's logarithm.
@@ -25,7 +23,7 @@ def make_delayed_log(
     drift: float = 0.0,
     n_campaigns: int = 20,
     as_frame: bool = False,
-    random_state: Any = None,
+    random_state: Seed = None,
 ) -> Bunch:
     """Simulate clicks and the conversions seen so far, with those still to come.
 

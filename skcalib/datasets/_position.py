@@ -1,12 +1,10 @@
 """Simulate ranked lists, where an item's slot changes its chance of a click."""
 
-from typing import Any
-
 import numpy as np
 from scipy.special import expit
 from sklearn.utils import Bunch, check_random_state
 
-from skcalib._base.parameters import check_number
+from skcalib._base.parameters import Seed, check_number
 from skcalib.datasets._sampling import bundle, shift_for_rate
 
 
@@ -24,7 +22,7 @@ def make_position_log(
     hidden_quality: float = 0.0,
     trust_bias: float = 0.0,
     as_frame: bool = False,
-    random_state: Any = None,
+    random_state: Seed = None,
 ) -> Bunch:
     """Simulate ranked lists, their clicks, and the true CTR of every slot.
 

@@ -1,7 +1,5 @@
 """Pieces that the simulators share."""
 
-from typing import Any
-
 import numpy as np
 from scipy.optimize import brentq
 from scipy.special import expit
@@ -22,7 +20,10 @@ def shift_for_rate(logit: np.ndarray, rate: float) -> float:
 
 
 def bundle(
-    columns: dict[str, np.ndarray], target: np.ndarray, as_frame: bool, **truth: Any
+    columns: dict[str, np.ndarray],
+    target: np.ndarray,
+    as_frame: bool,
+    **truth: np.ndarray,
 ) -> Bunch:
     """Pack a log as scikit-learn's loaders do, with its truth beside it."""
     data = to_pandas(columns) if as_frame else np.column_stack(list(columns.values()))

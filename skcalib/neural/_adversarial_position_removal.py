@@ -1,16 +1,15 @@
 """Keep the position out of a network's representation."""
 
-from typing import Any
-
 import numpy as np
 import torch
 from torch import Tensor, nn
 
+from skcalib._base.parameters import Label
 from skcalib._data.frames import ColumnKey
 from skcalib.neural._auxiliary import AuxiliaryLoss
 from skcalib.neural._functional import position_covariance_loss
 from skcalib.neural._layers import Tower, add_buffers
-from skcalib.neural._rows import TrainingRows
+from skcalib.neural._rows import DistinctRows
 
 #: Each position's click rate is shrunk to the log's by this many expected clicks.
 PRIOR_CLICKS = 2.0
@@ -65,7 +64,7 @@ class AdversarialPositionRemoval(AuxiliaryLoss):
         self,
         *,
         position_column: ColumnKey = "position",
-        reference_position: Any = None,
+        reference_position: Label = None,
         weight: float = 3.0,
     ) -> None:
         self.position_column = position_column
@@ -80,7 +79,7 @@ class Bypass(nn.Module):
 
     def __init__(
         self,
-        rows: TrainingRows,
+        rows: DistinctRows,
         n_slots: int,
         weight: float,
         generator: torch.Generator,
@@ -105,7 +104,7 @@ class Bypass(nn.Module):
         return self.strength * position_covariance_loss(bias, z @ adversary)
 
 
-def _standardised_click_rates(rows: TrainingRows, n_slots: int) -> np.ndarray:
+def _standardised_click_rates(rows: DistinctRows, n_slots: int) -> np.ndarray:
     slot, click, weight = rows.columns["slot"], rows.columns["target"], rows.weight
     rate = rows.mean(click)
     excess = np.bincount(slot, weight * (click - rate), n_slots)

@@ -12,16 +12,22 @@ from sklearn.frozen import FrozenEstimator
 from skcalib._base.classifier import BaseClassifier, atomic
 from skcalib._base.inner.fitting import fit_clone
 from skcalib._base.inner.nesting import unfreeze
-from skcalib._base.parameters import check_choice, check_flag, check_number
+from skcalib._base.parameters import Label, Seed, check_choice, check_flag, check_number
 from skcalib._base.wrapper import ClassifierWrapperMixin
-from skcalib._data.frames import ColumnKey, MatrixLike, as_column_list, column_names
+from skcalib._data.frames import (
+    ColumnKey,
+    MatrixLike,
+    VectorLike,
+    as_column_list,
+    column_names,
+)
 from skcalib._data.vectors import positive_index
 from skcalib._data.weights import Weights
 from skcalib._math.link import to_probability
 from skcalib.neural._ctr_net_classifier import CTRNetClassifier
 from skcalib.neural._encoder import resolve_columns
 from skcalib.neural._perturbation import Perturbation, typical_move
-from skcalib.neural._rows import TrainingRows
+from skcalib.neural._rows import DistinctRows
 from skcalib.neural._training import Trainer, draw_seed, evaluate
 
 N_STEPS = {"pgd": 3, "fgm": 1}
@@ -95,7 +101,7 @@ class AGEExplorer(ClassifierWrapperMixin, BaseClassifier):
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: CTRNetClassifier | FrozenEstimator,
         *,
         item_columns: Sequence[ColumnKey],
         strategy: str = "thompson",
@@ -105,8 +111,8 @@ class AGEExplorer(ClassifierWrapperMixin, BaseClassifier):
         n_draws: int = 20,
         gate: bool = True,
         hide_columns: Sequence[ColumnKey] = (),
-        pos_label: Any = None,
-        random_state: Any = None,
+        pos_label: Label = None,
+        random_state: Seed = None,
     ) -> None:
         self.estimator = estimator
         self.item_columns = item_columns
@@ -124,10 +130,10 @@ class AGEExplorer(ClassifierWrapperMixin, BaseClassifier):
     def fit(
         self,
         X: MatrixLike,
-        y: Any,
-        sample_weight: Any = None,
+        y: VectorLike,
+        sample_weight: VectorLike | None = None,
         *,
-        importance: Any = None,
+        importance: VectorLike | None = None,
         **params: Any,
     ) -> Self:
         """Fit the network unless it is frozen, then the gate and the step size.
@@ -154,18 +160,18 @@ class AGEExplorer(ClassifierWrapperMixin, BaseClassifier):
                 "frozen, so it takes none."
             )
         X, target, weight = self._start_fit(X, y, sample_weight)
-        importance = Weights.check(len(weight), sample_weight, importance).importance
+        weights = Weights.check(len(weight), sample_weight, importance)
         items = resolve_columns(X, as_column_list(self.item_columns, "item_columns"))
         self.estimator_ = fit_clone(
             self._labelled_estimator(),
             self._inner_input(X),
             self.classes_[target],
             None if sample_weight is None else weight,
-            importance,
+            weights.importance,
             **self._route(params)[0],
         )
         click = (target == self._net._positive_index(strict=False)).astype(np.float64)
-        rows = TrainingRows.merge(self._read(X) | {"target": click}, weight, importance)
+        rows = DistinctRows.merge(self._read(X) | {"target": click}, weights)
         self._rng_ = np.random.RandomState(draw_seed(self.random_state))
         network = self._net.network_
         move = typical_move(network, rows, self.dropout, draw_seed(self._rng_))
@@ -201,7 +207,7 @@ class AGEExplorer(ClassifierWrapperMixin, BaseClassifier):
         return self._net.predict_proba(self._inner_input(X))
 
     def exploration_score(
-        self, X: MatrixLike, *, random_state: Any = None
+        self, X: MatrixLike, *, random_state: Seed = None
     ) -> np.ndarray:
         """Return a score to rank by. It is not a calibrated probability.
 
@@ -232,7 +238,7 @@ class AGEExplorer(ClassifierWrapperMixin, BaseClassifier):
         return self._net._read(self._net._start_predict(self._inner_input(X)))
 
     def _locate_items(
-        self, X: MatrixLike, items: list[Any]
+        self, X: MatrixLike, items: list[ColumnKey]
     ) -> tuple[list[int], list[int]]:
         """Find the item's columns among the network's fields and embedding."""
         embedder, visible = self._net.network_.embedder, self._inner_columns_
@@ -254,7 +260,7 @@ class AGEExplorer(ClassifierWrapperMixin, BaseClassifier):
         positions = [at for at, field in fields if field.name in names]
         return positions, embedder.entries_of(names)
 
-    def _labelled_estimator(self) -> Any:
+    def _labelled_estimator(self) -> CTRNetClassifier | FrozenEstimator:
         """Hand ``pos_label`` down to the network, unless it is frozen."""
         net = unfreeze(self.estimator)
         if self.pos_label is None:

@@ -1,17 +1,26 @@
 """What the estimators of the package share."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, cast
+from typing import cast
 
 import numpy as np
 from sklearn.utils import Tags
 
 from skcalib._base.classifier import BaseClassifier
 from skcalib._base.parameters import check_number
-from skcalib._data.frames import MatrixLike, as_column_list, column_names
+from skcalib._data.frames import (
+    ColumnKey,
+    MatrixLike,
+    VectorLike,
+    as_column_list,
+    column_names,
+)
+from skcalib._data.weights import Weights
+from skcalib._engine.rows import Rows
+from skcalib._fit.evidence import with_sampling
 from skcalib.neural._encoder import Encoder, refuse_sparse, resolve_columns
 from skcalib.neural._layers import Embedder
-from skcalib.neural._rows import TrainingRows
+from skcalib.neural._rows import DistinctRows, read_weights
 from skcalib.neural._training import Builder, Trainer
 from skcalib.neural._unknown import refit_unknown
 
@@ -19,7 +28,7 @@ from skcalib.neural._unknown import refit_unknown
 class NetworkMixin:
     """Check the parameters that every network takes, and train one."""
 
-    field_columns: Any
+    field_columns: Sequence[ColumnKey]
     embedding_size: int
     hidden_sizes: Sequence[int]
 
@@ -33,26 +42,21 @@ class NetworkMixin:
             )
         for size in self.hidden_sizes:
             check_number(size, "Each of hidden_sizes", 1, integer=True)
-        Trainer.of(self)
+        Trainer.of(self)  # It checks the parameters of the training.
 
-    def _field_names(self, X: MatrixLike) -> list[Any]:
+    def _field_names(self, X: MatrixLike) -> list[ColumnKey]:
         return resolve_columns(X, as_column_list(self.field_columns, "field_columns"))
 
     def _train(
-        self,
-        build: Builder,
-        columns: Mapping[str, np.ndarray],
-        weight: np.ndarray,
-        importance: np.ndarray | None,
-    ) -> TrainingRows:
-        """Set ``network_``, ``n_epochs_`` and ``validation_loss_``; return the rows."""
-        rows = TrainingRows.merge(columns, weight, importance)
+        self, build: Builder, columns: Mapping[str, np.ndarray], weights: Weights
+    ) -> None:
+        """Set ``network_``, ``n_epochs_`` and ``validation_loss_``."""
+        rows = DistinctRows.merge(columns, weights)
         trained = Trainer.of(self).fit(build, rows)
         self.network_, self.n_epochs_, self.validation_loss_ = trained
         embedder = cast(Embedder | None, self.network_.embedder)
         if self.n_epochs_ and embedder is not None and embedder.sizes:
             refit_unknown(self.network_, embedder, rows)
-        return rows
 
 
 class BaseNetClassifier(NetworkMixin, BaseClassifier):
@@ -64,7 +68,12 @@ class BaseNetClassifier(NetworkMixin, BaseClassifier):
     _needs_pos_label = True
 
     def _start_fit(
-        self, X: Any, y: Any, sample_weight: Any, *, min_classes: int = 2
+        self,
+        X: MatrixLike,
+        y: VectorLike,
+        sample_weight: VectorLike | None,
+        *,
+        min_classes: int = 2,
     ) -> tuple[MatrixLike, np.ndarray, np.ndarray]:
         """Do as the base class does, but return ``y`` as 1.0 for the positive class."""
         self._check_network_parameters()
@@ -74,7 +83,7 @@ class BaseNetClassifier(NetworkMixin, BaseClassifier):
         return X, (target == positive).astype(np.float64), weight
 
     def _fit_encoder(
-        self, X: MatrixLike, weight: np.ndarray, skip: Sequence[Any] = ()
+        self, X: MatrixLike, weight: np.ndarray, skip: Sequence[ColumnKey] = ()
     ) -> Encoder:
         """Learn to read all columns but ``skip``."""
         fields = [name for name in self._field_names(X) if name not in skip]
@@ -86,7 +95,17 @@ class BaseNetClassifier(NetworkMixin, BaseClassifier):
             )
         return Encoder.fit(X, fields, numerics, weight)
 
-    def _start_predict(self, X: Any) -> MatrixLike:
+    def _train_on_clicks(
+        self, build: Builder, columns: Mapping[str, np.ndarray], weights: Weights
+    ) -> None:
+        """Train on the rows as they were drawn, then undo any down-sampling."""
+        weights, y = read_weights(columns, weights), columns["target"]
+        log = Rows(np.zeros(len(y)), y, weights.weight, weights.importance)
+        log = with_sampling(log).as_drawn()
+        self._train(build, columns, Weights(log.weights(), log.importances()))
+        self.network_.intercept.sub_(np.log(log.sampling))
+
+    def _start_predict(self, X: MatrixLike) -> MatrixLike:
         refuse_sparse(X)
         return super()._start_predict(X)
 

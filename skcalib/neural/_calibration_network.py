@@ -23,18 +23,20 @@ from skcalib.neural._layers import (
     add_buffers,
     fixed_parameter,
 )
-from skcalib.neural._rows import Batch, TrainingRows
-from skcalib.neural._spreads import dispersions, fit_spreads
+from skcalib.neural._offset_prior import dispersions, fit_prior_sd
+from skcalib.neural._rows import Batch, DistinctRows
 
-#: These parameters are multiplied by this, to cross their priors in a few epochs.
-SPEED = 5.0
-#: The prior spread of the drift in log slope, over the whole curve.
-BEND = 0.3
+#: Adam moves each parameter by about the learning rate in a step. Those with a standard
+#: normal prior are multiplied by this, so that they can cross it in a few epochs.
+STEP_SCALE = 5.0
+#: The prior standard deviation of the log slope's random walk, over the whole curve.
+#: More would follow sharper bends, and more noise.
+WALK_SD = 0.3
 
 
 @dataclass(frozen=True)
 class Start:
-    """Platt's line, and the curve that the evidence supports."""
+    """Platt's line, and the smooth curve that the evidence supports."""
 
     slope: float
     shift: float
@@ -50,13 +52,14 @@ class Start:
 class MonotoneCurve(nn.Module):
     """A piecewise-linear function with positive slopes, which is zero at ``centre``.
 
-    The log slopes start at Platt's. They learn a common ``tilt``, a ``share`` of the
-    way to the supported curve, and a short random walk over the knots.
+    The slopes start at Platt's. The log of each one's ratio to that is::
+
+        common + mixture_weight * (that of the smooth curve) + a walk over the knots
     """
 
     low: Tensor
     high: Tensor
-    supported: Tensor
+    smooth: Tensor
 
     def __init__(self, start: Start, centre: float) -> None:
         super().__init__()
@@ -67,15 +70,16 @@ class MonotoneCurve(nn.Module):
             self,
             low=np.append(-np.inf, inner),
             high=np.append(inner, np.inf),
-            supported=np.log(np.diff(y) / np.diff(x) / start.slope),
+            smooth=np.log(np.diff(y) / np.diff(x) / start.slope),
         )
-        self.tilt, self.share = fixed_parameter([0.0]), fixed_parameter([0.0])
+        self.common = fixed_parameter([0.0])
+        self.mixture_weight = fixed_parameter([0.0])
         self.walk = fixed_parameter(np.zeros(len(inner) + 1))
 
     def forward(self, score: Tensor) -> Tensor:
-        walk = self.walk.cumsum(dim=0) * (BEND / len(self.walk) ** 0.5)
-        log_ratio = self.tilt + SPEED * (
-            self.share * self.supported + walk - walk.mean()
+        walk = self.walk.cumsum(dim=0) * (WALK_SD / len(self.walk) ** 0.5)
+        log_ratio = self.common + STEP_SCALE * (
+            self.mixture_weight * self.smooth + walk - walk.mean()
         )
         run = (score - self.centre)[:, None].clamp(self.low, self.high)
         run = run - torch.zeros_like(self.low).clamp(self.low, self.high)
@@ -83,38 +87,40 @@ class MonotoneCurve(nn.Module):
 
     def penalty(self) -> Tensor:
         """Return the negative log prior of the walk."""
-        return (SPEED * self.walk).square().sum() / 2
+        return (STEP_SCALE * self.walk).square().sum() / 2
 
 
 class FieldOffsets(nn.Module):
-    """One offset for each id: its field's spread times a standard normal."""
+    """One offset for each id: its field's prior sd times a standard normal."""
 
-    spread: Tensor
+    prior_sd: Tensor
     dispersion: Tensor
 
     def __init__(
-        self, embedder: Embedder, rows: TrainingRows, logit: np.ndarray
+        self, embedder: Embedder, rows: DistinctRows, logit: np.ndarray
     ) -> None:
         super().__init__()
         codes, weight = rows.columns["codes"], rows.weight
-        excess, variance = weight / rows.count, weight * expit(logit) * expit(-logit)
-        spread = fit_spreads(codes, logit, rows.columns["target"], weight, excess)
+        importance, hessian = weight / rows.count, weight * expit(logit) * expit(-logit)
+        prior_sd = fit_prior_sd(
+            codes, logit, rows.columns["target"], weight, importance
+        )
         dispersion = np.concatenate(
             [
-                dispersions(column, variance, excess, size)
+                dispersions(column, hessian, importance, size)
                 for column, size in zip(codes.T, embedder.sizes, strict=True)
             ]
         )
-        add_buffers(self, spread=spread, dispersion=dispersion)
+        add_buffers(self, prior_sd=prior_sd, dispersion=dispersion)
         self.standard = fixed_parameter(np.zeros(len(dispersion)))
 
     def forward(self, ids: Tensor) -> Tensor:
         standard = self.standard.index_select(0, ids.flatten()).view_as(ids)
-        return SPEED * standard @ self.spread
+        return STEP_SCALE * standard @ self.prior_sd
 
     def penalty(self) -> Tensor:
         """Return the negative log prior."""
-        return self.dispersion @ (SPEED * self.standard).square() / 2
+        return self.dispersion @ (STEP_SCALE * self.standard).square() / 2
 
 
 class CalibrationNetwork(Network):
@@ -127,7 +133,7 @@ class CalibrationNetwork(Network):
         self,
         start: Start,
         embedder: Embedder,
-        rows: TrainingRows,
+        rows: DistinctRows,
         hidden_sizes: Sequence[int],
         generator: torch.Generator,
     ) -> None:
@@ -150,7 +156,7 @@ class CalibrationNetwork(Network):
         return logit[:, None]
 
     def id_table(self) -> tuple[Tensor, float]:
-        return self.offsets.standard, 1 / SPEED
+        return self.offsets.standard, 1 / STEP_SCALE
 
     def objective(self, batch: Batch, generator: torch.Generator) -> Tensor:
         penalty = self.curve.penalty()

@@ -8,11 +8,13 @@ import torch
 from sklearn.base import clone
 
 from skcalib._base.classifier import atomic
+from skcalib._base.parameters import Label, Seed
 from skcalib._data.columns import read_column
 from skcalib._data.fields import fit_field
 from skcalib._data.frames import (
     ColumnKey,
     MatrixLike,
+    VectorLike,
     as_column_list,
     as_matrix_like,
     has_column,
@@ -31,7 +33,7 @@ from skcalib.neural._ctr_network import CTRNetwork
 from skcalib.neural._encoder import resolve_columns
 from skcalib.neural._exposure_contrast import Candidates, ExposureContrast
 from skcalib.neural._layers import Embedder, Tower, starting_logit
-from skcalib.neural._rows import TrainingRows, as_drawn, read_weights
+from skcalib.neural._rows import DistinctRows
 from skcalib.neural._training import evaluate
 
 Loss = TypeVar("Loss", bound=AuxiliaryLoss)
@@ -127,8 +129,8 @@ class CTRNetClassifier(BaseNetClassifier):
         patience: int = 4,
         device: str | torch.device = "cpu",
         verbose: bool = False,
-        pos_label: Any = None,
-        random_state: Any = None,
+        pos_label: Label = None,
+        random_state: Seed = None,
     ) -> None:
         self.field_columns = field_columns
         self.losses = losses
@@ -150,11 +152,11 @@ class CTRNetClassifier(BaseNetClassifier):
     def fit(
         self,
         X: MatrixLike,
-        y: Any,
-        sample_weight: Any = None,
+        y: VectorLike,
+        sample_weight: VectorLike | None = None,
         *,
         unshown: MatrixLike | None = None,
-        importance: Any = None,
+        importance: VectorLike | None = None,
     ) -> Self:
         """Train the network.
 
@@ -179,7 +181,7 @@ class CTRNetClassifier(BaseNetClassifier):
         """
         self._check_losses()
         X, target, weight = self._start_fit(X, y, sample_weight)
-        importance = Weights.check(len(weight), sample_weight, importance).importance
+        weights = Weights.check(len(weight), sample_weight, importance)
         smoothing = self._loss(AdversarialSmoothing)
         removal = self._loss(AdversarialPositionRemoval)
         contrast = self._loss(ExposureContrast)
@@ -206,7 +208,7 @@ class CTRNetClassifier(BaseNetClassifier):
                 X, unshown, keys, self._encoder_.fields
             )
 
-        def build(rows: TrainingRows, generator: torch.Generator) -> CTRNetwork:
+        def build(rows: DistinctRows, generator: torch.Generator) -> CTRNetwork:
             codes = candidates.codes if candidates else None
             embedder = Embedder(
                 self._encoder_, rows, self.embedding_size, generator, codes
@@ -222,10 +224,7 @@ class CTRNetClassifier(BaseNetClassifier):
             intercept = starting_logit(rows, rows.columns["target"])
             return CTRNetwork(embedder, tower, intercept, bypass, terms)
 
-        columns = self._encoder_.read(X) | columns
-        weights, shift = as_drawn(target, read_weights(columns, weight, importance))
-        self._train(build, columns, weights.weight, weights.importance)
-        self.network_.intercept.sub_(shift)
+        self._train_on_clicks(build, self._encoder_.read(X) | columns, weights)
         return self
 
     def predict_proba(self, X: MatrixLike) -> np.ndarray:
@@ -339,7 +338,7 @@ class CTRNetClassifier(BaseNetClassifier):
             loss._check_parameters()
 
     def _check_unshown(
-        self, X: MatrixLike, unshown: Any, keys: Sequence[Any]
+        self, X: MatrixLike, unshown: MatrixLike | None, keys: Sequence[ColumnKey]
     ) -> MatrixLike:
         fields = [field.name for field in self._encoder_.fields]
         if not fields:

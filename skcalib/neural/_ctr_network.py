@@ -1,7 +1,6 @@
 """The network inside ``CTRNetClassifier``."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import torch
 from torch import Tensor
@@ -28,7 +27,7 @@ class CTRNetwork(Network):
         self.intercept = fixed_parameter([intercept])
         self.terms = terms
 
-    def __getstate__(self) -> dict[str, Any]:
+    def __getstate__(self) -> dict[str, object]:
         """Leave the terms, which hold training data, out of copies and pickles."""
         return super().__getstate__() | {"terms": ()}
 

@@ -1,13 +1,14 @@
 """Predict an item's click rate in every slot at once."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
 
 from skcalib._base.classifier import atomic
-from skcalib._data.frames import ColumnKey, MatrixLike, as_column_list
+from skcalib._base.parameters import Label, Seed
+from skcalib._data.frames import ColumnKey, MatrixLike, VectorLike, as_column_list
 from skcalib._data.slots import Slots
 from skcalib._data.weights import Weights
 from skcalib._math.link import to_probability
@@ -15,7 +16,7 @@ from skcalib.neural._base import BaseNetClassifier
 from skcalib.neural._dpin_network import DPINNetwork
 from skcalib.neural._encoder import resolve_columns
 from skcalib.neural._layers import Embedder, starting_logit
-from skcalib.neural._rows import TrainingRows
+from skcalib.neural._rows import DistinctRows
 from skcalib.neural._training import evaluate
 
 #: Attention costs the square of the number of positions.
@@ -87,7 +88,7 @@ class DPINClassifier(BaseNetClassifier):
         field_columns: Sequence[ColumnKey] = (),
         position_column: ColumnKey = "position",
         context_columns: Sequence[ColumnKey] = (),
-        reference_position: Any = None,
+        reference_position: Label = None,
         embedding_size: int = 8,
         hidden_sizes: Sequence[int] = (32, 16),
         alpha: float = 0.5,
@@ -99,8 +100,8 @@ class DPINClassifier(BaseNetClassifier):
         patience: int = 4,
         device: str | torch.device = "cpu",
         verbose: bool = False,
-        pos_label: Any = None,
-        random_state: Any = None,
+        pos_label: Label = None,
+        random_state: Seed = None,
     ) -> None:
         self.field_columns = field_columns
         self.position_column = position_column
@@ -124,10 +125,10 @@ class DPINClassifier(BaseNetClassifier):
     def fit(
         self,
         X: MatrixLike,
-        y: Any,
-        sample_weight: Any = None,
+        y: VectorLike,
+        sample_weight: VectorLike | None = None,
         *,
-        importance: Any = None,
+        importance: VectorLike | None = None,
     ) -> Self:
         """Train the network at the logged positions.
 
@@ -145,7 +146,7 @@ class DPINClassifier(BaseNetClassifier):
         self
         """
         X, target, weight = self._start_fit(X, y, sample_weight)
-        importance = Weights.check(len(weight), sample_weight, importance).importance
+        weights = Weights.check(len(weight), sample_weight, importance)
         slots = Slots.fit(X, self.position_column, self.reference_position, weight)
         if (n_slots := len(slots.positions)) > MAX_POSITIONS:
             raise ValueError(
@@ -160,7 +161,7 @@ class DPINClassifier(BaseNetClassifier):
         slot = slots.read(X, missing=n_slots)
         n_trained = n_slots + bool((slot[weight > 0] == n_slots).any())
 
-        def build(rows: TrainingRows, generator: torch.Generator) -> DPINNetwork:
+        def build(rows: DistinctRows, generator: torch.Generator) -> DPINNetwork:
             embedder = Embedder(encoder, rows, self.embedding_size, generator)
             entries = embedder.entries_of(context)
             intercept = starting_logit(rows, rows.columns["target"])
@@ -169,9 +170,10 @@ class DPINClassifier(BaseNetClassifier):
             )
 
         columns = encoder.read(X) | {"slot": slot, "target": target}
-        rows = self._train(build, columns, weight, importance)
+        self._train_on_clicks(build, columns, weights)
         self._encoder_, self._slots_, self.positions_ = encoder, slots, slots.positions
-        clicks = self._every_slot(rows.sample(np.random.default_rng(0))).sum(axis=0)
+        sample = DistinctRows.merge(columns, weights).sample(np.random.default_rng(0))
+        clicks = self._every_slot(sample).sum(axis=0)
         self.position_effect_ = clicks / clicks[slots.reference]
         return self
 

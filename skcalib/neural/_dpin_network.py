@@ -28,10 +28,10 @@ class PositionTower(torch.nn.Module):
         self, n_slots: int, n_context: int, generator: torch.Generator
     ) -> None:
         super().__init__()
-        width = N_HEADS * HEAD_SIZE
-        self.positions = random_parameter((n_slots, width), EMBEDDING_SCALE, generator)
-        self.context = Dense(n_context, width, generator)
-        self.attention = Dense(width, 3 * width, generator)
+        size = N_HEADS * HEAD_SIZE
+        self.positions = random_parameter((n_slots, size), EMBEDDING_SCALE, generator)
+        self.context = Dense(n_context, size, generator)
+        self.attention = Dense(size, 3 * size, generator)
 
     def forward(self, context: Tensor) -> Tensor:
         """Return ``[v, E]`` by row and slot. Without context, one row for all."""

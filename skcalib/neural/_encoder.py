@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy import sparse
@@ -110,7 +110,7 @@ def read_codes(fields: Sequence[Field], X: MatrixLike) -> np.ndarray:
     return codes.reshape(len(fields), X.shape[0]).T
 
 
-def resolve_columns(X: MatrixLike, keys: Sequence[ColumnKey]) -> list[Any]:
+def resolve_columns(X: MatrixLike, keys: Sequence[ColumnKey]) -> list[ColumnKey]:
     """Return the distinct columns that ``keys`` name, by name or by position."""
     return list(dict.fromkeys(resolve_column(X, key) for key in keys))
 

@@ -1,20 +1,20 @@
 """Learn clicks and conversions together, on shared embeddings."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 import torch
 
 from skcalib._base.classifier import atomic
-from skcalib._base.parameters import check_choice, check_number
-from skcalib._data.frames import ColumnKey, MatrixLike
+from skcalib._base.parameters import Label, Seed, check_choice, check_number
+from skcalib._data.frames import ColumnKey, MatrixLike, VectorLike
 from skcalib._data.weights import Weights
 from skcalib._math.link import to_probability
 from skcalib.neural._base import BaseNetClassifier
 from skcalib.neural._esmm_network import CTR, CVR, ESMMNetwork
 from skcalib.neural._layers import Embedder
-from skcalib.neural._rows import TrainingRows
+from skcalib.neural._rows import DistinctRows
 from skcalib.neural._training import evaluate
 from skcalib.objectives._funnel import check_clicked
 
@@ -92,8 +92,8 @@ class ESMMNetClassifier(BaseNetClassifier):
         patience: int = 4,
         device: str | torch.device = "cpu",
         verbose: bool = False,
-        pos_label: Any = None,
-        random_state: Any = None,
+        pos_label: Label = None,
+        random_state: Seed = None,
     ) -> None:
         self.field_columns = field_columns
         self.method = method
@@ -116,11 +116,11 @@ class ESMMNetClassifier(BaseNetClassifier):
     def fit(
         self,
         X: MatrixLike,
-        y: Any,
-        sample_weight: Any = None,
+        y: VectorLike,
+        sample_weight: VectorLike | None = None,
         *,
-        clicked: Any = None,
-        importance: Any = None,
+        clicked: VectorLike | None = None,
+        importance: VectorLike | None = None,
     ) -> Self:
         """Train both towers on all impressions.
 
@@ -144,14 +144,14 @@ class ESMMNetClassifier(BaseNetClassifier):
         check_choice(self.method, "method", ["esmm", "ips", "dr"])
         check_number(self.max_weight, "max_weight", 1)
         X, converted, weight = self._start_fit(X, y, sample_weight)
-        importance = Weights.check(len(weight), sample_weight, importance).importance
+        weights = Weights.check(len(weight), sample_weight, importance)
         labels = {
             "clicked": check_clicked(clicked, converted, weight),
             "target": converted,
         }
         self._encoder_ = encoder = self._fit_encoder(X, weight)
 
-        def build(rows: TrainingRows, generator: torch.Generator) -> ESMMNetwork:
+        def build(rows: DistinctRows, generator: torch.Generator) -> ESMMNetwork:
             embedder = Embedder(
                 encoder, rows, self.embedding_size, generator, label="clicked"
             )
@@ -164,7 +164,7 @@ class ESMMNetClassifier(BaseNetClassifier):
                 generator,
             )
 
-        self._train(build, encoder.read(X) | labels, weight, importance)
+        self._train(build, encoder.read(X) | labels, weights)
         return self
 
     def predict_proba(self, X: MatrixLike) -> np.ndarray:

@@ -13,7 +13,7 @@ from skcalib.neural._layers import (
     fixed_parameter,
     starting_logit,
 )
-from skcalib.neural._rows import Batch, TrainingRows
+from skcalib.neural._rows import Batch, DistinctRows
 
 #: The order of the towers, and of the logits that they give.
 CTR, CVR, IMPUTED = range(3)
@@ -30,7 +30,7 @@ class ESMMNetwork(Network):
     def __init__(
         self,
         embedder: Embedder,
-        rows: TrainingRows,
+        rows: DistinctRows,
         hidden_sizes: Sequence[int],
         method: str,
         max_weight: float,

@@ -14,7 +14,7 @@ from skcalib._data.frames import ColumnKey, MatrixLike, as_column_list
 from skcalib.neural._auxiliary import AuxiliaryLoss, Step, Term
 from skcalib.neural._encoder import read_codes
 from skcalib.neural._functional import exposure_contrast_loss
-from skcalib.neural._rows import TrainingRows, to_batch
+from skcalib.neural._rows import DistinctRows, to_batch
 
 #: How many shown rows of each batch are contrasted.
 N_ANCHORS = 128
@@ -115,7 +115,7 @@ class ExposureContrast(AuxiliaryLoss):
         check_number(self.n_negatives, "n_negatives", 1, integer=True)
 
     def _make_term(
-        self, rows: TrainingRows, candidates: Candidates, device: torch.device
+        self, rows: DistinctRows, candidates: Candidates, device: torch.device
     ) -> Term:
         pool = to_batch(vars(candidates), torch.float32, device)
         codes, bounds = pool["codes"], pool["bounds"]

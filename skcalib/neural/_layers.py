@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.nn import functional as F
 
 from skcalib.neural._encoder import Encoder
-from skcalib.neural._rows import Batch, TrainingRows
+from skcalib.neural._rows import Batch, DistinctRows
 
 #: Drops some units of a hidden layer.
 Dropout: TypeAlias = Callable[[Tensor], Tensor]
@@ -21,8 +21,9 @@ Dropout: TypeAlias = Callable[[Tensor], Tensor]
 MIN_UNKNOWN_RATE = 0.01
 #: Embeddings start no further from zero than this.
 EMBEDDING_SCALE = 0.5
-#: The expected clicks at which an id's embedding has half of its full variance.
-HALF_TRUST_CLICKS = 20.0
+#: The expected clicks at which an id's embedding has half of its full variance. More
+#: would guard against a rare id's noise, and learn its signal later.
+HALF_SHRINKAGE_CLICKS = 20.0
 
 
 def uniform(shape: Sequence[int], generator: torch.Generator) -> Tensor:
@@ -122,12 +123,12 @@ class Embedder(nn.Module):
     unknown: Tensor
     known: Tensor
     count: Tensor
-    trust: Tensor
+    shrinkage: Tensor
 
     def __init__(
         self,
         encoder: Encoder,
-        rows: TrainingRows,
+        rows: DistinctRows,
         embedding_size: int,
         generator: torch.Generator,
         unshown_codes: np.ndarray | None = None,
@@ -141,9 +142,10 @@ class Embedder(nn.Module):
         if unshown_codes is not None:
             known[unshown_codes + start] = True
         evidence = count * rows.variance(label)
-        trust = np.where(count > 0, evidence / (evidence + HALF_TRUST_CLICKS), 1) ** 0.5
+        share = evidence / (evidence + HALF_SHRINKAGE_CLICKS)
+        shrinkage = np.where(count > 0, share, 1) ** 0.5
         add_buffers(self, start=start, unknown=start + sizes - 1, known=known)
-        add_buffers(self, count=count, trust=trust)
+        add_buffers(self, count=count, shrinkage=shrinkage)
         self.sizes = sizes.tolist()
         shape = (len(count), embedding_size)
         self.table = random_parameter(shape, EMBEDDING_SCALE, generator)
@@ -164,7 +166,7 @@ class Embedder(nn.Module):
     def embed(self, ids: Tensor) -> Tensor:
         """Return the embeddings of each row's ids, side by side."""
         vectors = self.table.index_select(0, ids.flatten())
-        vectors = vectors * self.trust.take(ids.flatten())[:, None]
+        vectors = vectors * self.shrinkage.take(ids.flatten())[:, None]
         return vectors.view(*ids.shape, self.table.shape[1]).flatten(-2)
 
     def forward(self, batch: Batch, generator: torch.Generator | None = None) -> Tensor:
@@ -205,12 +207,12 @@ class Network(nn.Module):
         return 0.0
 
     def id_table(self) -> tuple[Tensor, float]:
-        """Return the parameter that sets each id's level, and its prior spread."""
+        """Return the parameter that sets each id's level, and its prior sd."""
         return cast(Embedder, self.embedder).table, EMBEDDING_SCALE
 
 
 def starting_logit(
-    rows: TrainingRows, hits: np.ndarray, trials: np.ndarray | int = 1
+    rows: DistinctRows, hits: np.ndarray, trials: np.ndarray | int = 1
 ) -> float:
     """Return the logit of a weighted rate, finite even where there is no hit."""
     weight = rows.weight

@@ -1,16 +1,18 @@
 """Field-aware neural calibration."""
 
 from collections.abc import Sequence
-from typing import Any
+from dataclasses import replace
 
 import numpy as np
 import torch
 
 from skcalib._base.calibrator import BaseCalibrator
+from skcalib._base.parameters import CrossValidation, Estimator, Label, Seed
 from skcalib._data.frames import ColumnKey, MatrixLike, as_column_list
 from skcalib._data.weights import Weights
 from skcalib._engine.memory import MemorySource
 from skcalib._engine.rows import Rows
+from skcalib._fit.evidence import with_sampling
 from skcalib._fit.histogram import score_histogram
 from skcalib._fit.stand_ins import find_stand_ins
 from skcalib._math.link import to_probability
@@ -20,7 +22,7 @@ from skcalib.neural._calibration_network import CalibrationNetwork, Start
 from skcalib.neural._encoder import Encoder
 from skcalib.neural._layers import Embedder
 from skcalib.neural._quantities import choose_fields
-from skcalib.neural._rows import TrainingRows, as_drawn
+from skcalib.neural._rows import DistinctRows
 from skcalib.neural._training import evaluate
 
 
@@ -89,11 +91,11 @@ class NeuralCalibrator(NetworkMixin, BaseCalibrator):
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: Estimator,
         *,
         field_columns: Sequence[ColumnKey] = (),
         negative_rate: float = 1.0,
-        cv: Any = 5,
+        cv: CrossValidation = 5,
         n_jobs: int | None = None,
         hide_columns: Sequence[ColumnKey] = (),
         embedding_size: int = 8,
@@ -107,8 +109,8 @@ class NeuralCalibrator(NetworkMixin, BaseCalibrator):
         patience: int = 4,
         device: str | torch.device = "cpu",
         verbose: bool = False,
-        pos_label: Any = None,
-        random_state: Any = None,
+        pos_label: Label = None,
+        random_state: Seed = None,
     ) -> None:
         self.estimator = estimator
         self.field_columns = field_columns
@@ -133,7 +135,7 @@ class NeuralCalibrator(NetworkMixin, BaseCalibrator):
     def _check_parameters(self) -> None:
         self._check_network_parameters()
 
-    def _field_columns(self) -> Sequence[Any]:
+    def _field_columns(self) -> Sequence[ColumnKey]:
         return as_column_list(self.field_columns, "field_columns")
 
     def _fit_scores(
@@ -143,30 +145,29 @@ class NeuralCalibrator(NetworkMixin, BaseCalibrator):
         y: np.ndarray,
         weights: Weights,
     ) -> None:
-        weights, shift = as_drawn(y, self._independent_rows(X, logit, y, weights))
-        weight, importance = weights.weight, weights.per_observation
-        log = MemorySource(Rows(logit, y, weight, importance))
-        stand_ins = find_stand_ins(score_histogram(log))
+        weights = self._independent_rows(X, logit, y, weights)
+        weighted = with_sampling(Rows(logit, y, weights.weight, weights.importance))
+        # The fit sees the rows as drawn, and the intercept then undoes the sampling.
+        log = replace(weighted.as_drawn(), sampling=1.0)
+        stand_ins = find_stand_ins(score_histogram(MemorySource(log)))
         start = Start.fit(stand_ins.real)
         (self._score_map_,) = stand_ins.level_off_each(
             start.curve, [straight_line(1, 0)]
         )
         logit = stand_ins.impute(start.curve, logit)
-        fields = choose_fields(
-            X, self._field_names(X), Rows(logit, y, weight, importance)
-        )
+        fields = choose_fields(X, self._field_names(X), replace(log, score=logit))
         self._encoder_ = encoder = Encoder(tuple(fields), ())
 
-        def build(rows: TrainingRows, generator: torch.Generator) -> CalibrationNetwork:
+        def build(rows: DistinctRows, generator: torch.Generator) -> CalibrationNetwork:
             embedder = Embedder(encoder, rows, self.embedding_size, generator)
             return CalibrationNetwork(
                 start, embedder, rows, self.hidden_sizes, generator
             )
 
         # Rounded as training rounds it, so that a last digit cannot reorder the rows.
-        columns = {"score": logit.astype(np.float32), "target": y}
-        self._train(build, encoder.read(X) | columns, weight, importance)
-        self.network_.intercept.sub_(shift)
+        columns = encoder.read(X) | {"score": logit.astype(np.float32), "target": y}
+        self._train(build, columns, Weights(log.weights(), log.importances()))
+        self.network_.intercept.sub_(np.log(weighted.sampling))
 
     def _calibrate(self, X: MatrixLike, logit: np.ndarray) -> np.ndarray:
         logit = interpolate(self._score_map_, logit)

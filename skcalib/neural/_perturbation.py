@@ -1,4 +1,9 @@
-"""The uncertainty, direction and gate of adversarial-gradient exploration."""
+"""The uncertainty, direction and gate of adversarial-gradient exploration.
+
+A row's embedding ``h`` moves to ``h + gate * step_size * delta * direction``, where
+``delta`` is the logit's change under dropout (Wu et al., KDD 2022). Unlike the paper,
+``delta`` shrinks as the item gathers impressions, and the gate is open for a new item.
+"""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -16,7 +21,7 @@ from skcalib.neural._layers import (
     starting_logit,
     uniform,
 )
-from skcalib.neural._rows import Batch, TrainingRows, to_batch
+from skcalib.neural._rows import Batch, DistinctRows, to_batch
 from skcalib.neural._training import Trainer, evaluate
 
 #: The expected clicks at which the variance of an item's move has halved.
@@ -57,7 +62,7 @@ def ascent_direction(
 
 
 def typical_move(
-    network: CTRNetwork, rows: TrainingRows, dropout: float, seed: int
+    network: CTRNetwork, rows: DistinctRows, dropout: float, seed: int
 ) -> float:
     """Return how far a step size of 1 would move the logit of a new item."""
     sample = rows.sample(np.random.default_rng(seed))
@@ -71,7 +76,7 @@ def typical_move(
 class Gate(Network):
     """An item's own average click rate, from a copy of its embeddings."""
 
-    def __init__(self, rows: TrainingRows, generator: torch.Generator) -> None:
+    def __init__(self, rows: DistinctRows, generator: torch.Generator) -> None:
         super().__init__()
         item = rows.columns["item"]
         self.scale = max(rows.mean((item**2).mean(axis=1)) ** 0.5, 1e-6)
@@ -100,7 +105,7 @@ class Perturbation:
     step_size: float
     gate: Network | None = None
 
-    def with_gate(self, rows: TrainingRows, trainer: Trainer) -> Self:
+    def with_gate(self, rows: DistinctRows, trainer: Trainer) -> Self:
         """Train a gate on the items' embeddings, which it leaves as they are."""
         item = evaluate(self.network.embedder, rows.columns)[:, self.item_entries]
         rows = replace(rows, columns={"item": item, "target": rows.columns["target"]})
@@ -116,7 +121,7 @@ class Perturbation:
             tower, embedding, self.dropout, self.n_draws or 1, generator
         )
         delta = draws.square().mean(dim=0).sqrt() if self.n_draws else draws[0]
-        # Dropout does not shrink with evidence, as a posterior's spread does.
+        # Dropout does not shrink with evidence, as a posterior's variance does.
         evidence = shown * self.click_rate / HALF_LIFE_CLICKS
         length = self.step_size * delta / (1 + evidence).sqrt()
         if self.gate is not None:

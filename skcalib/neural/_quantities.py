@@ -3,8 +3,6 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import numpy as np
-
 from skcalib._data.columns import read_column
 from skcalib._data.fields import Field
 from skcalib._data.frames import ColumnKey, MatrixLike
@@ -20,15 +18,12 @@ def choose_fields(X: MatrixLike, names: Sequence[ColumnKey], rows: Rows) -> list
 
     A fit of additive lookup tables weighs the evidence, as in ``MBCTCalibrator``.
     """
-    assert rows.weight is not None
-    n_observations = np.sum(
-        rows.weight / (1 if rows.importance is None else rows.importance)
-    )
+    n_observations = rows.observations().sum()
     fields: list[Field] = []
     columns, codes = [], []
     for name in names:
         column = read_column(X, name)
-        views = Views.fit(column, rows.weight).among(n_observations)
+        views = Views.fit(column, rows.weights()).among(n_observations)
         first, *others = range(len(fields), len(fields) + len(views.fields))
         columns.append(ColumnFields(first, views.ids is not None, *others))
         fields += views.fields

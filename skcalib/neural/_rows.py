@@ -12,12 +12,12 @@ import numpy as np
 import torch
 
 from skcalib._data.weights import Weights
-from skcalib._math.sampling import class_importance
 
 #: Named tensors with one entry for each row, such as ``codes`` and ``target``.
 Batch: TypeAlias = dict[str, torch.Tensor]
 #: Repeats lengthen an epoch up to this many rows, and no further.
 LONGEST_REPEATED_EPOCH = 50_000
+#: The rows that stand for the log wherever a mean over it may be approximate.
 SAMPLE_SIZE = 4096
 #: The columns that hold what happened. Their sum numbers the outcomes.
 LABELS = ("clicked", "target")
@@ -46,59 +46,34 @@ def _features(columns: Mapping[str, np.ndarray]) -> list[np.ndarray]:
     return [values for name, values in columns.items() if name not in LABELS]
 
 
-def distinct(columns: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+def _distinct(columns: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     """Return the first of each set of equal rows, and the set of each row."""
     keys = np.ascontiguousarray(np.column_stack(columns) + 0.0)  # No -0.0.
     as_bytes = keys.view(f"V{keys[0].nbytes}").ravel()
     return np.unique(as_bytes, return_index=True, return_inverse=True)[1:]
 
 
-def read_weights(
-    columns: Mapping[str, np.ndarray], weight: np.ndarray, importance: np.ndarray | None
-) -> Weights:
+def read_weights(columns: Mapping[str, np.ndarray], weights: Weights) -> Weights:
     """Settle the evidence in each row, from all that the network sees of it."""
     outcome = np.sum([columns[name] for name in LABELS if name in columns], axis=0)
-    return Weights(weight, importance).read(_features(columns), outcome)
-
-
-def as_drawn(y: np.ndarray, weights: Weights) -> tuple[Weights, float]:
-    """Trade the weights that undo down-sampling for a shift of the logit.
-
-    Under such weights, an id whose few non-clicks were all dropped looks like a sure
-    click. Returns the weights of the rows as they were drawn, and the amount by which
-    the logits of a fit to them are too high.
-    """
-    used = weights.weight > 0
-    typical = class_importance(
-        y[used], weights.weight[used], weights.per_observation[used]
-    )
-    if typical is None:
-        return weights, 0.0
-    own = typical[y.astype(np.intp)]
-    drawn = Weights(weights.weight / own, weights.per_observation / own)
-    return drawn, float(np.log(typical[0] / typical[1]))
+    return weights.read(_features(columns), outcome)
 
 
 @dataclass(frozen=True)
-class TrainingRows:
-    """Distinct rows, how often each was seen, and what one sighting of it weighs."""
+class DistinctRows:
+    """Distinct rows, with the count of observations in each and the weight of one."""
 
     columns: Mapping[str, np.ndarray]
     count: np.ndarray
     importance: np.ndarray
 
     @classmethod
-    def merge(
-        cls,
-        columns: Mapping[str, np.ndarray],
-        weight: np.ndarray,
-        importance: np.ndarray | None = None,
-    ) -> Self:
+    def merge(cls, columns: Mapping[str, np.ndarray], weights: Weights) -> Self:
         """Merge equal rows, and drop those of weight zero."""
-        weights = read_weights(columns, weight, importance)
-        used = np.flatnonzero(weight)
+        weights = read_weights(columns, weights)
+        used = np.flatnonzero(weights.weight)
         weights, keys = weights[used], [values[used] for values in columns.values()]
-        first, index = distinct([*keys, weights.per_observation.astype(np.float32)])
+        first, index = _distinct([*keys, weights.per_observation.astype(np.float32)])
         count = np.bincount(index, weights.count)
         importance = np.bincount(index, weights.weight) / count
         columns = {name: values[used[first]] for name, values in columns.items()}
@@ -129,7 +104,7 @@ class TrainingRows:
         return max(rate * (1 - rate), 0.0)
 
     def split(self, fraction: float, rng: np.random.Generator) -> tuple[Self, Self]:
-        """Hold out each sighting with probability ``fraction``: the rest, then those.
+        """Hold out this share of the observations. Return the rest, then those.
 
         Holding out whole rows would part an aggregated cell from all of its clicks.
         """
@@ -156,7 +131,7 @@ class TrainingRows:
         """
         if round(self.count.sum()) <= self.epoch_size:
             return self.columns
-        cell, weight = distinct(_features(self.columns))[1], self.weight
+        cell, weight = _distinct(_features(self.columns))[1], self.weight
         total = np.bincount(cell, weight)
         return dict(self.columns) | {
             name: (np.bincount(cell, weight * values) / total)[cell]

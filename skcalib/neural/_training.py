@@ -12,25 +12,27 @@ from sklearn.utils import check_random_state
 from torch import Tensor
 from tqdm import tqdm
 
-from skcalib._base.parameters import check_flag, check_number
+from skcalib._base.parameters import Seed, check_flag, check_number
 from skcalib.neural._layers import Network
-from skcalib.neural._rows import Batch, TrainingRows, take, to_batch
+from skcalib.neural._rows import Batch, DistinctRows, take, to_batch
 
 #: Makes an untrained network for the given rows.
-Builder: TypeAlias = Callable[[TrainingRows, torch.Generator], Network]
+Builder: TypeAlias = Callable[[DistinctRows, torch.Generator], Network]
 
+#: An automatic batch gives this many steps. More learn in fewer epochs, but each step
+#: has a fixed cost that a small batch does not repay.
 STEPS_PER_EPOCH = 24
 SMALLEST_BATCH, LARGEST_BATCH = 32, 2048
 #: How many rows go through a network at once outside training.
 CHUNK_SIZE = 4096
-#: A fall in the validation loss by less than this share of it is not progress.
+#: A validation loss that improves by less than this share has made no progress.
 TOLERANCE = 1e-4
 #: The layers' share of the embeddings' penalty. Every row trains a layer, and the
 #: full penalty would wipe out one with a weak signal before it has learnt any.
 LAYER_PENALTY = 0.2
 
 
-def draw_seed(random_state: Any) -> int:
+def draw_seed(random_state: Seed) -> int:
     """Return a seed. None takes fresh entropy, and leaves NumPy's global state be."""
     if random_state is None:
         random_state = np.random.RandomState()
@@ -73,10 +75,10 @@ class Trainer:
     patience: int
     device: str | torch.device
     verbose: bool
-    random_state: Any
+    random_state: Seed
 
     @classmethod
-    def of(cls, estimator: Any, **overrides: Any) -> Self:
+    def of(cls, estimator: object, **overrides: Any) -> Self:
         """Read the settings from an estimator's parameters."""
         names = (field.name for field in fields(cls))
         return cls(**{name: getattr(estimator, name) for name in names} | overrides)
@@ -103,7 +105,7 @@ class Trainer:
     @torch.inference_mode(False)
     @torch.enable_grad()
     def fit(
-        self, build: Builder, rows: TrainingRows
+        self, build: Builder, rows: DistinctRows
     ) -> tuple[Network, int, np.ndarray]:
         """Choose the number of epochs on held-out rows, then train on all rows.
 
@@ -122,7 +124,7 @@ class Trainer:
             _refit_intercept(network, rows)
         return network, n_epochs, np.array(losses)
 
-    def _validate(self, build: Builder, rows: TrainingRows, seed: int) -> list[float]:
+    def _validate(self, build: Builder, rows: DistinctRows, seed: int) -> list[float]:
         """Train on most rows until the loss on the others has stopped falling."""
         rng = np.random.default_rng(seed)
         train, held = rows.split(self.validation_fraction, rng)
@@ -142,7 +144,7 @@ class Trainer:
         return losses
 
     def _epochs(
-        self, build: Builder, rows: TrainingRows, seed: int, n_epochs: int, label: str
+        self, build: Builder, rows: DistinctRows, seed: int, n_epochs: int, label: str
     ) -> Iterator[Network]:
         """Yield one network: untrained at first, then as the mean of each epoch."""
         rng = np.random.default_rng([seed, 1])
@@ -173,13 +175,13 @@ class Trainer:
                 )
             yield average
 
-    def _n_steps(self, rows: TrainingRows) -> int:
+    def _n_steps(self, rows: DistinctRows) -> int:
         automatic = rows.epoch_size // STEPS_PER_EPOCH
         automatic = min(max(automatic, SMALLEST_BATCH), LARGEST_BATCH)
         size = automatic if self.batch_size == "auto" else int(self.batch_size)
         return max(rows.epoch_size // size, 1)
 
-    def _optimizer(self, network: Network, rows: TrainingRows) -> torch.optim.Optimizer:
+    def _optimizer(self, network: Network, rows: DistinctRows) -> torch.optim.Optimizer:
         """Penalise the weights in proportion to the noise in the mean gradient.
 
         That is the standard error of the click rate, so one ``alpha`` suits logs of
@@ -197,7 +199,7 @@ class Trainer:
         return torch.optim.Adam(groups, self.learning_rate, (0.9, 0.99), fused=True)
 
 
-def _refit_intercept(network: Network, rows: TrainingRows) -> None:
+def _refit_intercept(network: Network, rows: DistinctRows) -> None:
     """Restore the mean prediction, which auxiliary losses and averaging shift."""
     batch = to_batch(rows.columns, torch.float64, "cpu")
     logit, weight = in_chunks(network, batch), torch.tensor(rows.weight)

@@ -4,6 +4,7 @@ Training shows them as little as one row in a hundred. Where clicks are rare tha
 handful, which leaves a new item's click rate off by a large factor.
 """
 
+from copy import deepcopy
 from dataclasses import replace
 
 import numpy as np
@@ -11,19 +12,22 @@ import torch
 from torch import Tensor
 
 from skcalib.neural._layers import Embedder, Network
-from skcalib.neural._rows import Batch, TrainingRows, to_batch
+from skcalib.neural._rows import Batch, DistinctRows, to_batch
 from skcalib.neural._training import chunks
 
-#: How many rows the fields share between them.
+#: How many rows the fields share between them. More give a truer level for new ids,
+#: and lengthen every fit by the same time.
 N_ROWS = 30_000
 MAX_ITERATIONS = 10
 
 
 @torch.inference_mode(False)
 @torch.enable_grad()
-def refit_unknown(network: Network, embedder: Embedder, rows: TrainingRows) -> None:
+def refit_unknown(network: Network, embedder: Embedder, rows: DistinctRows) -> None:
     """Fit each field's unknown entry to rows whose id is hidden, all else fixed."""
-    batch, (table, scale) = _hide_ids(embedder, rows), network.id_table()
+    # The search runs on a copy in float32, which is much faster and precise enough.
+    batch, trial = _hide_ids(embedder, rows), deepcopy(network).float()
+    table, prior_sd = trial.id_table()
     start = table[embedder.unknown]
     shift = torch.zeros_like(start)
     optimizer = torch.optim.LBFGS(
@@ -32,21 +36,21 @@ def refit_unknown(network: Network, embedder: Embedder, rows: TrainingRows) -> N
 
     def loss() -> Tensor:
         # A Gaussian prior keeps the shift small where the rows say little.
-        shift.grad = shift / scale**2
+        shift.grad = shift / prior_sd**2
         total = (shift * shift.grad).sum() / 2
         table.data[embedder.unknown] = start + shift
         for part in chunks(batch):
-            value = network.log_loss(network(part), part).sum()
+            value = trial.log_loss(trial(part), part).sum()
             shift.grad += torch.autograd.grad(value, table)[0][embedder.unknown]
             total += value.detach()
         return total
 
     table.requires_grad_(True)
     optimizer.step(loss)
-    table.requires_grad_(False)[embedder.unknown] = start + shift
+    network.id_table()[0][embedder.unknown] += shift
 
 
-def _hide_ids(embedder: Embedder, rows: TrainingRows) -> Batch:
+def _hide_ids(embedder: Embedder, rows: DistinctRows) -> Batch:
     """Draw rows for each field as training hides them, and hide that field's id."""
     rng, parts = np.random.default_rng(0), []
     ids = torch.tensor(rows.columns["codes"]) + embedder.start
@@ -57,4 +61,4 @@ def _hide_ids(embedder: Embedder, rows: TrainingRows) -> Batch:
         parts.append({name: values[drawn] for name, values in rows.columns.items()})
         parts[-1]["codes"][:, field] = size - 1
     columns = {name: np.concatenate([p[name] for p in parts]) for name in rows.columns}
-    return to_batch(columns, torch.float64, "cpu")
+    return to_batch(columns, torch.float32, "cpu")

@@ -15,9 +15,9 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit
-from sklearn.base import BaseEstimator
 
 from skcalib._base.inner.scores import predict_logits
+from skcalib._base.parameters import Estimator
 from skcalib._base.soft_fit import FoldedRows
 from skcalib._data.frames import MatrixLike, take_rows
 from skcalib._math.label_weights import product_labels, soft_labels
@@ -37,7 +37,7 @@ class ConversionFit:
     clicks. Each of those stands for that many rows of the log.
     """
 
-    estimator: BaseEstimator
+    estimator: Estimator
     X: MatrixLike
     click: np.ndarray
     converted: np.ndarray
@@ -45,7 +45,7 @@ class ConversionFit:
     expansion: np.ndarray
     folds: FoldedRows
 
-    def product(self, guess_folds: FoldedRows) -> tuple[BaseEstimator, Knots]:
+    def product(self, guess_folds: FoldedRows) -> tuple[Estimator, Knots]:
         """Take one step of EM on the product's likelihood, from a fit to the clicks."""
         # A row without a conversion counts by about its CTR. Drawing by the root of
         # that keeps the weights even enough, and still covers where clicks are rare.
@@ -56,13 +56,13 @@ class ConversionFit:
         labels = product_labels(self.converted, self.ctr, expit(guess))
         return self._fit(labels * expansion[:, None])
 
-    def inverse_propensity(self, max_weight: float) -> tuple[BaseEstimator, Knots]:
+    def inverse_propensity(self, max_weight: float) -> tuple[Estimator, Knots]:
         """Fit the clicks, each weighted by its inverse CTR."""
         return self._fit(soft_labels(self.converted, self._inverse_ctr(max_weight)))
 
     def doubly_robust(
-        self, max_weight: float, imputer: BaseEstimator | None
-    ) -> tuple[BaseEstimator, Knots]:
+        self, max_weight: float, imputer: Estimator | None
+    ) -> tuple[Estimator, Knots]:
         """Correct the fit to the weighted clicks by its error on imputed labels.
 
         The textbook adds three losses, one with negative weights, which classifiers do
@@ -72,7 +72,7 @@ class ConversionFit:
         inverse = self._inverse_ctr(max_weight)
         weight = self._click_rate * self._sample(self.click == 0, 1.0)
 
-        def cross_fit(model: BaseEstimator, labels: np.ndarray) -> np.ndarray:
+        def cross_fit(model: Estimator, labels: np.ndarray) -> np.ndarray:
             return self._cross_fit(model, labels, weight)
 
         observed = soft_labels(self.converted, inverse)
@@ -103,14 +103,14 @@ class ConversionFit:
         return np.asarray(self.expansion * thin(among, size, n_rows))
 
     def _cross_fit(
-        self, model: BaseEstimator, labels: np.ndarray, needed: np.ndarray
+        self, model: Estimator, labels: np.ndarray, needed: np.ndarray
     ) -> np.ndarray:
         """Return Platt-scaled out-of-fold logits, valid where ``needed`` is not 0."""
         folds = predicting_only(self.folds, needed)
         logit = folds.out_of_fold(model, self.X, self.converted, labels)
         return interpolate(folds.platt_curve(logit, labels), logit)
 
-    def _fit(self, labels: np.ndarray) -> tuple[BaseEstimator, Knots]:
+    def _fit(self, labels: np.ndarray) -> tuple[Estimator, Knots]:
         folds = predicting_only(self.folds, labels[:, 0] + labels[:, 1])
         task = self.estimator, self.X, self.converted, labels
         return folds.fit(*task), folds.platt_curve(folds.out_of_fold(*task), labels)

@@ -1,4 +1,11 @@
-"""Log loss plus a cost-weighted pairwise loss on bid x pCTR, with its derivatives."""
+"""Log loss plus a cost-weighted pairwise loss on bid x pCTR, with its derivatives.
+
+With the eCPM ``e = value * p``, and pairs in which the upper row earned more::
+
+    loss = sum(weight * logloss) + sum(weight_of_pair * hinge(e[upper] - e[lower]))
+
+The hinge is ``max(margin - lead, 0)``, or its smooth, logistic form.
+"""
 
 from dataclasses import dataclass
 from typing import Self
@@ -28,8 +35,8 @@ def cost_pairs(
     n_kept = n_pairs.clip(max=max_pairs)
     owner = np.repeat(np.arange(len(starts)), n_kept)
     stratum = np.arange(len(owner)) - (np.cumsum(n_kept) - n_kept)[owner]
-    width = n_pairs[owner] / n_kept[owner]
-    low, high = (np.rint(k * width).astype(np.int64) for k in (stratum, stratum + 1))
+    stride = n_pairs[owner] / n_kept[owner]
+    low, high = (np.rint(k * stride).astype(np.int64) for k in (stratum, stratum + 1))
     number = before[starts[owner]] + rng.randint(low, high, len(low), np.int64)
     upper = np.searchsorted(before, number, side="right") - 1
     return order[upper], order[first[upper] + number - before[upper]]
@@ -40,7 +47,7 @@ class ECPMObjective:
     """The summed loss of a log, as a function of its rows' logits.
 
     ``value`` is the bid divided by the log's mean eCPM. Pair ``k`` asks that row
-    ``upper[k]`` lead row ``lower[k]``, with the weight ``strength[k]``.
+    ``upper[k]`` lead row ``lower[k]``, with the weight ``weight_of_pair[k]``.
     """
 
     y: np.ndarray
@@ -48,7 +55,7 @@ class ECPMObjective:
     value: np.ndarray
     upper: np.ndarray
     lower: np.ndarray
-    strength: np.ndarray
+    weight_of_pair: np.ndarray
     margin: float
     hinge: bool
 
@@ -71,12 +78,13 @@ class ECPMObjective:
         keeps the two terms in balance at any click rate and session length.
         """
         upper, lower = pairs
-        strength = (cost[upper] - cost[lower]) * weight[upper] * weight[lower]
-        if len(strength):
-            strength *= pair_weight * weight[np.unique(upper)].sum() / strength.sum()
+        weight_of_pair = (cost[upper] - cost[lower]) * weight[upper] * weight[lower]
+        if len(upper):
+            total = pair_weight * weight[np.unique(upper)].sum()
+            weight_of_pair *= total / weight_of_pair.sum()
         mean_ecpm = np.average(bid, weights=weight) * np.average(y, weights=weight)
         value = bid / (mean_ecpm or 1.0)
-        return cls(y, weight, value, upper, lower, strength, margin, hinge)
+        return cls(y, weight, value, upper, lower, weight_of_pair, margin, hinge)
 
     def loss(self, logit: np.ndarray) -> float:
         """Return the pointwise term plus the pairwise one."""
@@ -86,20 +94,20 @@ class ECPMObjective:
         else:
             pairwise = margin * np.logaddexp(0, -lead / margin)
         pointwise = np.logaddexp(0, logit) - self.y * logit
-        return float(self.weight @ pointwise + self.strength @ pairwise)
+        return float(self.weight @ pointwise + self.weight_of_pair @ pairwise)
 
     def derivatives(self, logit: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Return the gradient, and a positive stand-in for the Hessian's diagonal.
 
-        A pair's true curvature is negative for its upper row. The size of its gradient
+        A pair's true Hessian is negative for its upper row. The size of its gradient
         stands in for it, so that a pair alone never moves a logit by more than 1.
         """
         p = expit(logit)
         lead = self._lead(self.value * p)
         active = lead < self.margin if self.hinge else expit(-lead / self.margin)
-        force = self.strength * active
+        slope = self.weight_of_pair * active
         up, down = (
-            np.bincount(rows, force, len(p)) for rows in (self.upper, self.lower)
+            np.bincount(rows, slope, len(p)) for rows in (self.upper, self.lower)
         )
         variance = p * (1 - p)
         gradient = self.weight * (p - self.y) + self.value * variance * (down - up)

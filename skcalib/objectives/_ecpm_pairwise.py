@@ -9,13 +9,21 @@ from sklearn.utils import Tags, check_random_state
 
 from skcalib._base.classifier import BaseClassifier, atomic
 from skcalib._base.folds import make_folds
-from skcalib._base.parameters import check_choice, check_number
+from skcalib._base.parameters import (
+    CrossValidation,
+    Label,
+    Seed,
+    check_choice,
+    check_flag,
+    check_number,
+)
 from skcalib._data.auctions import check_money, read_bids
 from skcalib._data.columns import as_numbers
 from skcalib._data.features import Features
 from skcalib._data.frames import (
     ColumnKey,
     MatrixLike,
+    VectorLike,
     as_column_list,
     column_names,
     resolve_column,
@@ -25,8 +33,7 @@ from skcalib._data.weights import Weights
 from skcalib._fit.boosted_logit import add_parameters
 from skcalib._math.link import to_probability
 from skcalib._model.curves import interpolate
-from skcalib.objectives._ecpm_training import SessionLog, Trainer
-from skcalib.objectives._sessions import read_sessions
+from skcalib.objectives._ecpm_training import ECPMTrainer, SessionLog, read_sessions
 
 
 class ECPMPairwiseClassifier(BaseClassifier):
@@ -139,11 +146,11 @@ class ECPMPairwiseClassifier(BaseClassifier):
         reg_lambda: float = 1.0,
         lightgbm_params: Mapping[str, Any] | None = None,
         calibrate: bool = True,
-        cv: Any = 5,
+        cv: CrossValidation = 5,
         hide_columns: Sequence[ColumnKey] = (),
-        pos_label: Any = None,
+        pos_label: Label = None,
         n_jobs: int | None = None,
-        random_state: Any = 0,
+        random_state: Seed = 0,
     ) -> None:
         self.session_column = session_column
         self.bid_column = bid_column
@@ -169,11 +176,11 @@ class ECPMPairwiseClassifier(BaseClassifier):
     def fit(
         self,
         X: MatrixLike,
-        y: Any,
-        sample_weight: Any = None,
+        y: VectorLike,
+        sample_weight: VectorLike | None = None,
         *,
-        cost: Any = None,
-        importance: Any = None,
+        cost: VectorLike | None = None,
+        importance: VectorLike | None = None,
     ) -> Self:
         """Grow the trees, and learn their recalibration.
 
@@ -251,8 +258,7 @@ class ECPMPairwiseClassifier(BaseClassifier):
         check_number(self.max_depth, "max_depth", -1, integer=True)
         check_number(self.min_child_samples, "min_child_samples", 0, integer=True)
         check_number(self.reg_lambda, "reg_lambda", 0)
-        if not isinstance(self.calibrate, bool | np.bool_):
-            raise TypeError(f"calibrate must be True or False, got {self.calibrate!r}.")
+        check_flag(self.calibrate, "calibrate")
 
     def _feature_columns(self, X: MatrixLike) -> list[ColumnKey]:
         keys = as_column_list(self.hide_columns, "hide_columns")
@@ -265,7 +271,7 @@ class ECPMPairwiseClassifier(BaseClassifier):
             "that predict a click."
         )
 
-    def _trainer(self) -> Trainer:
+    def _trainer(self) -> ECPMTrainer:
         own = {
             "learning_rate": self.learning_rate,
             "num_leaves": self.num_leaves,
@@ -275,7 +281,7 @@ class ECPMPairwiseClassifier(BaseClassifier):
             "num_threads": self._n_threads(),
             "seed": int(check_random_state(self.random_state).randint(2**31 - 1)),
         }
-        return Trainer(
+        return ECPMTrainer(
             self.pair_weight,
             self.margin,
             self.pair_loss == "hinge",
@@ -285,7 +291,7 @@ class ECPMPairwiseClassifier(BaseClassifier):
             add_parameters(own, self.lightgbm_params),
         )
 
-    def _importances(self, columns: list[Any]) -> np.ndarray:
+    def _importances(self, columns: list[ColumnKey]) -> np.ndarray:
         gain = np.zeros(len(columns))
         if self._trees_.booster is not None:
             at = [columns.index(name) for name in self._features_.names]

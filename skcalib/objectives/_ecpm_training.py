@@ -7,6 +7,9 @@ from typing import Any, Self
 import numpy as np
 
 from skcalib._base.folds import Splits, out_of_fold
+from skcalib._data.columns import read_column, whole_floats_as_ids
+from skcalib._data.fields import is_whole
+from skcalib._data.frames import ColumnKey, MatrixLike
 from skcalib._engine.memory import MemorySource
 from skcalib._engine.rows import Rows
 from skcalib._fit.boosted_logit import BoostedLogit, level_shift
@@ -14,6 +17,18 @@ from skcalib._fit.global_curve import fit_smooth_curve
 from skcalib._fit.histogram import score_histogram
 from skcalib._model.curves import Knots, interpolate
 from skcalib.objectives._ecpm_loss import ECPMObjective, cost_pairs
+
+
+def read_sessions(X: MatrixLike, key: ColumnKey) -> np.ndarray:
+    """Number the sessions in the order of their ids. A row with none is its own."""
+    column = read_column(X, key)
+    values = column.values
+    if column.kind == "float" and is_whole(values).all():
+        values = whole_floats_as_ids(values, key)
+    rank = np.unique(values, return_inverse=True)[1]
+    missing = column.index == len(values)
+    alone = len(values) + np.cumsum(missing) - 1
+    return np.where(missing, alone, np.append(rank, 0).take(column.index))
 
 
 @dataclass(frozen=True)
@@ -37,7 +52,7 @@ class SessionLog:
 
 
 @dataclass(frozen=True)
-class Trainer:
+class ECPMTrainer:
     """The settings of one fit. ``parameters`` are LightGBM's, with seed and threads."""
 
     pair_weight: float

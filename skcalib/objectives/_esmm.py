@@ -8,10 +8,16 @@ import numpy as np
 from skcalib._base.classifier import atomic
 from skcalib._base.inner.nesting import is_fixed
 from skcalib._base.inner.scores import check_scorer, predict_logits
-from skcalib._base.parameters import check_choice, check_number
+from skcalib._base.parameters import (
+    CrossValidation,
+    Estimator,
+    Label,
+    check_choice,
+    check_number,
+)
 from skcalib._base.soft_fit import FoldedRows, check_keeps_weights, check_trainable
 from skcalib._base.transformer import TransformingWrapper
-from skcalib._data.frames import ColumnKey, MatrixLike
+from skcalib._data.frames import ColumnKey, MatrixLike, VectorLike
 from skcalib._math.label_weights import soft_labels
 from skcalib._math.link import to_probability
 from skcalib._model.curves import interpolate
@@ -102,16 +108,16 @@ class ESMMClassifier(TransformingWrapper):
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: Estimator,
         *,
         method: str = "esmm",
-        ctr_estimator: Any = None,
-        imputation_estimator: Any = None,
+        ctr_estimator: Estimator | None = None,
+        imputation_estimator: Estimator | None = None,
         max_weight: float = 20.0,
-        cv: Any = None,
+        cv: CrossValidation = None,
         n_jobs: int | None = None,
         hide_columns: Sequence[ColumnKey] = (),
-        pos_label: Any = None,
+        pos_label: Label = None,
     ) -> None:
         self.estimator = estimator
         self.method = method
@@ -127,10 +133,10 @@ class ESMMClassifier(TransformingWrapper):
     def fit(
         self,
         X: MatrixLike,
-        y: Any,
-        sample_weight: Any = None,
+        y: VectorLike,
+        sample_weight: VectorLike | None = None,
         *,
-        clicked: Any = None,
+        clicked: VectorLike | None = None,
         **params: Any,
     ) -> Self:
         """Fit the click model, then the conversion model.

@@ -1,12 +1,11 @@
 """Read the scores of a second model, which a wrapper uses but does not train."""
 
-from typing import Any
-
 import numpy as np
 
 from skcalib._base.external_score import ExternalScore
 from skcalib._base.inner.nesting import fitted_names, unfreeze
 from skcalib._base.inner.scores import predict_logits
+from skcalib._base.parameters import Estimator
 from skcalib._base.scores import ScoreColumn
 from skcalib._data.frames import (
     MatrixLike,
@@ -17,7 +16,7 @@ from skcalib._data.frames import (
 )
 
 
-def fixed_logits(model: Any, X: MatrixLike, visible: MatrixLike) -> np.ndarray:
+def fixed_logits(model: Estimator, X: MatrixLike, visible: MatrixLike) -> np.ndarray:
     """Return the logits of an external score, or a model's for its last class.
 
     One that knows its columns by name takes them from ``X``. Any other is given

@@ -1,15 +1,14 @@
 """Check the clicks that come beside conversion labels."""
 
-from typing import Any
-
 import numpy as np
 
 from skcalib._data.columns import as_numbers
+from skcalib._data.frames import VectorLike
 from skcalib._data.vectors import check_length, refuse_rows
 
 
 def check_clicked(
-    clicked: Any, converted: np.ndarray, weight: np.ndarray
+    clicked: VectorLike | None, converted: np.ndarray, weight: np.ndarray
 ) -> np.ndarray:
     """Return the clicks as 0.0 and 1.0, given the conversions in the same form."""
     if clicked is None:

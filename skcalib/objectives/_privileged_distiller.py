@@ -13,12 +13,13 @@ from skcalib._base.inner.catboost_soft import distilled_labels
 from skcalib._base.inner.fit_params import VALIDATION, base_name, map_validation
 from skcalib._base.inner.nesting import comes_from, is_fixed, unfreeze, walk
 from skcalib._base.inner.scores import check_scorer, predict_logits
-from skcalib._base.parameters import check_number
+from skcalib._base.parameters import CrossValidation, Estimator, Label, check_number
 from skcalib._base.soft_fit import FoldedRows, check_keeps_weights, check_trainable
 from skcalib._base.transformer import TransformingWrapper
 from skcalib._data.frames import (
     ColumnKey,
     MatrixLike,
+    VectorLike,
     as_column_list,
     as_matrix_like,
     column_names,
@@ -90,15 +91,15 @@ class PrivilegedDistiller(TransformingWrapper):
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: Estimator,
         *,
         privileged_columns: Sequence[ColumnKey],
-        teacher: Any = None,
+        teacher: Estimator | None = None,
         alpha: float = 0.5,
-        cv: Any = 5,
+        cv: CrossValidation = 5,
         n_jobs: int | None = None,
         hide_columns: Sequence[ColumnKey] = (),
-        pos_label: Any = None,
+        pos_label: Label = None,
     ) -> None:
         self.estimator = estimator
         self.privileged_columns = privileged_columns
@@ -111,7 +112,11 @@ class PrivilegedDistiller(TransformingWrapper):
 
     @atomic
     def fit(
-        self, X: MatrixLike, y: Any, sample_weight: Any = None, **params: Any
+        self,
+        X: MatrixLike,
+        y: VectorLike,
+        sample_weight: VectorLike | None = None,
+        **params: Any,
     ) -> Self:
         """Cross-fit the teacher, then fit the student.
 
@@ -185,7 +190,7 @@ class PrivilegedDistiller(TransformingWrapper):
         privileged = as_column_list(self.privileged_columns, "privileged_columns")
         return [*super()._hidden_columns(), *privileged]
 
-    def _positions(self, y: Any) -> np.ndarray:
+    def _positions(self, y: VectorLike) -> np.ndarray:
         return class_positions(self.classes_, *encode_labels(y))
 
     def _for_teacher(self, params: dict[str, Any]) -> dict[str, Any]:

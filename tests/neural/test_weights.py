@@ -3,11 +3,17 @@
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
-from scipy.special import expit
+from scipy.special import expit, rel_entr
 
 from skcalib import ScoreColumn
-from skcalib.neural import CTRNetClassifier, ESMMNetClassifier, NeuralCalibrator
-from skcalib.neural._rows import TrainingRows
+from skcalib._data.weights import Weights
+from skcalib.neural import (
+    CTRNetClassifier,
+    DPINClassifier,
+    ESMMNetClassifier,
+    NeuralCalibrator,
+)
+from skcalib.neural._rows import DistinctRows
 
 N_ROWS = 2000
 WEIGHTS = {
@@ -21,7 +27,7 @@ WEIGHTS = {
 
 def merge(x, y, weight):
     columns = {"numbers": x[:, None].astype(float), "target": y.astype(float)}
-    return TrainingRows.merge(columns, weight.astype(float))
+    return DistinctRows.merge(columns, Weights(weight.astype(float)))
 
 
 def test_a_down_sampled_log_is_not_learnt_by_heart():
@@ -44,6 +50,17 @@ def test_the_calibrator_keeps_the_level_of_one_non_click_in_100(seed):
     model = NeuralCalibrator(ScoreColumn(1), field_columns=[0], random_state=0)
     model.fit(X[kept], y[kept], np.where(y, 1, 100)[kept])
     assert_allclose(model.predict_proba(X)[:, 1].mean(), y.mean(), rtol=0.08)
+
+
+def test_dpin_takes_no_id_without_non_clicks_for_a_sure_click():
+    rng, n = np.random.default_rng(0), 200_000
+    item, score = rng.zipf(1.2, n) % 2000, rng.normal(-3.3, 0.9, n)
+    rate = expit(score + rng.normal(0, 0.4, 2000)[item])
+    X, y = np.column_stack([item, expit(score), np.arange(n) % 2]), rng.random(n) < rate
+    kept = y | (rng.random(n) < 0.02)
+    model = DPINClassifier(field_columns=[0], position_column=2, random_state=0)
+    p = model.fit(X[kept], y[kept], np.where(y, 1, 50)[kept]).predict_proba(X)[:, 1]
+    assert np.mean(rel_entr(rate, p) + rel_entr(1 - rate, 1 - p)) < 0.0026
 
 
 @pytest.mark.parametrize("n_cells", [1000, 10**9])
