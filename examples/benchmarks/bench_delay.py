@@ -104,11 +104,9 @@ def tafeng(folder):
     about = json.loads((folder / "large" / "sets.json").read_text())["delay_tafeng"]
     start, end, rows = log["time"].min(), log["time"].max(), []
 
-    def calibrator(second_stage=None):
+    def calibrator():
         split_by = about["fields"] + about["numeric"]
-        return MBCTCalibrator(
-            ScoreColumn("gbdt"), split_by=split_by, second_stage=second_stage
-        )
+        return MBCTCalibrator(ScoreColumn("gbdt"), split_by=split_by)
 
     def design(X):
         return np.column_stack([logit(X["gbdt"].astype(float)), np.ones(len(X))])
@@ -121,10 +119,8 @@ def tafeng(folder):
         models = {
             "Labels so far": calibrator().fit(X, y),
             "Old rows only": calibrator().fit(X[old], y[old]),
-            "Wrapper": DelayedFeedbackWrapper(calibrator("auto"), **TIMES).fit(X, y),
+            "Wrapper": DelayedFeedbackWrapper(calibrator(), **TIMES).fit(X, y),
             "Final labels": calibrator().fit(X, X["label"]),
-            "Labels so far, second stage": calibrator("auto").fit(X, y),
-            "Final labels, second stage": calibrator("auto").fit(X, X["label"]),
         }
         p = {name: model.predict_proba(later)[:, 1] for name, model in models.items()}
         times = (values.to_numpy(float) for values in (y, age, X["delay"]))

@@ -197,7 +197,7 @@ class BaseValueCalibrator(MapMixin, InputMixin, RegressorMixin, BaseEstimator):
         return tags
 
 
-def _check_regressor(estimator: Any) -> None:
+def _check_regressor(estimator: object) -> None:
     inner = unfreeze(estimator)
     if isinstance(inner, ExternalScore) and inner.kind != "value":
         raise TypeError(

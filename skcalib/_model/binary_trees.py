@@ -19,12 +19,14 @@ from typing import NamedTuple
 
 import numpy as np
 
+from skcalib._math.search import search_edges
+
 #: The ``feature`` of a node that does not split.
 LEAF = -1
 #: A tree has one bit of a 16-bit mask for each leaf.
 MAX_LEAVES = 16
 #: Rows are evaluated this many at a time, so that their masks stay in the cache.
-CHUNK = 2**10
+CHUNK = 2**9
 
 
 class Links(NamedTuple):
@@ -88,7 +90,7 @@ class BinaryTrees:
         masks = self._masks
         # Features after the last that is split on share one row, which allows all.
         feature = min(feature, len(masks.thresholds) - 1)
-        below = np.searchsorted(masks.thresholds[feature], values)
+        below = search_edges(masks.thresholds[feature], values)
         return np.asarray(masks.first_row[feature] + below)
 
     def add_leaves(self, mask_rows: np.ndarray | Sequence[int]) -> np.ndarray:

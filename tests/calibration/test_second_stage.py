@@ -164,6 +164,19 @@ def test_a_session_s_other_rows_do_not_give_a_label_away(quota):
     assert model.map_.second_stage is None
 
 
+def test_new_users_are_not_marked_down_because_buyers_came_back():
+    rng = np.random.default_rng(0)
+    # A purchase brings a user back, and each visit is a basket of eight rows.
+    n_visits = rng.geometric(0.5, 1200)
+    user = np.repeat(np.arange(1200), n_visits)
+    came_back = np.append(user[1:] == user[:-1], False).repeat(8)
+    y = came_back & (rng.random(len(came_back)) < 0.6)
+    score = 0.3 * rng.lognormal(0, 0.1, len(y))
+    X = pd.DataFrame({"user": user.repeat(8).astype(str), "score": score})
+    stage = fit(X, y).map_.second_stage
+    assert stage is None or all(each.statistic != "count" for each in stage.lookups)
+
+
 def test_cells_of_many_copies_are_left_to_the_tables():
     rng = np.random.default_rng(0)
     a, b = rng.integers(30, size=(2, 60_000))

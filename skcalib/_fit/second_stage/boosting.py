@@ -1,7 +1,7 @@
 """Grow trees on held-out rows with LightGBM, and keep them as far as evidence allows.
 
 The sample is divided again, to choose the number of trees and to measure their gain.
-With ``d`` the fall in the loss of each independent unit, the gain lies::
+With ``d`` the gain in the loss of each independent unit, their sum lies::
 
     z = sum(d) / sqrt(sum((d - mean d)**2))
 
@@ -26,9 +26,9 @@ if TYPE_CHECKING:
     from lightgbm import Booster
 
 #: More trees gain a little on the richest logs, and make every prediction slower.
-MAX_TREES = 80
+MAX_TREES = 48
 #: Growth stops after this many trees that gain nothing.
-PATIENCE = 15
+PATIENCE = 8
 #: The parts of the sample. They validate in turn, until this many rows have done so.
 N_PARTS, VALIDATION_ROWS = 3, 40_000
 #: Served tables know more than refitted ones, and served rows differ from logged ones.
@@ -37,12 +37,13 @@ MAX_MULTIPLIER = 0.8
 #: A high rate with a strong penalty, in units of the Hessian, takes long steps in large
 #: leaves and short ones in small leaves. So few trees suffice, and they hardly overfit.
 PARAMETERS = {
-    "learning_rate": 0.3,
+    "learning_rate": 0.5,
     "lambda_l2": 300.0,
     "num_leaves": MAX_LEAVES,
     "max_depth": 6,
     "feature_fraction": 0.5,
     "max_bin": 31,
+    "bin_construct_sample_cnt": 20_000,
     "deterministic": True,
     "force_col_wise": True,
     # With sparse, bundled features, LightGBM's cv has crashed on some subsets of rows.

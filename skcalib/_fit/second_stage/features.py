@@ -34,9 +34,11 @@ from skcalib._model.second_stage import (
 )
 from skcalib._model.tables import Cells, locate_nested
 
-#: A grouping with no more cells than this is described by its mean label alone. That
-#: orders its cells, and trees can then tell them all apart.
-FEW_CELLS = 30
+#: A count is a feature only if this share of the held-out rows is in a cell that no
+#: other fold has. With fewer, either the tables know every cell well, or rows come in
+#: bursts. A count then tells who came back after a click, and the trees would mark down
+#: all of next week's new ids, of which they have seen too few.
+MIN_NEW_SHARE = 0.03
 
 
 @dataclass(frozen=True)
@@ -80,8 +82,9 @@ def describe_cells(
             scale[rows] = 1 / training.mean()
         held_out = _statistics(family, sampled, mean, scale)
         whole = _statistics(family, by_fold.sum(axis=2), mean)
+        new_share = np.average(sampled[0] == 0, weights=sample.count)
         for statistic, served in whole.items():
-            if size > FEW_CELLS or statistic == "mean label":
+            if statistic != "count" or new_share >= MIN_NEW_SHARE:
                 features.append(
                     Feature(grouping, statistic, held_out[statistic], served)
                 )

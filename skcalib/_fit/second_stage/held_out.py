@@ -6,7 +6,7 @@ fitted again from zero. Starting from the full fit would be faster, but it would
 a trace of the held-out labels.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Self
@@ -14,9 +14,7 @@ from typing import Self
 import numpy as np
 
 from skcalib._data.observations import HASH_BITS, hash_rows
-from skcalib._engine.algebra import Algebra, Total
 from skcalib._engine.rows import Rows, RowSource
-from skcalib._engine.source import BaseSource
 from skcalib._fit.backfit import Backfit
 from skcalib._fit.second_stage.folds import (
     FOLD,
@@ -36,16 +34,13 @@ from skcalib._model.tables import Cells
 #: The sample holds about this many observations of each label at most. More finds
 #: weaker effects, in more time. Where clicks are rare, it keeps them all.
 SAMPLE_PER_LABEL = 2**16
-#: How far each sweep of a refit moves the tables. The first is cautious, so that
-#: correlated fields share an effect. More sweeps hardly change the trees.
-SWEEP_RATES = (0.5, 1.0)
 #: A held-out row keeps this share of its weight. That is far too little to tell its
 #: label by, and it leaves no cell empty.
 HELD_OUT_WEIGHT = 1e-12
 #: Numbers are rounded to this step, which hides the order in which they were summed.
 STEP = 2.0**-16
 
-_SHARE = "share of weight"
+_OWN_WEIGHT = "own weight"
 
 
 @dataclass(frozen=True)
@@ -91,27 +86,41 @@ def sample_held_out(
     Only the tables in ``priors`` correct anything. The source is left with each row's
     cell in all of them.
     """
-    rates = _sampling_rates(family, folds, totals)
+    shares = _sampled_shares(family, folds, totals)
     located, parts = Backfit(source, curves, family), []
     for table, cells in enumerate(tables):
         located.add(cells, priors.get(table, INDEPENDENT))
     for fold, training in folds.training.items():
         if not folds.forward:
-            refit(located, list(priors), training)
-        parts += source.sum(partial(_sampled_rows, fold, rates))
+            # One sweep will do, since ``main_effects`` makes up for what it leaves.
+            refit(located, list(priors), training, rates=[1.0])
+            source.advance(restore_weights)
+        parts += source.sum(partial(_sampled_rows, fold, shares))
     return _read_sample(parts)
 
 
-def refit(fit: Backfit, tables: Sequence[int], training: np.ndarray) -> Backfit:
-    """Fit some tables again from zero, to the rows of the ``training`` folds."""
-    fit = fit.restart(_TrainingFolds(fit.source, training))
-    for rate in SWEEP_RATES:
+def refit(
+    fit: Backfit, tables: Sequence[int], training: np.ndarray, rates: Sequence[float]
+) -> Backfit:
+    """Fit some tables again from zero, to the rows of the ``training`` folds.
+
+    Each sweep moves the tables by one of the ``rates``. Only the training rows count in
+    the source's sums, until :func:`restore_weights`.
+    """
+    fit.source.advance(partial(_scale_weights, np.where(training, 1, HELD_OUT_WEIGHT)))
+    fit = fit.restart(fit.source)
+    for rate in rates:
         fit.sweep(tables, rate)
         fit.refit_line()
     return fit
 
 
-def _sampling_rates(family: Family, folds: Folds, totals: Totals) -> np.ndarray:
+def restore_weights(rows: Rows) -> Rows:
+    """Give the rows the weights that they had before :func:`refit`."""
+    return replace(rows, weight=rows.state.get(_OWN_WEIGHT))
+
+
+def _sampled_shares(family: Family, folds: Folds, totals: Totals) -> np.ndarray:
     """Return the shares of the held-out rows to sample: of label 0, and of others."""
     n_positive = totals.n_positive
     if not isinstance(family, Binomial):
@@ -122,46 +131,25 @@ def _sampling_rates(family: Family, folds: Folds, totals: Totals) -> np.ndarray:
     return np.exp(round_off(np.log(np.minimum(SAMPLE_PER_LABEL / held_out, 1))))
 
 
-class _TrainingFolds(BaseSource):
-    """A source in whose sums only some folds count. Steps still reach every row."""
-
-    def __init__(self, source: RowSource, training: np.ndarray) -> None:
-        self.source = source
-        source.advance(partial(_set_shares, np.where(training, 1, HELD_OUT_WEIGHT)))
-
-    def reduce(
-        self, summarize: Callable[[Iterator[Rows]], Total], algebra: Algebra[Total]
-    ) -> Total:
-        return self.source.reduce(partial(_with_shares, summarize), algebra)
-
-    def advance(self, step: Callable[[Rows], Rows]) -> None:
-        self.source.advance(step)
+def _scale_weights(shares: np.ndarray, rows: Rows) -> Rows:
+    """Multiply the weights by each fold's share, and keep the rows' own aside."""
+    if rows.weight is not None:
+        rows = rows.with_state(**{_OWN_WEIGHT: rows.weight})
+    return replace(rows, weight=rows.weighted(shares.take(rows.state[FOLD])))
 
 
-def _set_shares(shares: np.ndarray, rows: Rows) -> Rows:
-    return rows.with_state(**{_SHARE: shares.take(rows.state[FOLD])})
-
-
-def _with_shares(
-    summarize: Callable[[Iterator[Rows]], Total], blocks: Iterator[Rows]
-) -> Total:
-    return summarize(
-        replace(rows, weight=rows.weighted(rows.state[_SHARE])) for rows in blocks
-    )
-
-
-def _sampled_rows(fold: int, rates: np.ndarray, rows: Rows) -> list[Keyed]:
+def _sampled_rows(fold: int, shares: np.ndarray, rows: Rows) -> list[Keyed]:
     """Sum a fold's sampled rows under keys that only copies share."""
-    limits = rates.take((rows.y > 0).astype(np.intp)) * 2.0**HASH_BITS
+    limits = shares.take((rows.y > 0).astype(np.intp)) * 2.0**HASH_BITS
     rows = rows[np.flatnonzero((rows.state[FOLD] == fold) & (rows.state[KEY] < limits))]
     state, count = rows.state, rows.observations()
-    weight = rows.as_drawn().weighted(np.ones(len(count)))
+    weight = rows.as_drawn().weights()
     # Copies agree in these, so dividing their sums by the count gives them back.
     shared = {
         "y": rows.y,
         "base": state["base"],
         "total": state.get(HELD_OUT, state["current"]),
-        "offset": np.log(rows.sampling * rates[1] / rates[0]) + state.get(OFFSET, 0),
+        "offset": np.log(rows.sampling * shares[1] / shares[0]) + state.get(OFFSET, 0),
         "fold": fold,
         "unit": state[UNIT] % 2**32,  # A float could not hold all of its digits.
         **{f"code {field}": codes for field, codes in enumerate(rows.codes)},

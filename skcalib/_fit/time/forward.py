@@ -15,7 +15,7 @@ import numpy as np
 from skcalib._engine.rows import Rows
 from skcalib._fit.backfit import LEVEL_DAMPING, Backfit, cell_of
 from skcalib._fit.second_stage.folds import FOLD, HELD_OUT, OFFSET, UNIT, Folds
-from skcalib._fit.second_stage.held_out import refit
+from skcalib._fit.second_stage.held_out import refit, restore_weights
 from skcalib._fit.shrinkage import (
     CellSums,
     RowStatistics,
@@ -40,6 +40,9 @@ from skcalib._model.tables import gather
 N_FOLDS, FIRST_VALIDATED = round(1 / HORIZON), 4
 #: How far a second stage may move a logit, once later rows have confirmed it.
 FORWARD_FOLDS_LIMIT = 2.0
+#: How far each sweep of a refit moves the tables. The first is cautious, so that
+#: correlated fields share an effect as they do in the served tables.
+SWEEP_RATES = (0.5, 1.0)
 #: Newton's steps that bring the level to its forecast.
 N_LEVEL_STEPS = 3
 
@@ -74,9 +77,10 @@ def follow_time(
     source.advance(_set_aside)
     earlier, derivatives = {}, []
     for fold, mask in training.items():
-        past = refit(fit, tables, mask)
+        past = refit(fit, tables, mask, SWEEP_RATES)
         own, _ = _split_into_parts(past, list(parts), shares * mask[fold_of])
         past.refit_line()
+        source.advance(restore_weights)
         earlier[fold] = past.shift, past.slope, own
         derivatives.append(_validate(fit, own, fold))
     source.advance(_take_back)

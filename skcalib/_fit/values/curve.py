@@ -27,7 +27,7 @@ from skcalib._fit.values.unit import is_zero
 from skcalib._math.families import Family, Tweedie
 from skcalib._math.sums import Keyed
 from skcalib._model.curves import Curves
-from skcalib._model.tables import LookupTable, gather
+from skcalib._model.tables import LookupTable
 
 #: The dispersion is at least that of values which vary by this share of their mean, so
 #: that a perfect score does not make the evidence infinite.
@@ -80,7 +80,7 @@ def _left_out_mean(family: Family, rows: Rows) -> np.ndarray:
 def _size_sums(rows: Rows) -> list[Keyed]:
     """Sum what a regression of ``log(y)`` on the prediction needs."""
     positive = rows.y > 0
-    weight = rows.weighted(np.ones(len(positive)))[positive]
+    weight = rows.weights()[positive]
     x, y = rows.state["current"][positive], np.log(rows.y[positive])
     terms = {"x": x, "y": y, "xx": x * x, "xy": x * y}
     return [Keyed.totals(n=weight.sum(), **{k: weight @ v for k, v in terms.items()})]
@@ -104,8 +104,6 @@ def _without_tables(fitted: Family, curve: Curves, power: float, rows: Rows) -> 
 
 
 def _predict(curve: Curves, tables: Sequence[LookupTable], rows: Rows) -> Rows:
-    total = base = curve.apply(rows.score)
-    for number, table in enumerate(tables):
-        cell = cell_of(rows, number)
-        total = total + gather(table.shift, cell) + gather(table.slope, cell) * base
+    base = curve.apply(rows.score)
+    total = base + sum(t.change(cell_of(rows, i), base) for i, t in enumerate(tables))
     return rows.with_state(base=base, current=total)

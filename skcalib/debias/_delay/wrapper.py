@@ -13,6 +13,7 @@ from skcalib._base.classifier import atomic, class_positions
 from skcalib._base.inner.fit_params import base_name, take_params
 from skcalib._base.inner.nesting import end_step, is_fixed, unfreeze, walk
 from skcalib._base.inner.scores import predict_logits
+from skcalib._base.parameters import Estimator, Label
 from skcalib._base.slot_predictions import SlotPredictionsMixin
 from skcalib._base.soft_fit import fit_soft
 from skcalib._base.transformer import TransformingWrapper
@@ -20,6 +21,7 @@ from skcalib._data.columns import read_column
 from skcalib._data.frames import (
     ColumnKey,
     MatrixLike,
+    VectorLike,
     as_column_list,
     has_column,
     is_frame,
@@ -119,13 +121,13 @@ class DelayedFeedbackWrapper(
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: Estimator,
         *,
         age_column: ColumnKey,
         delay_column: ColumnKey,
         group_by: Sequence[ColumnKey] = (),
         hide_columns: Sequence[ColumnKey] = (),
-        pos_label: Any = None,
+        pos_label: Label = None,
     ) -> None:
         self.estimator = estimator
         self.age_column = age_column
@@ -138,10 +140,10 @@ class DelayedFeedbackWrapper(
     def fit(
         self,
         X: MatrixLike,
-        y: Any,
-        sample_weight: Any = None,
+        y: VectorLike,
+        sample_weight: VectorLike | None = None,
         *,
-        importance: Any = None,
+        importance: VectorLike | None = None,
         **params: Any,
     ) -> Self:
         """Learn the delays, and fit a clone of the estimator.
@@ -218,7 +220,9 @@ class DelayedFeedbackWrapper(
         X = self._start_predict(X)
         return self._share_by(self._read_age(X), X)
 
-    def score(self, X: MatrixLike, y: Any, sample_weight: Any = None) -> float:
+    def score(
+        self, X: MatrixLike, y: VectorLike, sample_weight: VectorLike | None = None
+    ) -> float:
         """Return the negative log loss of the labels so far, given the rows' ages.
 
         So a search does not reward a model for predicting too few conversions.
@@ -241,7 +245,11 @@ class DelayedFeedbackWrapper(
         return self._score_predictions(self.predict_proba(X), X, y, sample_weight)
 
     def _score_predictions(
-        self, proba: np.ndarray, X: MatrixLike, y: Any, sample_weight: Any
+        self,
+        proba: np.ndarray,
+        X: MatrixLike,
+        y: VectorLike,
+        sample_weight: VectorLike | None,
     ) -> float:
         """Do as :meth:`score` does, for a wrapper around this one too."""
         X, positive = self._start_predict(X), self._positive_index()
@@ -354,7 +362,7 @@ class DelayedFeedbackWrapper(
                 break
         self.estimator_ = model
 
-    def _learner(self) -> Any:
+    def _learner(self) -> Estimator:
         """Return an estimator that weights can move, and that gives probabilities."""
         model = self.estimator
         if is_fixed(end_step(model, -1)) or not hasattr(model, "predict_proba"):
@@ -364,15 +372,6 @@ class DelayedFeedbackWrapper(
             key: self.pos_label
             for key, value in params.items()
             if base_name(key) == "pos_label" and value is None
-        }
-        # Rows that have ages are followed by later ones. Without their time, a second
-        # stage would be judged on random folds, which flatter it.
-        unset |= {
-            key: None
-            for key, value in params.items()
-            if base_name(key) == "second_stage"
-            and value == "auto"
-            and params[key.replace("second_stage", "time_column")] is None
         }
         return clone(model).set_params(**unset) if unset else model
 
