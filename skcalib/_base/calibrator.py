@@ -95,9 +95,7 @@ class BaseCalibrator(
         target = target[rows]
         if not is_fixed(self.estimator) and target.min() == target.max():
             raise ValueError("The test folds of cv hold one class. Use larger ones.")
-        if logit.ndim == 1:
-            target = (target == self._positive_index(strict=False)).astype(np.float64)
-        self._fit_scores(X, logit, target, weights)
+        self._fit_scores(X, logit, self._as_target(target), weights)
         return self
 
     def score(
@@ -176,10 +174,12 @@ class BaseCalibrator(
 
     def _read_target(self, y: VectorLike) -> np.ndarray:
         """Return some rows' labels as the ``y`` that :meth:`_fit_scores` takes."""
-        target = class_positions(self.classes_, *encode_labels(y))
+        return self._as_target(class_positions(self.classes_, *encode_labels(y)))
+
+    def _as_target(self, position: np.ndarray) -> np.ndarray:
         if len(self.classes_) > 2:
-            return target
-        return (target == self._positive_index(strict=False)).astype(np.float64)
+            return position
+        return (position == self._positive_index(strict=False)).astype(np.float64)
 
     def _independent_rows(
         self, X: MatrixLike, logit: np.ndarray, y: np.ndarray, weights: Weights

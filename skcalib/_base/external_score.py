@@ -9,7 +9,7 @@ from sklearn.metrics import r2_score
 from sklearn.utils import RegressorTags, Tags
 from sklearn.utils.metaestimators import available_if
 
-from skcalib._base.classifier import BaseClassifier
+from skcalib._base.classifier import BaseClassifier, atomic
 from skcalib._base.parameters import Label
 from skcalib._data.frames import MatrixLike, VectorLike
 from skcalib._math.link import to_log, to_logit
@@ -20,6 +20,33 @@ class ExternalScore(BaseClassifier):
 
     kind: str
     pos_label: Label
+
+    @atomic
+    def fit(
+        self, X: MatrixLike, y: VectorLike, sample_weight: VectorLike | None = None
+    ) -> Self:
+        """Check the scores and record the classes.
+
+        Parameters
+        ----------
+        X : dataframe, array or sparse matrix of shape (n_samples, n_features)
+            The rows to score.
+        y : array-like of shape (n_samples,)
+            Their labels.
+        sample_weight : array-like of shape (n_samples,), default=None
+            Checked, and otherwise unused.
+
+        Returns
+        -------
+        self
+        """
+        if self.kind == "value":
+            self._read(self._record_input(X, y))
+            return self
+        X, _, _ = self._start_fit(X, y, sample_weight, min_classes=1)
+        if self._read(X).shape[1] == 1:
+            self._positive_index()
+        return self
 
     @available_if(lambda self: self.kind != "value")
     def predict_proba(self, X: MatrixLike) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""Split rows into folds, so that no observation helps to predict itself.
+"""Make folds and cross-fit on them, so that no observation helps to predict itself.
 
 Plain folds of rows fail in three ways. They part the rows of one cluster. They put
 copies of a row on both sides. And in a log of counts, which has a clicked and an

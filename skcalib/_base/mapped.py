@@ -1,4 +1,8 @@
-"""What a calibrator gets when its fitted form is a plain map."""
+"""What a calibrator gets when its fitted form is some fields and a map of their codes.
+
+One start of a fit serves rows in memory and elsewhere. One plan then serves batches,
+single rows, explanations and every exporter.
+"""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
@@ -44,6 +48,7 @@ from skcalib._model.sources import Amount, LiveScore, LoggedScore
 #: Each model's latest plan, and the parts that it was built from. They are kept out of
 #: the model, so that predicting changes nothing in it and pickles hold no copy.
 _PLANS: "WeakKeyDictionary[object, tuple[object, Plan]]" = WeakKeyDictionary()
+#: The names of the first two parts of an explanation.
 RAW, CURVE = "raw", "curve"
 #: A larger raw logit is shown as this, or the sum of the parts would lose its digits.
 LARGEST_RAW = 1e6
@@ -306,7 +311,7 @@ class MapMixin(ScoreSourceMixin):
 
     def _explain(self, X: MatrixLike) -> np.ndarray:
         """Return the parts of checked rows, in shape (n_outputs, n_parts, n_rows)."""
-        score, codes = self._logits(X), self._plan().stages[0].encode(X)
+        score, codes = self._logits(X), self._encode(X)
         columns = self._explained_columns()
         owners = Owners([columns.index(f.name) for f in self.fields_], len(columns))
         raw = score[None] if score.ndim == 1 else to_logit(softmax(score, axis=1)).T

@@ -1,11 +1,10 @@
-"""Get the plan of a fitted model, through Pipelines, frozen estimators and wrappers.
+"""Prepare a fitted model for serving: get its plan, or detach it from its classifier.
 
-An estimator that can be served has a method ``_plan()``. A wrapper that adds nothing at
-predict time gets one from :class:`~skcalib.debias._served.ServedByInnerMixin`.
+An estimator that can be served has a method ``_plan()``, which is found through
+Pipelines, frozen estimators and the wrappers that add nothing at predict time.
 """
 
 from copy import copy
-from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, clone, is_classifier
@@ -74,9 +73,12 @@ def served_model(model: object) -> object:
     return served_model(served)
 
 
-def detach(model: BaseEstimator, column: Any) -> Any:
-    """Return a shallow copy, which is safe since fitting only rebinds attributes."""
+def detach(
+    model: BaseEstimator, column: ColumnKey | list[ColumnKey] | None
+) -> BaseEstimator:
+    """Return a calibrator with a ``ScoreColumn`` in the place of its classifier."""
     check_is_fitted(model)
+    # A shallow copy is safe, since fitting only rebinds attributes.
     inner, result = unfreeze(model.estimator_), copy(model)
     if column is None and not _has_classifier(model):
         return result
@@ -123,7 +125,7 @@ def _extend(names: list[ColumnKey], keys: list[ColumnKey]) -> list[ColumnKey]:
     return list(dict.fromkeys([*names, *keys]))
 
 
-def _score_keys(model: BaseEstimator, column: Any) -> list[ColumnKey]:
+def _score_keys(model: BaseEstimator, column: object) -> list[ColumnKey]:
     """Return the columns that will hold the score."""
     n_classes = len(getattr(model, "classes_", ()))
     n_scores = n_classes if n_classes > 2 else 1

@@ -15,9 +15,9 @@ from skcalib._base.folds import Splits, make_folds
 from skcalib._base.inner.fit_params import take_params
 from skcalib._base.inner.fitting import fit_clone
 from skcalib._base.inner.nesting import is_fixed, unfreeze, walk
+from skcalib._base.parameters import CrossValidation
 from skcalib._base.scores import ScoreColumn
 from skcalib._base.wrapper import WrapperMixin
-from skcalib._data.columns import get_column
 from skcalib._data.frames import (
     ColumnKey,
     MatrixLike,
@@ -43,12 +43,12 @@ class ScoredRows(NamedTuple):
 class ScoreSourceMixin(WrapperMixin):
     """For a wrapper that learns a correction of its estimator's scores.
 
-    Its ``fit`` calls ``_score_rows``, and it
-    implements ``_logits`` and ``_out_of_fold``.
+    Its ``fit`` calls ``_score_rows``, and it implements ``_logits`` and
+    ``_out_of_fold``.
     """
 
     estimator_: Any
-    cv: Any
+    cv: CrossValidation
 
     #: Whether a ``time_column`` makes the fit a forecast, which is served without it.
     _forecasts = False
@@ -148,32 +148,9 @@ class ScoreSourceMixin(WrapperMixin):
         """Return the columns of ``X`` that the map reads beside the score."""
         return ()
 
-    def _check_weights(
-        self,
-        X: MatrixLike,
-        sample_weight: VectorLike | None,
-        importance: VectorLike | None,
-        groups: VectorLike | None,
-    ) -> Weights:
-        """Check the weights of a fit, and find its clusters."""
-        name: Any = "groups"
-        for name in self._cluster_columns():
-            groups = get_column(X, name)
-        return Weights.check(X.shape[0], sample_weight, importance, groups, name)
-
-    def _cluster_columns(self) -> list[ColumnKey]:
-        """Return ``cluster_column`` as a list, which is empty if there is none."""
-        return self._lone_column("cluster_column")
-
     def _time_columns(self) -> list[ColumnKey]:
-        """Return the ``time_column`` of a forecast in the same way."""
+        """Return the ``time_column`` of a forecast as a list of one or none."""
         return self._lone_column("time_column") if self._forecasts else []
-
-    def _lone_column(self, parameter: str) -> list[ColumnKey]:
-        keys = as_column_list(getattr(self, parameter, None), parameter)
-        if len(keys) > 1:
-            raise TypeError(f"{parameter}={keys!r} must name one column.")
-        return keys
 
     def _hidden_columns(self) -> list[ColumnKey]:
         """Hide the clusters and the time too, so that predictions do not need them."""
@@ -190,9 +167,7 @@ class ScoreSourceMixin(WrapperMixin):
 
     def _check_columns(self, X: MatrixLike) -> None:
         """Name a missing column before any time goes into cross-fitting."""
-        for key in self._field_columns():
-            resolve_column(X, key)
-        for key in self._time_columns():
+        for key in *self._field_columns(), *self._time_columns():
             resolve_column(X, key)
 
     def _find_score_columns(self, X: MatrixLike) -> list[ColumnKey]:

@@ -7,7 +7,6 @@ import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.utils import Tags
 
-from skcalib._base.classifier import atomic
 from skcalib._base.external_score import ExternalScore
 from skcalib._base.inner.nesting import check_input_is_safe, comes_from, fitted_names
 from skcalib._base.parameters import Label, check_choice
@@ -15,7 +14,6 @@ from skcalib._data.columns import read_number_block
 from skcalib._data.frames import (
     ColumnKey,
     MatrixLike,
-    VectorLike,
     as_column_list,
     column_names,
     is_frame,
@@ -67,34 +65,6 @@ class ScoreColumn(ExternalScore):
         self.column = column
         self.kind = kind
         self.pos_label = pos_label
-
-    @atomic
-    def fit(
-        self, X: MatrixLike, y: VectorLike, sample_weight: VectorLike | None = None
-    ) -> Self:
-        """Check the scores and record the classes.
-
-        Parameters
-        ----------
-        X : dataframe, array or sparse matrix of shape (n_samples, n_features)
-            Rows that hold the score.
-        y : array-like of shape (n_samples,)
-            Their labels.
-        sample_weight : array-like of shape (n_samples,), default=None
-            Checked, and otherwise unused.
-
-        Returns
-        -------
-        self
-        """
-        if self.kind == "value":
-            self._read(self._record_input(X, y))
-            return self
-        X, _, _ = self._start_fit(X, y, sample_weight, min_classes=1)
-        self._read(X)
-        if len(self._columns()) == 1:
-            self._positive_index()
-        return self
 
     def _columns(self) -> list[ColumnKey]:
         check_choice(self.kind, "kind", ["probability", "logit", "value"])
@@ -188,33 +158,6 @@ class ScoreFunction(ExternalScore):
         self.function = function
         self.kind = kind
         self.pos_label = pos_label
-
-    @atomic
-    def fit(
-        self, X: MatrixLike, y: VectorLike, sample_weight: VectorLike | None = None
-    ) -> Self:
-        """Check the scores and record the classes.
-
-        Parameters
-        ----------
-        X : dataframe, array or sparse matrix of shape (n_samples, n_features)
-            Rows that the function can score.
-        y : array-like of shape (n_samples,)
-            Their labels.
-        sample_weight : array-like of shape (n_samples,), default=None
-            Checked, and otherwise unused.
-
-        Returns
-        -------
-        self
-        """
-        if self.kind == "value":
-            self._read(self._record_input(X, y))
-            return self
-        X, _, _ = self._start_fit(X, y, sample_weight, min_classes=1)
-        if self._read(X).shape[1] == 1:
-            self._positive_index()
-        return self
 
     def _read(self, X: MatrixLike) -> np.ndarray:
         check_choice(self.kind, "kind", ["probability", "logit", "value"])

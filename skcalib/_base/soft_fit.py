@@ -1,4 +1,8 @@
-"""Fit any classifier to rows that hold both labels, each with a weight."""
+"""Fit any classifier to rows that hold both labels, each with a weight.
+
+:func:`fit_soft` makes one such fit. :class:`FoldedRows` keeps the folds and the fit
+parameters for a wrapper that makes several.
+"""
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace

@@ -1,4 +1,8 @@
-"""Let a wrapper stand in the middle of a Pipeline."""
+"""Let a wrapper stand in the middle of a Pipeline, and leak no label to later steps.
+
+``fit_transform`` predicts each row by a clone that never saw it. Where the rows are in
+time order, that clone has seen only earlier labels.
+"""
 
 from itertools import pairwise
 from numbers import Integral
@@ -43,7 +47,6 @@ from skcalib._data.frames import (
     to_library,
 )
 from skcalib._data.vectors import as_instants, encode_labels
-from skcalib._data.weights import Weights
 from skcalib._math.link import to_probability
 
 PROBA = "proba"
@@ -205,16 +208,6 @@ class TransformMixin(ClassifierWrapperMixin):
             self._sklearn_output_config = {"transform": transform}
         return self
 
-    def _check_weights(
-        self,
-        X: MatrixLike,
-        sample_weight: VectorLike | None,
-        importance: VectorLike | None,
-        groups: VectorLike | None,
-    ) -> Weights:
-        """Check the weights of a fit. Rows with equal ``groups`` form a cluster."""
-        return Weights.check(X.shape[0], sample_weight, importance, groups, "groups")
-
     def _times(self, X: MatrixLike, y: np.ndarray) -> np.ndarray | None:
         """Return each row's rank in time, if there is a ``time_column``."""
         if (key := getattr(self, "time_column", None)) is None:
@@ -235,10 +228,6 @@ class TransformMixin(ClassifierWrapperMixin):
         if logit.ndim == 1:
             return self._two_columns(to_probability(logit))
         return np.asarray(softmax(logit, axis=1))
-
-    def _columns_read(self, X: MatrixLike) -> MatrixLike:
-        """Return the part of ``X`` on which a prediction can depend."""
-        return X
 
     def _proba_names(self) -> list[str]:
         if len(self.classes_) == 2:

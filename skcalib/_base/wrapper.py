@@ -36,6 +36,7 @@ from skcalib._base.inner.nesting import (
 )
 from skcalib._base.inner.scores import check_scorer
 from skcalib._base.scores import ScoreColumn, ScoreFunction
+from skcalib._data.columns import get_column
 from skcalib._data.frames import (
     ColumnKey,
     MatrixLike,
@@ -48,6 +49,7 @@ from skcalib._data.frames import (
     select_columns,
 )
 from skcalib._data.identity import blank_leaking_weights
+from skcalib._data.weights import Weights
 
 # A type checker needs to know the class that a mixin will be mixed into.
 if TYPE_CHECKING:
@@ -72,6 +74,33 @@ class WrapperMixin(MetaEstimatorMixin):
     def _hidden_columns(self) -> list[ColumnKey]:
         """Return the columns that the inner estimator must not see."""
         return as_column_list(self.hide_columns, "hide_columns")
+
+    def _check_weights(
+        self,
+        X: MatrixLike,
+        sample_weight: VectorLike | None,
+        importance: VectorLike | None,
+        groups: VectorLike | None,
+    ) -> Weights:
+        """Check the weights of a fit, and find its clusters."""
+        name: ColumnKey = "groups"
+        for name in self._cluster_columns():
+            groups = get_column(X, name)
+        return Weights.check(X.shape[0], sample_weight, importance, groups, name)
+
+    def _cluster_columns(self) -> list[ColumnKey]:
+        """Return ``cluster_column`` as a list, which is empty if there is none."""
+        return self._lone_column("cluster_column")
+
+    def _lone_column(self, parameter: str) -> list[ColumnKey]:
+        keys = as_column_list(getattr(self, parameter, None), parameter)
+        if len(keys) > 1:
+            raise TypeError(f"{parameter}={keys!r} must name one column.")
+        return keys
+
+    def _columns_read(self, X: MatrixLike) -> MatrixLike:
+        """Return the part of ``X`` on which a prediction can depend."""
+        return X
 
     def _check_estimator_state(self) -> None:
         """Warn of a fitted estimator that is about to be fitted again."""

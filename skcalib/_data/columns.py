@@ -205,17 +205,17 @@ def as_column(values: VectorLike, name: ColumnKey) -> Column:
         moved = np.where(missing, len(distinct), np.cumsum(~missing) - 1)
         index = np.append(moved, len(distinct))[index]
     if kind is None or not len(distinct):
-        kind, distinct = _narrow(distinct, name)
+        kind, distinct = _narrow(distinct)
     return Column(name, kind, distinct, index, _is_categorical(values))
 
 
-def _is_categorical(values: Any) -> bool:
+def _is_categorical(values: VectorLike) -> bool:
     if (dtype := _extension_dtype(values)) is not None:
         return dtype in (nw.Categorical, nw.Enum)
     return str(getattr(values, "dtype", "")) == "category"
 
 
-def _has_zone(values: Any) -> bool:
+def _has_zone(values: VectorLike) -> bool:
     return bool(getattr(_extension_dtype(values), "time_zone", None))
 
 
@@ -328,7 +328,7 @@ def _factorize_array(vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return np.fromiter(position, object, len(position)), index
 
 
-def as_time(value: Any) -> tuple[Kind, int] | None:
+def as_time(value: object) -> tuple[Kind, int] | None:
     """Return the kind and the microseconds of a date or a duration, or else None."""
     if isinstance(value, np.datetime64 | np.timedelta64):
         value = value.astype(f"{value.dtype.kind}8[us]").item()
@@ -351,7 +351,7 @@ def spell_time(kind: Kind, microseconds: float) -> str:
     return str(start + since).removesuffix(" 00:00:00")
 
 
-def plain_value(value: Any, name: ColumnKey) -> bool | int | float | str | None:
+def plain_value(value: object, name: ColumnKey) -> bool | int | float | str | None:
     """Reduce one value to None, a bool, an int, a non-whole float or a string.
 
     Dates, times, intervals and the like become text, in UTC if they have a zone.
@@ -380,7 +380,7 @@ def plain_value(value: Any, name: ColumnKey) -> bool | int | float | str | None:
     )
 
 
-def _is_pandas_label(value: Any) -> bool:
+def _is_pandas_label(value: object) -> bool:
     pandas = nw.dependencies.get_pandas()
     return pandas is not None and isinstance(value, pandas.Interval | pandas.Period)
 
@@ -413,7 +413,8 @@ def _from_objects(
     return None, np.array(kept, dtype), np.array([v is None for v in plain], bool)
 
 
-def _narrow(values: np.ndarray, name: ColumnKey) -> tuple[Kind, np.ndarray]:
+def _narrow(values: np.ndarray) -> tuple[Kind, np.ndarray]:
+    """Return the kind of some values, and the values in that kind's dtype."""
     if not len(values):
         return "empty", np.empty(0, dtype=np.int64)
     if values.dtype.kind == "b":

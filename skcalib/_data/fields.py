@@ -12,6 +12,7 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 
+from skcalib._data.bins import quantile_edges, search_edges
 from skcalib._data.columns import (
     NUMERIC,
     SHORT_COLUMN,
@@ -25,7 +26,6 @@ from skcalib._data.columns import (
     exact_limit,
     get_column,
     plain_value,
-    read_column,
     spell_time,
     whole_floats_as_ids,
 )
@@ -121,12 +121,9 @@ class Field(CachesLookups):
     @classmethod
     def of_floats(cls, name: ColumnKey, values: np.ndarray) -> Self:
         """Return a field with a code for each finite number, whole or not."""
-        keys = np.unique(_float_keys(values[np.isfinite(values)]))
-        return (
-            cls(name, "float", keys)
-            if len(keys)
-            else cls.of_values(name, "empty", keys)
-        )
+        if not len(keys := np.unique(_float_keys(values[np.isfinite(values)]))):
+            return cls.of_values(name, "empty", keys)
+        return cls(name, "float", keys)
 
     @property
     def size(self) -> int:
@@ -337,7 +334,7 @@ class Field(CachesLookups):
         """Return the codes of values as they are spelt."""
         is_float = values.dtype.kind == "f"
         if self.binned:
-            at = self.values.searchsorted(values.astype(float, copy=False), "right")
+            at = search_edges(self.values, values.astype(float, copy=False), "right")
             codes = (at + 1).astype(np.int32)
         elif self.kind == "float":
             codes = self._find_exact(_float_keys(values))
@@ -433,52 +430,6 @@ def is_whole(values: np.ndarray) -> np.ndarray:
     return np.isfinite(values) & (values == np.rint(values))
 
 
-def snap_to_grid(values: np.ndarray) -> np.ndarray:
-    """Round to 16 significant bits: a fixed histogram that suits every scale."""
-    largest = float(np.finfo(np.float32).max)
-    mantissa, exponent = np.frexp(values.astype(np.float64).clip(-largest, largest))
-    return np.ldexp(np.rint(mantissa * 2**16), exponent - 16)
-
-
-def quantile_edges(values: np.ndarray, weight: np.ndarray, n_bins: int) -> np.ndarray:
-    """Return edges between at most ``n_bins`` bins of about equal weight."""
-    return Quantiles.of(values, weight).edges(n_bins)
-
-
-@dataclass(frozen=True)
-class Quantiles:
-    """Distinct numbers in ascending order, and the share of weight below each's middle.
-
-    Edges lie halfway between two values and depend only on their order, so the same
-    rows share a bin at any offset and scale.
-    """
-
-    values: np.ndarray
-    rank: np.ndarray
-
-    @classmethod
-    def of(cls, values: np.ndarray, weight: np.ndarray) -> Self:
-        """Take values in any order, perhaps with repeats, and their weights."""
-        largest = np.finfo(np.float64).max
-        numbers = values.astype(np.float64).clip(-largest, largest)
-        numbers, index = np.unique(numbers, return_inverse=True)
-        total = np.bincount(index, weight)
-        return cls(numbers, (np.cumsum(total) - total / 2) / total.sum())
-
-    def edges(self, n_bins: int, *, fine_tails: bool = False) -> np.ndarray:
-        """Return the edges. With ``fine_tails``, bins get lighter towards both ends."""
-        last = np.arange(len(self.values) - 1)
-        if len(self.values) > n_bins:
-            rank = self.rank.clip(0, 1)
-            rank = np.arcsin(np.sqrt(rank)) * 2 / np.pi if fine_tails else rank
-            # The offset keeps rounding from moving a value that sits on a quantile.
-            bins = np.floor(rank * n_bins + 1e-9).clip(max=n_bins - 1)
-            last = last[np.diff(bins) > 0]
-        below, above = self.values[last], self.values[last + 1]
-        middle = below / 2 + above / 2
-        return np.where(middle > below, middle, above)
-
-
 def fit_field(
     X: MatrixLike,
     key: ColumnKey,
@@ -486,9 +437,7 @@ def fit_field(
     n_bins: int = N_BINS,
 ) -> tuple[Field, np.ndarray]:
     """Learn a field from a column of ``X``, and return it with the rows' codes."""
-    column = read_column(X, key)
-    field = Field.fit(column, weight, n_bins)
-    return field, field.encode(column)
+    return encode_values(get_column(X, key), key, weight, n_bins)
 
 
 def encode_values(

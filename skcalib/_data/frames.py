@@ -152,7 +152,7 @@ def as_column_list(columns: object, parameter: str) -> list[ColumnKey]:
         return []
     if isinstance(columns, str):
         return [str(columns)]
-    keys = list(columns) if isinstance(columns, Iterable) else [columns]
+    keys: list[Any] = list(columns) if isinstance(columns, Iterable) else [columns]
     if isinstance(columns, set | frozenset):
         raise TypeError(f"{parameter}={columns!r} has no order. Pass a list.")
     remedy = "To use a column's values, put them in X and pass the column's name."
@@ -270,9 +270,8 @@ def take_rows(X: MatrixLike | VectorLike, rows: np.ndarray) -> Any:
         return X.iloc[rows]
     if is_frame(X) or is_series(X):
         native = cast(IntoDataFrame, X)
-        return nw.from_native(native, eager_only=True, allow_series=True)[
-            rows
-        ].to_native()
+        wrapped: Any = nw.from_native(native, eager_only=True, allow_series=True)
+        return wrapped[rows].to_native()
     return as_matrix_like(X)[rows]
 
 

@@ -318,11 +318,9 @@ def _attested(total: np.ndarray, alone: np.ndarray) -> float | None:
 def _divisor(total: np.ndarray) -> float | None:
     """Return the greatest common divisor of floats, to single precision."""
     lightest = total.min()
-    ratios = np.unique((total / lightest).clip(max=1e30).astype(np.float32))[
-        :N_LIGHTEST
-    ]
+    ratios = np.unique((total / lightest).clip(max=1e30).astype(np.float32))
     multiples = np.arange(1.0, MAX_MULTIPLE + 1)
-    for ratio in ratios[1:].tolist():
+    for ratio in ratios[1:N_LIGHTEST].tolist():
         scaled = multiples * ratio
         error = np.abs(scaled - np.rint(scaled))
         multiples = multiples[error < np.minimum(3e-7 * scaled, 3e-3)]
@@ -348,9 +346,8 @@ def _could_be_counts(census: Census, unit: np.ndarray) -> bool:
     too_few_twins = _refuted(n_rare, twins)
     too_light = _refuted(counts[rare] - n_rare, counts[rare] - twins)
     # Where nearly every row should have a twin, so must those of the busy cells.
-    busy = census.n_rows[
-        :, (census.weight / unit[:, None]).min(axis=0) > 5 * census.n_rows.max(axis=0)
-    ]
+    rarer_count = (census.weight / unit[:, None]).min(axis=0)
+    busy = census.n_rows[:, rarer_count > 5 * census.n_rows.max(axis=0)]
     lone = max(1 - twins / n_rows.sum(), 0.03) * busy.max(axis=0).sum()
     unpaired = _refuted(lone, np.abs(busy[0] - busy[1]).sum())
     return not (too_few_twins or too_light or unpaired)
@@ -380,7 +377,7 @@ def _growth_of_unit(count: np.ndarray, score: np.ndarray, is_count: bool) -> flo
     band += N_BANDS * np.searchsorted(limits, size)
     in_band = np.array([np.bincount(band, c) for c in count])[:, band[several]]
     rate, size = in_band / in_band.sum(axis=0), size[several]
-    mixed, n_mixed = count[:, several].all(axis=0), count.all(axis=0).sum()
+    mixed, n_mixed = np.asarray(count[:, several].all(axis=0)), count.all(axis=0).sum()
 
     def chance_mixed(log_growth: float) -> np.ndarray:
         n = (size / np.exp(log_growth)).clip(1)

@@ -91,7 +91,7 @@ def encode_labels(y: VectorLike, name: str = "y") -> tuple[np.ndarray, np.ndarra
     return classes, np.argsort(order).take(column.index)
 
 
-def positive_index(classes: np.ndarray, pos_label: Any) -> int:
+def positive_index(classes: np.ndarray, pos_label: object) -> int:
     """Return where the positive class stands among two: by default, the greater."""
     labels = classes.tolist()
     if pos_label is None and isinstance(labels[0], str):

@@ -8,6 +8,7 @@ three fields, and a fit uses each as far as the clicks support it:
 - ``coarse`` has deciles, which are large enough to test or to cross with other fields.
 
 Each is an ordinary :class:`Field`, so whatever serves a model only looks codes up.
+:class:`Seen` keeps what the fields forget of a column, such as its range.
 """
 
 from collections.abc import Iterable, Mapping, Sequence
@@ -16,6 +17,7 @@ from typing import NamedTuple, Self, cast
 
 import numpy as np
 
+from skcalib._data.bins import Quantiles
 from skcalib._data.columns import (
     SHORT_COLUMN,
     TEMPORAL,
@@ -30,7 +32,6 @@ from skcalib._data.fields import (
     N_BINS,
     STRAY_SHARE,
     Field,
-    Quantiles,
     count_rows,
     is_fractional,
     is_whole,
@@ -226,7 +227,7 @@ def encode_fields(
     columns = get_columns(X, keys, text)
     if X.shape[0] < SHORT_COLUMN:
         return list(map(Field.encode_rows, fields, columns))
-    codes = {}
+    codes: dict[Field, np.ndarray] = {}
     for name, values in {
         f.name: c for f, c in zip(fields, columns, strict=True)
     }.items():

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from skcalib._data.bins import quantile_edges, snap_to_grid
 from skcalib._data.columns import Column
 from skcalib._data.fields import (
     MISSING,
@@ -11,8 +12,6 @@ from skcalib._data.fields import (
     Field,
     is_fractional,
     is_whole,
-    quantile_edges,
-    snap_to_grid,
     value_totals,
 )
 from skcalib._data.views import Views

@@ -22,6 +22,7 @@ from itertools import zip_longest
 import numpy as np
 from scipy.special import chdtrc, expit
 
+from skcalib._data.bins import search_edges
 from skcalib._engine.rows import OWN_IMPORTANCE, Rows, RowSource
 from skcalib._fit.backfit import (
     MAX_SWEEPS,
@@ -41,7 +42,6 @@ from skcalib._fit.stand_ins import StandIns, find_stand_ins
 from skcalib._fit.time.forward import follow_time
 from skcalib._fit.trends import Trends
 from skcalib._math.families import BINOMIAL
-from skcalib._math.search import search_edges
 from skcalib._math.sums import Keyed, Sums, sum_by
 from skcalib._model.curves import Curves, Knots, interpolate
 from skcalib._model.maps import CalibrationMap

@@ -25,6 +25,7 @@ from math import prod
 
 import numpy as np
 
+from skcalib._data.bins import search_edges
 from skcalib._data.observations import count_distinct
 from skcalib._engine.rows import Rows, RowSource
 from skcalib._fit.backfit import Backfit, Split, select_cells
@@ -55,7 +56,6 @@ from skcalib._fit.shrinkage import (
 from skcalib._fit.smooth import SmoothPrior
 from skcalib._math.blocks import in_threads
 from skcalib._math.families import BINOMIAL, Family
-from skcalib._math.search import search_edges
 from skcalib._math.sums import Sums
 from skcalib._model.curves import Curves
 from skcalib._model.maps import CalibrationMap

@@ -22,7 +22,6 @@ from skcalib._math.link import to_logit
 from skcalib._model.binary_trees import CHUNK, LEAF
 from skcalib._model.maps import CalibrationMap, ClassMaps, SoftmaxMap
 from skcalib._model.second_stage import SecondStage
-from skcalib._model.tables import gather
 
 
 class Parts(NamedTuple):
@@ -121,7 +120,7 @@ def _attribute_tables(
     shaped, curve = fitted.evaluate(score, nowhere)
     columns = np.zeros((owners.n_columns, len(score)))
     for i, (table, cell) in enumerate(zip(fitted.tables, found, strict=True)):
-        change = gather(table.shift, cell) + gather(table.slope, cell) * base
+        change = table.change(cell, base)
         fields = [field for field, _ in fitted.path(i)]
         if table.curve is not None:
             above, fields = shaped, fields[-1:]

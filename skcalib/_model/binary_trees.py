@@ -19,7 +19,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from skcalib._math.search import search_edges
+from skcalib._data.bins import search_edges
+from skcalib._data.fields import CachesLookups
 
 #: The ``feature`` of a node that does not split.
 LEAF = -1
@@ -48,7 +49,7 @@ class _Masks(NamedTuple):
 
 
 @dataclass(frozen=True, eq=False)
-class BinaryTrees:
+class BinaryTrees(CachesLookups):
     """The nodes of all trees, depth first: a node, its left subtree, then its right.
 
     A row goes left where its ``feature`` is at most ``threshold``. The prediction is
@@ -62,9 +63,6 @@ class BinaryTrees:
 
     def __len__(self) -> int:
         return len(self.links.roots)
-
-    def __getstate__(self) -> dict[str, object]:
-        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     @cached_property
     def links(self) -> Links:

@@ -8,8 +8,8 @@ from typing import Self, TypeAlias
 
 import numpy as np
 
+from skcalib._data.bins import search_edges
 from skcalib._data.fields import CachesLookups
-from skcalib._math.search import search_edges
 
 #: The knots of one curve: at least two, with ascending x.
 Knots: TypeAlias = tuple[np.ndarray, np.ndarray]
@@ -72,12 +72,9 @@ class Curves(CachesLookups):
         part = slice(self.offsets[curve], self.offsets[curve + 1])
         return self.x[part], self.y[part]
 
-    def slopes(self) -> np.ndarray:
-        """Return the slope after each knot, which means nothing at a curve's last."""
-        return self._slopes
-
     @cached_property
-    def _slopes(self) -> np.ndarray:
+    def slopes(self) -> np.ndarray:
+        """The slope after each knot, which means nothing at a curve's last."""
         run = self.x[1:] - self.x[:-1]
         run[self.offsets[1:-1] - 1] = np.inf
         return (self.y[1:] - self.y[:-1]) / run
@@ -88,15 +85,13 @@ class Curves(CachesLookups):
         if curve is not None and len(own := np.flatnonzero(curve != 0)):
             start[own] = self._bisect(at[own], curve[own])
         run = at - self.x.take(start)
-        return self.y.take(start) + self._slopes.take(start) * run
+        return self.y.take(start) + self.slopes.take(start) * run
 
     def apply_one(self, at: float, curve: int = 0) -> float:
         """Do as :meth:`apply` does, for one number."""
         x, y, offsets = self.x, self.y, self.offsets
-        i = (
-            bisect_right(x, at, offsets.item(curve) + 1, offsets.item(curve + 1) - 1)
-            - 1
-        )
+        first, last = offsets.item(curve), offsets.item(curve + 1) - 1
+        i = bisect_right(x, at, first + 1, last) - 1
         slope = (y.item(i + 1) - y.item(i)) / (x.item(i + 1) - x.item(i))
         return float(y.item(i) + slope * (at - x.item(i)))
 

@@ -10,10 +10,10 @@ from typing import Literal, Self
 import numpy as np
 from scipy.special import expit, log_expit, softmax
 
+from skcalib._data.bins import search_edges
 from skcalib._data.fields import CachesLookups
 from skcalib._math.blocks import block_slices
 from skcalib._math.link import to_logit, to_probability, to_probability_one
-from skcalib._math.search import search_edges
 from skcalib._model.branches import Branches, find_one, grow_branches
 from skcalib._model.curves import Curves
 from skcalib._model.second_stage import SecondStage

@@ -21,6 +21,7 @@ from typing import Literal, Self, TypeAlias
 
 import numpy as np
 
+from skcalib._data.fields import CachesLookups
 from skcalib._model.binary_trees import BinaryTrees
 from skcalib._model.tables import ROOT, Cells, locate_nested, path_of
 
@@ -50,7 +51,7 @@ class Lookup:
 
 
 @dataclass(frozen=True, eq=False)
-class SecondStage:
+class SecondStage(CachesLookups):
     """Trees, and the lookups that give them their features.
 
     ``groupings`` nest as the cells of a map's tables do, each after its parent, but
@@ -62,9 +63,6 @@ class SecondStage:
     trees: BinaryTrees
     gains: np.ndarray
     limit: float
-
-    def __getstate__(self) -> dict[str, object]:
-        return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     def features(
         self, base: np.ndarray, total: np.ndarray, codes: Sequence[np.ndarray]

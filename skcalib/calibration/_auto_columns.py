@@ -6,7 +6,6 @@ from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from scipy import sparse
 from sklearn.base import BaseEstimator
 
 from skcalib._base.inner.nesting import unfreeze, walk
@@ -19,6 +18,7 @@ from skcalib._data.frames import (
     column_names,
     has_column,
     is_frame,
+    is_sparse,
     resolve_column,
 )
 
@@ -31,7 +31,7 @@ def free_columns(model: BaseEstimator, X: MatrixLike) -> list[ColumnKey]:
 
     A sparse matrix has none: it holds one-hot or text features, not fields.
     """
-    if sparse.issparse(X) or len(X.shape) != 2:
+    if is_sparse(X) or len(X.shape) != 2:
         return []
     taken = {resolve_column(X, key) for key in _role_keys(model) if has_column(X, key)}
     if is_frame(X):
@@ -78,7 +78,7 @@ def _role_keys(model: BaseEstimator) -> Iterator[ColumnKey]:
         yield from (key for key in keys if isinstance(key, kinds))
 
 
-def _parts(model: BaseEstimator) -> Iterator[Any]:
+def _parts(model: BaseEstimator) -> Iterator[BaseEstimator]:
     """Yield an estimator and all those inside it, frozen or not."""
     for part in walk(model):
         if (inner := unfreeze(part)) is not part:

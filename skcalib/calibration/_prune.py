@@ -100,10 +100,8 @@ def _without_unused_ids(
         # The first and the last id stay, to tell the column's type and its range.
         used = [cells.codes for cells in every if cells.field == number]
         codes = np.unique(np.concatenate([[MISSING, 1, field.unseen - 1], *used]))
-        narrow, dropped = (
-            keep_codes(field, codes),
-            np.delete(field.values, codes[1:] - 1),
-        )
+        narrow = keep_codes(field, codes)
+        dropped = np.delete(field.values, codes[1:] - 1)
         # A dropped id must not pass for another spelling of one that stays.
         if len(dropped) and (narrow.respell(dropped) == dropped).all():
             smaller[number], kept[number] = replace(narrow, recurs=False), codes

@@ -10,7 +10,7 @@ way whether routing is on or off:
 - a plain classifier gets the weights as an argument.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from copy import copy
 from dataclasses import replace
 from inspect import Parameter, signature
@@ -169,7 +169,7 @@ def _fit_search(search: BaseEstimator, rows: TrainingRows) -> None:
     params = rows.per_row() | rows.params
     if "sample_weight" in params and _scores_unweighted(search.scoring):
         params["unscored_weight"] = params.pop("sample_weight")
-    search.estimator = StandIn(search.estimator, fit_clone)
+    search.estimator = StandIn(search.estimator)
     with config_context(enable_metadata_routing=False):
         search.fit(rows.X, rows.y, **params)
     remove_stand_ins(search)
@@ -208,7 +208,7 @@ def _fit_classifier(model: BaseEstimator, rows: TrainingRows) -> None:
         given["sample_weight"] = rows.sample_weight
     routes = routes or (uses_routing(model) and bool(params.keys() - UNROUTED))
     stand_ins = {
-        name: StandIn(member, fit_clone, list(consumed(member, params)))
+        name: StandIn(member, list(consumed(member, params)))
         for name, member in inside.items()
         if routes or targets or not has_fit_parameter(member, "sample_weight")
         if _takes_weights(member) or targets
@@ -281,14 +281,8 @@ class StandIn:
     classifier, and needs to know nothing of what it holds.
     """
 
-    def __init__(
-        self,
-        wrapped: BaseEstimator,
-        fit_clone: Callable[..., Any],
-        requests: Sequence[str] = (),
-    ) -> None:
+    def __init__(self, wrapped: BaseEstimator, requests: Sequence[str] = ()) -> None:
         self.wrapped = wrapped
-        self.fit_clone = fit_clone
         self.requests = requests
         # The owner may be fitted with routing in another state than the user's.
         self.routing = get_config()["enable_metadata_routing"]
@@ -296,15 +290,15 @@ class StandIn:
     def fit(
         self,
         X: MatrixLike,
-        y: VectorLike,
-        sample_weight: VectorLike | None = None,
-        unscored_weight: VectorLike | None = None,
+        y: np.ndarray,
+        sample_weight: np.ndarray | None = None,
+        unscored_weight: np.ndarray | None = None,
         **params: Any,
     ) -> Self:
         """Fit. A search keeps ``unscored_weight`` from its scorers."""
         weight = unscored_weight if sample_weight is None else sample_weight
         with config_context(enable_metadata_routing=self.routing):
-            self.wrapped = self.fit_clone(self.wrapped, X, y, weight, **params)
+            self.wrapped = fit_clone(self.wrapped, X, y, weight, **params)
         return self
 
     def score(

@@ -71,7 +71,7 @@ def field(part: Field) -> None:
 def curves(part: Curves) -> None:
     _check_pieces(part.offsets, part.x, part.y, 2)
     with np.errstate(all="ignore"):
-        _require(_moderate(part.x, part.y, part.slopes()), "a curve is out of range")
+        _require(_moderate(part.x, part.y, part.slopes), "a curve is out of range")
 
 
 def cells(part: Cells) -> None:

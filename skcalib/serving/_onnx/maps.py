@@ -108,7 +108,7 @@ def _interpolate(curves: Curves, at: Tensor, curve: Tensor | None) -> Tensor:
         ends = take(first, curve), take(last, curve)
         start = bisect(curves.x, at, *ends, (last - first).max())
     run = at - take(curves.x, start)
-    return take(curves.y, start) + take(curves.slopes(), start) * run
+    return take(curves.y, start) + take(curves.slopes, start) * run
 
 
 def _second_stage(

@@ -66,7 +66,7 @@ def line_segments(curves: Curves) -> tuple[Buckets, Columns]:
     """Return pieces that are ``y + slope * (at - x)`` from ``low`` to ``high``."""
     starts = np.delete(np.arange(len(curves.x)), curves.offsets[1:] - 1)
     x = curves.x[starts]
-    values = {"x": x, "y": curves.y[starts], "slope": curves.slopes()[starts]}
+    values = {"x": x, "y": curves.y[starts], "slope": curves.slopes[starts]}
     return _segments(np.diff(curves.offsets) - 1, x, values)
 
 

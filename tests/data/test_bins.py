@@ -1,7 +1,7 @@
 import numpy as np
 import pytest
 
-from skcalib._math.search import N_BUCKETS, search_edges
+from skcalib._data.bins import N_BUCKETS, search_edges
 
 
 @pytest.mark.parametrize("side", ["left", "right"])
