@@ -106,7 +106,8 @@ class Weights:
             census = take(keys := list(unread))
         else:
             census, keys = choose_cells(take([]), unread, take)
-        importance[rows] = Reading.of(census).importance(keys, y, weight, score)
+        if not (reading := Reading.of(census)).is_plain:
+            importance[rows] = reading.importance(keys, y, weight, score)
         return replace(self, importance=importance)
 
     def read_table(self, X: MatrixLike, y: np.ndarray) -> Self:

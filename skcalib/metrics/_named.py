@@ -7,10 +7,10 @@ import narwhals.stable.v2 as nw
 import numpy as np
 
 from skcalib._data.columns import Column, as_column, get_column, whole_floats_as_ids
-from skcalib._data.fields import N_BINS, Field, is_whole
+from skcalib._data.fields import N_BINS, Field, count_rows, is_whole
 from skcalib._data.frames import as_array, column_names, is_frame, unbatch
 from skcalib._data.vectors import check_length
-from skcalib._data.views import Views
+from skcalib._data.views import UNIQUE_SHARE, Views
 from skcalib.metrics._types import Columns
 
 #: Chooses among the views of a column.
@@ -71,13 +71,20 @@ def number_groups(
 ) -> Iterator[np.ndarray]:
     """Number each column's values in any order. ``cut`` bins those of a quantity."""
     for column in _read_columns(groups, n_rows):
-        if cut and column.kind != "string":
+        if cut and _may_be_quantity(column, weight):
             field = Views.fit(column, weight).groups
             yield field.encode(column) if field.binned else column.index
             continue
         if column.kind == "float" and is_whole(column.values).all():
             whole_floats_as_ids(column.values, column.name)
         yield column.index
+
+
+def _may_be_quantity(column: Column, weight: np.ndarray | None) -> bool:
+    """Rule out text, and whole numbers that repeat, without learning their views."""
+    if column.kind in ("float", "string"):
+        return column.kind == "float"
+    return len(column.values) > UNIQUE_SHARE * count_rows(column, weight)
 
 
 def _read_columns(groups: Columns, n_rows: int) -> Iterator[Column]:
