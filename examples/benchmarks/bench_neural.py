@@ -4,6 +4,7 @@ Every experiment yields ``(setting, measure, without, with)`` for one seed.
 """
 
 import argparse
+import warnings
 from collections import defaultdict
 
 import numpy as np
@@ -162,6 +163,8 @@ def main():
     parser.add_argument("--only", nargs="+", choices=EXPERIMENTS, default=EXPERIMENTS)
     parser.add_argument("--seeds", type=int, default=16)
     args = parser.parse_args()
+    # The contrast's baseline is asked about items that it never saw, on purpose.
+    warnings.filterwarnings("ignore", "Nearly all rows of column 'item'")
     for name in args.only:
         results = defaultdict(list)
         for seed in range(100, 100 + args.seeds):

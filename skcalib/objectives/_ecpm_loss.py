@@ -13,6 +13,8 @@ from typing import Self
 import numpy as np
 from scipy.special import expit
 
+from skcalib._math.families import BINOMIAL
+
 
 def cost_pairs(
     session: np.ndarray, cost: np.ndarray, max_pairs: int, rng: np.random.RandomState
@@ -102,7 +104,7 @@ class ECPMObjective:
         A pair's true Hessian is negative for its upper row. The size of its gradient
         stands in for it, so that a pair alone never moves a logit by more than 1.
         """
-        p = expit(logit)
+        p = BINOMIAL.mean(logit)
         lead = self._lead(self.value * p)
         active = lead < self.margin if self.hinge else expit(-lead / self.margin)
         slope = self.weight_of_pair * active

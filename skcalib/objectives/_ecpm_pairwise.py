@@ -30,9 +30,9 @@ from skcalib._data.frames import (
 )
 from skcalib._data.vectors import check_length
 from skcalib._data.weights import Weights
-from skcalib._fit.boosted_logit import add_parameters
 from skcalib._math.link import to_probability
 from skcalib._model.curves import interpolate
+from skcalib.objectives._ecpm_boosting import add_parameters
 from skcalib.objectives._ecpm_training import ECPMTrainer, SessionLog, read_sessions
 
 

@@ -12,10 +12,11 @@ from skcalib._data.fields import is_whole
 from skcalib._data.frames import ColumnKey, MatrixLike
 from skcalib._engine.memory import MemorySource
 from skcalib._engine.rows import Rows
-from skcalib._fit.boosted_logit import BoostedLogit, level_shift
+from skcalib._fit.boosted_logit import level_shift
 from skcalib._fit.global_curve import fit_smooth_curve
 from skcalib._fit.histogram import score_histogram
 from skcalib._model.curves import Knots, interpolate
+from skcalib.objectives._ecpm_boosting import BoostedLogit
 from skcalib.objectives._ecpm_loss import ECPMObjective, cost_pairs
 
 
