@@ -144,15 +144,17 @@ def find_mode(
     objective: Objective, point: np.ndarray, scales: np.ndarray
 ) -> tuple[np.ndarray, SuperLU]:
     """Return the posterior's mode under Student t priors, and its factored Hessian."""
-    spread = DEGREES_OF_FREEDOM * scales**2
+    squared_scale = DEGREES_OF_FREEDOM * scales**2
 
     def penalty(at: np.ndarray) -> float:
-        return (DEGREES_OF_FREEDOM + 1) / 2 * float(np.log1p(at**2 / spread).sum())
+        return (
+            (DEGREES_OF_FREEDOM + 1) / 2 * float(np.log1p(at**2 / squared_scale).sum())
+        )
 
     loss, derivatives = objective(point)
     for _ in range(MAX_STEPS):
         gradient, hessian = derivatives()
-        precision = (DEGREES_OF_FREEDOM + 1) / (spread + point**2)
+        precision = (DEGREES_OF_FREEDOM + 1) / (squared_scale + point**2)
         # The parameters run from the most local to the most shared, so factoring them
         # in their own order causes no fill-in.
         penalised = sparse.csc_matrix(hessian + sparse.diags(precision))
@@ -160,8 +162,8 @@ def find_mode(
         step = factors.solve(gradient + precision * point)
         step /= max(1, np.abs(step).max() / 2)
         before = loss + penalty(point)
-        for shrink in 3.0 ** -np.arange(10):
-            candidate = point - shrink * step
+        for step_size in 3.0 ** -np.arange(10):
+            candidate = point - step_size * step
             loss, derivatives = objective(candidate)
             if (gain := before - loss - penalty(candidate)) > 0:
                 point = candidate

@@ -1,17 +1,17 @@
 """Tell whether a log can identify the position effect, and warn if it cannot."""
 
 import warnings
-from typing import Any
 
 import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from skcalib._data.frames import MatrixLike, is_frame, take_rows
+from skcalib._data.frames import ColumnKey, MatrixLike, is_frame, take_rows
 from skcalib._data.identity import column_keys, row_keys
 from skcalib._math.ranks import centred_ranks
 from skcalib.debias._position.impressions import Impressions, sample_rows
-from skcalib.debias._position.placement import Matrix, Trees, TreeSettings, slot_height
+from skcalib.debias._position.placement import slot_height
+from skcalib.debias._trees import Matrix, Trees, TreeSettings
 
 #: Less overlap than this gets a warning, in a log of at least that many impressions.
 MIN_OVERLAP, MIN_IMPRESSIONS = 0.02, 200
@@ -41,15 +41,15 @@ def placement_overlap(trees: Trees, matrix: Matrix, log: Impressions) -> float:
     if len(rows) < 4:
         return 1.0
     train, test = np.array_split(rows, 2)
-    height = slot_height(log)[train]
-    predict = trees.regress(matrix[train], height, log.take(train), HELD_OUT)
+    height, weight, count = slot_height(log)[train], log.weight[train], log.count[train]
+    predict = trees.regress(matrix[train], height, weight, count, HELD_OUT)
     return measure_overlap(predict(matrix[test]), log.take(test))
 
 
 def check_overlap(
     overlap: float,
     X: MatrixLike,
-    names: list[Any],
+    names: list[ColumnKey],
     log: Impressions,
     item: np.ndarray | None,
 ) -> float:
@@ -81,7 +81,7 @@ def check_overlap(
 
 def _find_pinning(
     X: MatrixLike,
-    names: list[Any],
+    names: list[ColumnKey],
     item: np.ndarray | None,
     slot: np.ndarray,
     count: np.ndarray,

@@ -5,13 +5,13 @@ every row, with the weights of ``label_weights`` that give its loss the gradient
 click model's likelihood.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Self
 
 import numpy as np
 from joblib import effective_n_jobs
 from scipy.special import expit
+from sklearn.base import BaseEstimator
 
 from skcalib._base.folds import cover, restrict_splits
 from skcalib._base.inner.fit_params import take_params
@@ -40,20 +40,17 @@ from skcalib.debias._position.impressions import (
     sample_rows,
 )
 from skcalib.debias._position.overlap import measure_overlap, placement_overlap
-from skcalib.debias._position.placement import (
-    Trees,
-    TreeSettings,
-    append_column,
-    placement_control,
-    predict_height,
-)
+from skcalib.debias._position.placement import placement_control, predict_height
+from skcalib.debias._trees import Matrix, Trees, TreeSettings, append_column
 
 #: The curve is learned from this many rows, or from this share of a larger log. More
 #: would narrow its intervals, at the cost of two more fits and predictions of each row.
 CURVE_ROWS, CURVE_SHARE = 100_000, 0.15
 #: Items are compared on this many rows. They are drawn with no regard to the click,
 #: since an item's few rows cannot be reweighted without bias.
-ITEM_ROWS, PROBE_ROWS = 1_000_000, 20_000
+ITEM_ROWS = 1_000_000
+#: This many rows tell whether a log's rows recur.
+PROBE_ROWS = 20_000
 #: The weights need only a rough value for each row, and these trees predict it in a
 #: fraction of the time of a full model, in blocks of so many rows.
 ROUGH, BLOCK_ROWS = TreeSettings(n_trees=15, n_leaves=16, learning_rate=0.5), 50_000
@@ -62,6 +59,11 @@ ROUGH, BLOCK_ROWS = TreeSettings(n_trees=15, n_leaves=16, learning_rate=0.5), 50
 MAX_OFFSET = 2.0
 #: An estimator is rescaled if its mean on so many rows is this far from the labels'.
 LEVEL_ROWS, LEVEL_TOLERANCE = 20_000, 0.05
+#: Where the features fix the slot, this share of rows is trained in a random one. More
+#: would hide a real interaction, and less would let the slot stand in for relevance.
+SCATTERED_SHARE = 0.65
+#: Not a seed that people pick, or a simulated log could share the draws.
+SCATTER_SEED = 1_618_033_988
 
 
 @dataclass(frozen=True)
@@ -135,7 +137,7 @@ def fit_against_score(
 
 
 def cross_fit_effects(
-    estimator: Any,
+    estimator: BaseEstimator,
     X: MatrixLike,
     log: Impressions,
     folds: FoldedRows,
@@ -144,77 +146,127 @@ def cross_fit_effects(
     dropout: float,
 ) -> tuple[Effects, np.ndarray]:
     """Return the effects, and the label weights that take them out of a fit."""
-    n_rows = len(log.click)
-    if ranker.item is None:
-        rows, factor = sample_by_click(log, max(CURVE_ROWS, int(CURVE_SHARE * n_rows)))
-    else:
-        rows = sample_rows(log.weight > 0, ITEM_ROWS)
-        factor = np.ones(len(rows))
-    sample, sample_X = log.take(rows, factor), take_rows(X, rows)
-    trees = Trees.for_table(sample_X, effective_n_jobs(folds.n_jobs))
-    matrix, sample_folds = trees.read(sample_X), _restrict(folds, rows, log.click)
-
-    def predict_out_of_fold(target: np.ndarray) -> np.ndarray:
-        labels, observed = soft_labels(target, factor), target > 0.5
-        return sample_folds.out_of_fold(estimator, sample_X, observed, labels)
-
-    scores = [predict_out_of_fold(sample.click)]
-    overlap = placement_overlap(trees, matrix, sample)
-    share_below = 1 - sample.share_above[sample.slot]
-    if not trees.complete and np.ptp(share_below):
-        scores.append(predict_out_of_fold(share_below))
-        overlap = min(overlap, measure_overlap(scores[-1], sample))
-
-    height = predict_height(trees, matrix, sample)
-    controls = score_controls([*scores, placement_control(height, scores, sample)])
-    # Within an item the placement's control can move with the slot alone, and would
-    # absorb its effect. So the comparison of items gets the predicted height.
-    within_items, with_ranker = score_controls([*scores, height]), None
-    if ranker.score is not None:
-        ranks = ranker_controls(ranker.score[rows], sample.weight)
-        height = predict_height(trees, append_column(matrix, ranks.values[0]), sample)
-        control = placement_control(height, [*scores, *ranks.values], sample)
-        with_ranker = score_controls([*scores, control]) + ranks
-        within_items += ranks
+    sample = _Sample.draw(X, log, folds, by_click=ranker.item is None)
+    scores, overlap = sample.score(estimator)
+    controls, with_ranker, within_items = sample.controls(scores, ranker.score)
     if ranker.item is None:
         items = _equal_rows(X, log)
     else:
-        items = Items(sample, ranker.item[rows], within_items)
-    curve = fit_curve(sample, controls, multiplicative, with_ranker, items)
-
-    def for_all_rows(values: np.ndarray) -> Callable[[np.ndarray], np.ndarray]:
-        """Return a function that predicts the sample's values for any rows."""
-        predict = trees.regress(matrix, values, sample, ROUGH)
-        return lambda block: predict(trees.read(take_rows(X, block)))
+        items = Items(sample.log, ranker.item[sample.rows], within_items)
+    curve = fit_curve(sample.log, controls, multiplicative, with_ranker, items)
 
     table, origin = _from_best_slot(curve, log, multiplicative)
     # This is the expectation of dropout, in which a dropped row has the average effect.
     effects = np.exp(table)
     effects += dropout * (np.average(effects, weights=log.traffic) - effects)
-    sampled = len(rows) < n_rows
-    relevance = for_all_rows(curve.relevance) if sampled else curve.relevance.take
-    usual_log_effect = None
-    if curve.hidden_factor != 1:
-        usual_log_effect = for_all_rows(np.log(effects[sample.context, sample.slot]))
-
+    relevance = curve.relevance
+    if len(sample.rows) < len(log.click):
+        relevance = sample.extend(relevance, X)
+    effect = effects[log.context, log.slot]
     remove = product_labels if multiplicative else offset_labels
-    labels = np.empty((n_rows, 2))
-    for start in range(0, n_rows, BLOCK_ROWS):
-        block = np.arange(start, min(start + BLOCK_ROWS, n_rows))
-        effect = effects[log.context[block], log.slot[block]]
-        guess = click_proba(relevance(block), origin, multiplicative)
-        labels[block] = remove(log.click[block], effect, guess)
-        if usual_log_effect:
-            # Among rows with equal features, the better ones sit higher and would count
-            # for more. Dividing by the effect evens that out, and multiplying by the
-            # usual effect of such rows keeps the weights near 1.
-            labels[block] *= (np.exp(usual_log_effect(block)) / effect)[:, None]
+    labels = remove(log.click, effect, click_proba(relevance, origin, multiplicative))
+    if curve.hidden_factor != 1:
+        # Among rows with equal features, the better ones sit higher and would count for
+        # more. Dividing by the effect evens that out, and multiplying by the usual
+        # effect of such rows keeps the weights near 1.
+        usual = np.exp(sample.extend(np.log(effect[sample.rows]), X))
+        labels *= (usual / effect)[:, None]
     return Effects(table, curve.model.covariance, curve.hidden_factor, overlap), labels
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """The rows from which the curve is learned, also as a matrix for ``trees``.
+
+    ``factor`` is one over the chance that each had of being drawn.
+    """
+
+    rows: np.ndarray
+    factor: np.ndarray
+    X: MatrixLike
+    log: Impressions
+    folds: FoldedRows
+    trees: Trees
+    matrix: Matrix
+
+    @classmethod
+    def draw(
+        cls, X: MatrixLike, log: Impressions, folds: FoldedRows, *, by_click: bool
+    ) -> Self:
+        if by_click:
+            size = max(CURVE_ROWS, int(CURVE_SHARE * len(log.click)))
+            rows, factor = sample_by_click(log, size)
+        else:
+            rows = sample_rows(log.weight > 0, ITEM_ROWS)
+            factor = np.ones(len(rows))
+        X, folds = take_rows(X, rows), _restrict(folds, rows, log.click)
+        trees = Trees.for_table(X, effective_n_jobs(folds.n_jobs))
+        return cls(rows, factor, X, log.take(rows, factor), folds, trees, trees.read(X))
+
+    def score(self, estimator: BaseEstimator) -> tuple[list[np.ndarray], float]:
+        """Return the estimator's out-of-fold logits, and the overlap.
+
+        They predict the click, and also the slot if the trees cannot read all of ``X``.
+        """
+
+        def predict(target: np.ndarray) -> np.ndarray:
+            labels = soft_labels(target, self.factor)
+            return self.folds.out_of_fold(estimator, self.X, target > 0.5, labels)
+
+        scores = [predict(self.log.click)]
+        overlap = placement_overlap(self.trees, self.matrix, self.log)
+        share_below = 1 - self.log.share_above[self.log.slot]
+        if not self.trees.complete and np.ptp(share_below):
+            scores.append(predict(share_below))
+            overlap = min(overlap, measure_overlap(scores[-1], self.log))
+        return scores, overlap
+
+    def controls(
+        self, scores: list[np.ndarray], ranker_score: np.ndarray | None
+    ) -> tuple[Controls, Controls | None, Controls]:
+        """Return those of the features, those with the ranker, and those for items."""
+        trees, log = self.trees, self.log
+        height = predict_height(trees, self.matrix, log)
+        controls = score_controls([*scores, placement_control(height, scores, log)])
+        # Within an item the placement's control can move with the slot alone, and would
+        # absorb its effect. So the comparison of items gets the predicted height.
+        within_items = score_controls([*scores, height])
+        if ranker_score is None:
+            return controls, None, within_items
+        ranks = ranker_controls(ranker_score[self.rows], log.weight)
+        height = predict_height(trees, append_column(self.matrix, ranks.values[0]), log)
+        control = placement_control(height, [*scores, *ranks.values], log)
+        with_ranker = score_controls([*scores, control]) + ranks
+        return controls, with_ranker, within_items + ranks
+
+    def extend(self, values: np.ndarray, X: MatrixLike) -> np.ndarray:
+        """Predict, for every row of ``X``, values that the sample's rows have."""
+        trees, log = self.trees, self.log
+        predict = trees.regress(self.matrix, values, log.weight, log.count, ROUGH)
+        blocks = np.array_split(np.arange(X.shape[0]), X.shape[0] // BLOCK_ROWS + 1)
+        return np.concatenate([predict(trees.read(take_rows(X, b))) for b in blocks])
+
+
+def scatter_slots(
+    slot: np.ndarray, unit: np.ndarray, weight: np.ndarray, overlap: float
+) -> np.ndarray:
+    """Give some rows a random slot, for an estimator that sees it as a feature.
+
+    A ranker's slot predicts the click, so trees would split on it in place of the
+    features, and know nothing of a poor item on top. The label weights have taken out
+    the slots' average effect, so moving a row says that it has no effect beyond that.
+    Rows of one ``unit`` move together.
+    """
+    rng, n_units = np.random.default_rng(SCATTER_SEED), unit.max() + 1
+    moves = rng.random(n_units) < SCATTERED_SHARE * (1 - overlap)
+    traffic = np.bincount(slot, weight)
+    target = rng.choice(len(traffic), n_units, p=traffic / traffic.sum())
+    return np.where(moves[unit], target[unit], slot)
 
 
 def match_estimator(
     effects: Effects,
-    model: Any,
+    model: BaseEstimator,
     X: MatrixLike,
     log: Impressions,
     folds: FoldedRows,
@@ -238,7 +290,7 @@ def match_estimator(
 
 
 def _misses_level(
-    model: Any, X: MatrixLike, labels: np.ndarray, weight: np.ndarray
+    model: BaseEstimator, X: MatrixLike, labels: np.ndarray, weight: np.ndarray
 ) -> bool:
     """Tell whether a model is off the weighted click rate of its own training rows.
 

@@ -4,12 +4,13 @@ from collections.abc import Sequence
 from typing import Any, Self
 
 import numpy as np
+from sklearn.base import BaseEstimator
 
 from skcalib._base.classifier import atomic
 from skcalib._base.external_score import ExternalScore
 from skcalib._base.inner.nesting import is_fixed, unfreeze
 from skcalib._base.inner.scores import predict_logits
-from skcalib._base.parameters import check_choice, check_number
+from skcalib._base.parameters import CrossValidation, Label, check_choice, check_number
 from skcalib._base.soft_fit import FoldedRows, check_keeps_weights, check_trainable
 from skcalib._base.transformer import TransformingWrapper
 from skcalib._data.columns import read_column, read_numbers
@@ -25,6 +26,7 @@ from skcalib._data.frames import (
     select_columns,
     take_rows,
 )
+from skcalib._data.identity import row_keys
 from skcalib._data.slots import Slots
 from skcalib.debias._position.contexts import Contexts
 from skcalib.debias._position.curve import warn_of_hidden_quality
@@ -36,6 +38,7 @@ from skcalib.debias._position.relevance import (
     cross_fit_effects,
     fit_against_score,
     match_estimator,
+    scatter_slots,
 )
 
 MAX_POSITIONS, MAX_CELLS = 500, 100_000
@@ -66,10 +69,10 @@ class PositionDebiasWrapper(TransformingWrapper):
     ----------
     estimator : classifier
         The model of relevance. It does not see the position, except that
-        ``"interaction"`` gives it as a last, numeric column. One that takes no
-        weights is fitted on a resample. A ``FrozenEstimator`` or ``ScoreColumn`` is
-        not refitted: the effects are learned jointly with a Platt map of its score,
-        which must not depend on the position.
+        ``"interaction"`` gives it as a last, numeric column, in which some training
+        rows have a random slot. One that takes no weights is fitted on a resample. A
+        ``FrozenEstimator`` or ``ScoreColumn`` is not refitted: the effects are learned
+        jointly with a Platt map of its score, which must not depend on the position.
     position_column : str or int, default="position"
         Where each row was shown: at most 500 distinct numbers or names. More than 200
         fractions, or ones that hardly recur, are cut at deciles. A number not seen at
@@ -142,19 +145,19 @@ class PositionDebiasWrapper(TransformingWrapper):
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: BaseEstimator,
         *,
         position_column: ColumnKey = "position",
         item_column: ColumnKey | None = None,
         ranker_score_column: ColumnKey | None = None,
         method: str = "pal",
-        reference_position: Any = None,
+        reference_position: Label = None,
         context_by: Sequence[ColumnKey] = (),
         position_dropout: float = 0.0,
-        cv: Any = 2,
+        cv: CrossValidation = 2,
         n_jobs: int | None = None,
         hide_columns: Sequence[ColumnKey] = (),
-        pos_label: Any = None,
+        pos_label: Label = None,
     ) -> None:
         self.estimator = estimator
         self.position_column = position_column
@@ -188,7 +191,7 @@ class PositionDebiasWrapper(TransformingWrapper):
         y : array-like of shape (n_samples,)
             Their clicks.
         sample_weight : array-like of shape (n_samples,), default=None
-            How many times each row counts.
+            How much each row matters, in any unit.
         importance : array-like of shape (n_samples,), default=None
             The factor of each ``sample_weight`` that comes from reweighting and not
             from repeated rows. ``IPSWeighter`` passes it.
@@ -387,8 +390,10 @@ class PositionDebiasWrapper(TransformingWrapper):
         if isinstance(score, ExternalScore):
             self.estimator_ = score._unlabelled()
         logit = predict_logits(self.estimator_, inner)
-        product = self.method == "pal"
-        self._effects_ = fit_against_score(inner, logit, log, folds, ranker, product)
+        multiplicative = self.method == "pal"
+        self._effects_ = fit_against_score(
+            inner, logit, log, folds, ranker, multiplicative
+        )
 
     def _fit_estimator(
         self,
@@ -398,16 +403,22 @@ class PositionDebiasWrapper(TransformingWrapper):
         ranker: RankerColumns,
     ) -> None:
         dropout = self.position_dropout if self.method == "tower" else 0
-        product = self.method == "pal"
+        multiplicative = self.method == "pal"
         effects, labels = cross_fit_effects(
-            self.estimator, inner, log, folds, ranker, product, dropout
+            self.estimator, inner, log, folds, ranker, multiplicative, dropout
         )
         if self.method == "interaction":
             slot = np.where(log.slot < log.n_slots, log.slot, self._slots_.reference)
+            if log.count.max() > 1.5:
+                # A count of clicks must move together with its count of non-clicks.
+                unit = row_keys(self._with_position(inner, slot), log.weight)
+            else:
+                unit = np.arange(len(slot))
+            slot = scatter_slots(slot, unit, log.weight, effects.overlap)
             inner = self._with_position(inner, slot)
         self.estimator_ = folds.fit(self.estimator, inner, log.click, labels)
         self._effects_ = match_estimator(
-            effects, self.estimator_, inner, log, folds, labels, product, dropout
+            effects, self.estimator_, inner, log, folds, labels, multiplicative, dropout
         )
 
     def _with_position(self, inner: MatrixLike, slot: np.ndarray | int) -> MatrixLike:

@@ -105,6 +105,26 @@ def test_interaction_lets_the_effect_differ_by_item(fit):
     assert error(interaction, truth) < 0.8 * error(pal, truth)
 
 
+def test_interaction_does_not_take_a_good_rankers_slot_for_relevance(fit):
+    log = simulate(20_000, n_positions=10, ranker_noise=0.3, nonlinear=True)
+    trees = LGBMClassifier(n_estimators=60, num_leaves=12, n_jobs=1, verbose=-1)
+    model = fit(log.data, log.target, estimator=trees, method="interaction")
+    on_top = trees.fit(log.data, log.target).predict_proba(log.data.assign(position=1))
+    ours, plain = model.predict_relevance(log.data), on_top[:, 1]
+    assert error(ours, log.true_relevance) < 0.7 * error(plain, log.true_relevance)
+
+
+def test_interaction_fits_a_log_of_counts_as_well_as_its_rows(fit):
+    log = simulate(60_000, n_queries=150, item_interaction=0.8)
+    rows = log.data.assign(y=log.target)
+    cells = rows.value_counts().reset_index()
+    trees = LGBMClassifier(n_estimators=40, num_leaves=12, n_jobs=1, verbose=-1)
+    model = fit(log.data, log.target, estimator=trees, method="interaction")
+    of_rows = error(model.predict_slots(log.data), log.true_slot_proba)
+    model.fit(cells[log.feature_names], cells["y"], cells["count"])
+    assert error(model.predict_slots(log.data), log.true_slot_proba) < 1.25 * of_rows
+
+
 def test_each_context_gets_its_own_effect_and_an_unseen_one_lies_between(fit):
     log = simulate(device_interaction=0.8)
     X = log.data.assign(device=log.data["device"].map({0: "desk", 1: "phone"}))
