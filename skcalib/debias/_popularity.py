@@ -1,13 +1,13 @@
 """The chance that an item was shown, from how often it was."""
 
 from dataclasses import replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from sklearn.utils import Tags
 
 from skcalib._base.classifier import atomic
-from skcalib._base.parameters import check_number
+from skcalib._base.parameters import Label, check_number
 from skcalib._data.columns import read_column
 from skcalib._data.fields import Field, count_rows
 from skcalib._data.frames import ColumnKey, MatrixLike, VectorLike, as_matrix_like
@@ -62,7 +62,7 @@ class PopularityPropensity(BasePropensity):
     """
 
     def __init__(
-        self, item_column: ColumnKey, *, power: float = 0.5, pos_label: Any = None
+        self, item_column: ColumnKey, *, power: float = 0.5, pos_label: Label = None
     ) -> None:
         self.item_column = item_column
         self.power = power

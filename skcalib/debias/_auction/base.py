@@ -1,6 +1,6 @@
 """What the propensities that learn from bids and prices share."""
 
-from typing import Any, NamedTuple, Self
+from typing import TYPE_CHECKING, Any, NamedTuple, Self
 
 import numpy as np
 
@@ -30,6 +30,8 @@ from skcalib.debias._propensity import BasePropensity
 
 #: A bid this far from a price, in relative terms, is on one side of it by any tie rule.
 PRICE_NUDGE = 1e-9
+#: The share of unwinnable auctions only decides on a warning, so these rows suffice.
+UNWINNABLE_ROWS = 10_000
 
 
 class Auctions(NamedTuple):
@@ -50,8 +52,15 @@ class Auctions(NamedTuple):
         return type(self)(*(take_rows(part, rows) for part in self))
 
 
-class AuctionPropensity(BasePropensity):
-    """A propensity that is learned from the bids and prices of all auctions."""
+# A type checker needs to know the class that a mixin will be mixed into.
+if TYPE_CHECKING:
+    _Propensity = BasePropensity
+else:
+    _Propensity = object
+
+
+class AuctionMixin(_Propensity):
+    """For a propensity that is learned from the bids and prices of all auctions."""
 
     bid_column: ColumnKey
     price_column: Any
@@ -114,17 +123,22 @@ class AuctionPropensity(BasePropensity):
         low = np.where(price > 0, self._win_rate(X, below), 0)
         return low, self._win_rate(X, above * (1 + PRICE_NUDGE))
 
-    def _market_position(self, X: MatrixLike) -> MarketPosition | None:
+    def _market_position(
+        self, X: MatrixLike, propensity: np.ndarray
+    ) -> MarketPosition | None:
         """Place won auctions in their markets. None says that it cannot be done."""
-        beaten = self._win_rate(X, read_bids(X, self.bid_column))
         if self.price_column is None or not has_column(X, self.price_column):
-            return MarketPosition(np.zeros(len(beaten)), beaten, beaten, beaten)
-        return MarketPosition(*self._price_quantiles(X), beaten, beaten)
+            low, high = np.zeros(len(propensity)), propensity
+        else:
+            low, high = self._price_quantiles(X)
+        return MarketPosition(low, high, propensity, propensity, propensity)
 
     def _unwinnable_share(self, X: MatrixLike, weight: np.ndarray) -> float:
         """Return the share of such auctions that the highest of their bids loses."""
-        highest = np.full(len(weight), read_bids(X, self.bid_column).max())
-        return float(1 - np.average(self._win_rate(X, highest), weights=weight))
+        rows = np.arange(0, len(weight), len(weight) // UNWINNABLE_ROWS + 1)
+        highest = np.full(len(rows), read_bids(X, self.bid_column).max())
+        won = self._win_rate(take_rows(X, rows), highest)
+        return float(1 - np.average(won, weights=weight[rows]))
 
     def _context_columns(self, X: MatrixLike, parameter: str) -> list[ColumnKey]:
         """Return the columns that a parameter lists, which must not be the price."""

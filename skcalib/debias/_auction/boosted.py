@@ -1,18 +1,20 @@
 """A win rate that depends on features, by boosted trees that rise with the bid."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from joblib import effective_n_jobs
 
 from skcalib._base.classifier import atomic
+from skcalib._base.parameters import Label
 from skcalib._data.auctions import read_bids
 from skcalib._data.features import Features
 from skcalib._data.frames import ColumnKey, MatrixLike, VectorLike, resolve_column
 from skcalib._data.observations import hash_rows
 from skcalib._fit.boosted_logit import SAFE_PARAMETERS
-from skcalib.debias._auction.base import PRICE_NUDGE, AuctionPropensity, Auctions
+from skcalib.debias._auction.base import PRICE_NUDGE, AuctionMixin, Auctions
+from skcalib.debias._propensity import BasePropensity
 
 #: Auctions are replayed with lower bids until there are about this many replays, but
 #: at least once and at most ``MAX_REPLAYS`` times each. More are smoother, and slower.
@@ -33,7 +35,7 @@ PARAMETERS = SAFE_PARAMETERS | {
 }
 
 
-class BoostedWinRate(AuctionPropensity):
+class BoostedWinRate(AuctionMixin, BasePropensity):
     """Estimate P(market price < bid | features) with LightGBM.
 
     It is a classifier of winning, constrained to rise with the bid, so it assumes no
@@ -88,7 +90,7 @@ class BoostedWinRate(AuctionPropensity):
         price_column: ColumnKey | None = "price",
         ties: str = "lose",
         n_jobs: int | None = None,
-        pos_label: Any = None,
+        pos_label: Label = None,
     ) -> None:
         self.feature_columns = feature_columns
         self.bid_column = bid_column

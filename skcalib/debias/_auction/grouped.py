@@ -13,7 +13,7 @@ from skcalib._data.frames import (
 from skcalib._model.plan import Plan, Stage
 from skcalib._model.sources import Amount
 from skcalib._model.steps import StepCurves
-from skcalib.debias._auction.base import AuctionPropensity, Auctions
+from skcalib.debias._auction.base import AuctionMixin, Auctions
 from skcalib.debias._auction.steps import AmountSums, Combinations, Grouping
 
 #: The weight of one auction is read from the smallest groups, up to this many amounts
@@ -21,8 +21,8 @@ from skcalib.debias._auction.steps import AmountSums, Combinations, Grouping
 N_SAMPLED_AMOUNTS = 4096
 
 
-class GroupedPropensity(AuctionPropensity):
-    """An auction propensity that is one step function for each group of rows."""
+class GroupedMixin(AuctionMixin):
+    """For an auction propensity that is one step function for each group of rows."""
 
     group_by: Sequence[ColumnKey]
     min_group_size: float

@@ -2,19 +2,21 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from skcalib._base.classifier import atomic
+from skcalib._base.parameters import Label
 from skcalib._data.auctions import read_bids
 from skcalib._data.fields import N_BINS
 from skcalib._data.frames import ColumnKey, MatrixLike, VectorLike
-from skcalib.debias._auction.grouped import GroupedPropensity
+from skcalib.debias._auction.grouped import GroupedMixin
 from skcalib.debias._auction.steps import monotone_rate, product_limit
+from skcalib.debias._propensity import BasePropensity
 
 
-class KaplanMeierWinRate(GroupedPropensity):
+class KaplanMeierWinRate(GroupedMixin, BasePropensity):
     r"""Estimate P(market price < bid) with the Kaplan-Meier product limit.
 
     A won auction shows its price, and a lost one only that the price was at least the
@@ -84,7 +86,7 @@ class KaplanMeierWinRate(GroupedPropensity):
         ties: str = "lose",
         min_group_size: float = 50,
         n_bins: int = N_BINS,
-        pos_label: Any = None,
+        pos_label: Label = None,
     ) -> None:
         self.bid_column = bid_column
         self.price_column = price_column

@@ -2,20 +2,22 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any, Self, cast
+from typing import Self, cast
 
 import numpy as np
 
 from skcalib._base.classifier import atomic
+from skcalib._base.parameters import Label
 from skcalib._data.auctions import read_bids, read_paid_prices
 from skcalib._data.fields import N_BINS
 from skcalib._data.frames import ColumnKey, MatrixLike, VectorLike, has_column
-from skcalib.debias._auction.grouped import GroupedPropensity
+from skcalib.debias._auction.grouped import GroupedMixin
 from skcalib.debias._auction.price_effect import MarketPosition
 from skcalib.debias._auction.steps import product_limit, share_above
+from skcalib.debias._propensity import BasePropensity
 
 
-class OutbidRate(GroupedPropensity):
+class OutbidRate(GroupedMixin, BasePropensity):
     r"""Estimate P(our bid > this row's price) from the bids of all auctions.
 
     For an impression bought at price :math:`z`, in a group of :math:`n` auctions,
@@ -89,7 +91,7 @@ class OutbidRate(GroupedPropensity):
         ties: str = "lose",
         min_group_size: float = 50,
         n_bins: int = N_BINS,
-        pos_label: Any = None,
+        pos_label: Label = None,
     ) -> None:
         self.bid_column = bid_column
         self.price_column = price_column
@@ -158,12 +160,14 @@ class OutbidRate(GroupedPropensity):
     def _win_rate(self, X: MatrixLike, bids: np.ndarray) -> np.ndarray:
         return self.win_curves_.apply(bids, self._stage().encode(X))
 
-    def _market_position(self, X: MatrixLike) -> MarketPosition | None:
+    def _market_position(
+        self, X: MatrixLike, propensity: np.ndarray
+    ) -> MarketPosition | None:
         if self.win_curves_ is None or not has_column(X, self.bid_column):
             return None
         beaten = self._win_rate(X, read_bids(X, self.bid_column))
         winnable = self._win_rate(X, np.full(len(beaten), np.inf))
-        return MarketPosition(*self._price_quantiles(X), beaten, winnable)
+        return MarketPosition(*self._price_quantiles(X), beaten, winnable, beaten)
 
     def _unwinnable_share(self, X: MatrixLike, weight: np.ndarray) -> float:
         return self.unwinnable_share_

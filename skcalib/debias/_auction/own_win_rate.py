@@ -7,16 +7,17 @@ classifier that was fitted on a column named "bid" is asked for its win curve to
 
 from collections.abc import Callable, Collection
 from contextlib import suppress
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 
 from skcalib._data.auctions import copies_of_bid, read_bids, read_money
-from skcalib._data.frames import MatrixLike, has_column, replace_column
-from skcalib.debias._auction.base import AuctionPropensity
+from skcalib._data.frames import ColumnKey, MatrixLike, has_column, replace_column
+from skcalib.debias._auction.base import AuctionMixin
+from skcalib.debias._propensity import BasePropensity
 
 
-class OwnWinRate(AuctionPropensity):
+class OwnWinRate(AuctionMixin, BasePropensity):
     """A function from auctions to their win rates, with the default column names."""
 
     bid_column = "bid"
@@ -31,7 +32,7 @@ class OwnWinRate(AuctionPropensity):
     def find(
         cls,
         win_rate: Callable[[MatrixLike], np.ndarray],
-        inputs: Collection[Any],
+        inputs: Collection[ColumnKey],
         X: MatrixLike,
     ) -> Self | None:
         """Return None unless the bid is among the classifier's ``inputs``."""

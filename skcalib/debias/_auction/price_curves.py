@@ -13,12 +13,15 @@ the price is above ``t`` is
 import warnings
 from copy import deepcopy
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy.special import expit, ndtr
 
-from skcalib._data.frames import to_pandas
+from skcalib._data.frames import MatrixLike, to_pandas
+
+if TYPE_CHECKING:
+    from lifelines.fitters import RegressionFitter
 
 #: Curves are read on a geometric grid with this many points for each doubling.
 GRID_DENSITY = 128
@@ -33,7 +36,7 @@ _FAMILIES = {
 }
 
 
-def new_fitter(fitter: Any) -> Any:
+def new_fitter(fitter: object) -> "RegressionFitter":
     """Return a copy of the user's fitter, or the default one for None."""
     try:
         from lifelines import LogNormalAFTFitter
@@ -53,18 +56,18 @@ def new_fitter(fitter: Any) -> Any:
     return deepcopy(fitter)
 
 
-def design_table(design: np.ndarray, **others: np.ndarray) -> Any:
+def design_table(design: np.ndarray, **others: np.ndarray) -> MatrixLike:
     """Return the design as the frame that lifelines reads."""
     return to_pandas({f"x{i}": values for i, values in enumerate(design.T)} | others)
 
 
 def fit_prices(
-    fitter: Any,
+    fitter: "RegressionFitter",
     design: np.ndarray,
     price: np.ndarray,
     won: np.ndarray,
     weight: np.ndarray,
-) -> Any:
+) -> "RegressionFitter":
     """Fit, without lifelines' needless advice or its changes to NumPy's state."""
     from lifelines import AalenAdditiveFitter
 
@@ -79,7 +82,9 @@ def fit_prices(
         return fitter.fit(table, "price", "won", weights_col="n")
 
 
-def survival(fitter: Any, design: np.ndarray, price: np.ndarray) -> np.ndarray:
+def survival(
+    fitter: "RegressionFitter", design: np.ndarray, price: np.ndarray
+) -> np.ndarray:
     """Read each row's curve at its own price, between two points of a fixed grid."""
     step, share = np.divmod(np.log2(price) * GRID_DENSITY, 1)
     steps, index = np.unique(np.append(step, step + 1), return_inverse=True)
@@ -127,7 +132,7 @@ class ProportionalHazards:
 
 
 def read_curves(
-    fitter: Any, n_features: int
+    fitter: "RegressionFitter", n_features: int
 ) -> AcceleratedFailureTime | ProportionalHazards | None:
     """Return a fitted model as arrays, or None for a kind that only lifelines knows."""
     kind, origin = type(fitter).__name__, design_table(np.zeros((1, n_features)))

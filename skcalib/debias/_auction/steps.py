@@ -37,7 +37,7 @@ class Cells(NamedTuple):
             result[at] = operation.accumulate(values[at], axis=1)
         return result
 
-    def spread(self, per_group: np.ndarray) -> np.ndarray:
+    def repeat(self, per_group: np.ndarray) -> np.ndarray:
         """Repeat each group's value for all of its cells."""
         return np.repeat(per_group, np.diff(self.offsets))
 
@@ -45,7 +45,7 @@ class Cells(NamedTuple):
         """Return the group's weight above each cell, and each group's whole weight."""
         running = self.accumulate(np.add, self.total)
         whole = running[self.offsets[1:] - 1]
-        return self.spread(whole) - running, whole
+        return self.repeat(whole) - running, whole
 
 
 #: Maps cells to each group's value before its first cell, and the value after each.
@@ -70,13 +70,13 @@ def product_limit(cells: Cells, *, ties_win: bool) -> tuple[np.ndarray, np.ndarr
 def share_above(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
     """Return the share of a group's auctions that stand above each amount."""
     above, whole = cells.total_above()
-    return np.ones(len(whole)), above / cells.spread(whole)
+    return np.ones(len(whole)), above / cells.repeat(whole)
 
 
 def monotone_rate(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
     """Return the isotonic regression of won on the amount."""
     # Lifting each group clear of the one before lets a single pass fit them all.
-    lift = cells.spread(2.0 * np.arange(len(cells.offsets) - 1))
+    lift = cells.repeat(2.0 * np.arange(len(cells.offsets) - 1))
     blocks = isotonic_regression(
         lift + cells.won / cells.total, weights=cells.total
     ).blocks

@@ -1,18 +1,19 @@
 """A win rate that depends on features, by survival regression of the market price."""
 
 from collections.abc import Sequence
-from typing import Any, Self, SupportsIndex
+from typing import TYPE_CHECKING, Any, Self, SupportsIndex
 
 import numpy as np
 from sklearn.dummy import DummyClassifier
 from sklearn.linear_model import LogisticRegression
 
 from skcalib._base.classifier import atomic
+from skcalib._base.parameters import Label
 from skcalib._data.auctions import read_bids
 from skcalib._data.features import Features
 from skcalib._data.frames import ColumnKey, MatrixLike, VectorLike
 from skcalib._data.vectors import refuse_rows
-from skcalib.debias._auction.base import AuctionPropensity
+from skcalib.debias._auction.base import AuctionMixin
 from skcalib.debias._auction.design import Design
 from skcalib.debias._auction.price_curves import (
     fit_prices,
@@ -20,12 +21,16 @@ from skcalib.debias._auction.price_curves import (
     read_curves,
     survival,
 )
+from skcalib.debias._propensity import BasePropensity
+
+if TYPE_CHECKING:
+    from lifelines.fitters import RegressionFitter
 
 #: Rows for each call to lifelines, which returns every row's curve at every price.
 BATCH_SIZE = 2048
 
 
-class SurvivalWinRate(AuctionPropensity):
+class SurvivalWinRate(AuctionMixin, BasePropensity):
     r"""Estimate P(market price < bid | features) with a lifelines regression.
 
     The price plays the part of a lifetime, which a lost auction censors at the bid.
@@ -88,13 +93,13 @@ class SurvivalWinRate(AuctionPropensity):
 
     def __init__(
         self,
-        fitter: Any = None,
+        fitter: "RegressionFitter | None" = None,
         *,
         feature_columns: Sequence[ColumnKey],
         bid_column: ColumnKey = "bid",
         price_column: ColumnKey = "price",
         ties: str = "lose",
-        pos_label: Any = None,
+        pos_label: Label = None,
     ) -> None:
         self.fitter = fitter
         self.feature_columns = feature_columns
@@ -116,7 +121,7 @@ class SurvivalWinRate(AuctionPropensity):
         y : array-like of shape (n_auctions,)
             Whether each was won.
         sample_weight : array-like of shape (n_auctions,), default=None
-            How many times each row counts.
+            How much each row matters, in any unit.
 
         Returns
         -------
@@ -146,10 +151,12 @@ class SurvivalWinRate(AuctionPropensity):
 
         # A bid that could not even beat a price of zero tells nothing.
         limit = self._price_limit(bid)
-        told, free = won | (limit > 0), won & (amount == 0)
-        zero_model = LogisticRegression() if free.any() else DummyClassifier()
-        self.zero_price_model_ = zero_model.fit(design[told], ~free[told], weight[told])
-        rows = told & ~free
+        informative, is_zero = won | (limit > 0), won & (amount == 0)
+        zero_model = LogisticRegression() if is_zero.any() else DummyClassifier()
+        self.zero_price_model_ = zero_model.fit(
+            *(part[informative] for part in (design, ~is_zero, weight))
+        )
+        rows = informative & ~is_zero
         price = np.where(won, amount, limit)
         self.fitter_ = fit_prices(
             fitter, *(a[rows] for a in (design, price, won, weight))
@@ -178,8 +185,8 @@ class SurvivalWinRate(AuctionPropensity):
         rows = rows[np.argsort(limit[rows])]
         for start in range(0, len(rows), BATCH_SIZE):
             batch = rows[start : start + BATCH_SIZE]
-            costs = self.zero_price_model_.predict_proba(design[batch])[:, -1]
-            lose[batch] = costs * self._survival(design[batch], limit[batch])
+            above_zero = self.zero_price_model_.predict_proba(design[batch])[:, -1]
+            lose[batch] = above_zero * self._survival(design[batch], limit[batch])
         return self._two_columns(1 - lose)
 
     def _survival(self, design: np.ndarray, price: np.ndarray) -> np.ndarray:

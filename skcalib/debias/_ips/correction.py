@@ -7,8 +7,9 @@ from typing import Any, NamedTuple
 
 import numpy as np
 from scipy.special import expit
+from sklearn.base import BaseEstimator
 
-from skcalib._base.folds import Folds, make_hashed_folds, out_of_fold_logits
+from skcalib._base.folds import Folds, Splits, make_hashed_folds, out_of_fold_logits
 from skcalib._base.inner.fit_params import take_params
 from skcalib._base.inner.fitting import fit_clone
 from skcalib._base.inner.scores import predict_logits
@@ -17,10 +18,15 @@ from skcalib._data.weights import Weights
 from skcalib._fit.boosted_logit import level_shift
 from skcalib._math.link import to_logit
 from skcalib.debias._auction.price_effect import MarketPosition
-from skcalib.debias._ips.level import Labels, find_correction, is_clearly_better
+from skcalib.debias._ips.level import Labels, find_correction, loss_advantage
 
 #: More folds judge models that are nearer to the final one, and cost more fits.
 N_FOLDS = 3
+#: How many standard errors the fully weighted fit must win by. The weighted loss is
+#: noisy, and wrongly choosing full weights costs far more than wrongly declining them.
+STANDARD_ERRORS_TO_WIN = 2.0
+#: One that trails by this many will hardly win, so its other folds are not fitted.
+STANDARD_ERRORS_TO_GIVE_UP = 0.5
 
 
 class Choice(NamedTuple):
@@ -35,7 +41,7 @@ class Choice(NamedTuple):
 class Training:
     """An estimator, with all that its ``fit`` is given."""
 
-    estimator: Any
+    estimator: BaseEstimator
     X: MatrixLike
     y: np.ndarray
     clicked: np.ndarray
@@ -71,15 +77,23 @@ class Training:
         """Correct the level, unless weighting the whole fit is clearly better."""
         weight, count = self.weights.weight, self.weights.count
         rows, share, splits = folds
-        X, y = take_rows(self.X, rows), self.y[rows]
+        X, y = self.X, self.y
+        labels = Labels(self.clicked, weight, count)
+        if is_divided := len(rows) > len(y):
+            # Rows that count several impressions have a part in several folds.
+            X, y, ips = take_rows(X, rows), y[rows], ips[rows]
+            labels = Labels(labels.y[rows], weight[rows] * share, count[rows] * share)
+            if market is not None:
+                market = MarketPosition(*(column[rows] for column in market))
         arrived = None
         if hasattr(self.estimator, "arrived_share"):
             with warnings.catch_warnings(action="ignore"):
                 arrived = self.fit().arrived_share(X)
 
-        def cross_fit(factor: np.ndarray | None) -> np.ndarray:
-            params = take_params(self._fit_params(factor), rows, len(weight))
-            if (share < 1).any():
+        def cross_fit(factor: np.ndarray | None, splits: Splits) -> np.ndarray:
+            params = self._fit_params(factor)
+            if is_divided:
+                params = take_params(params, rows, len(weight))
                 params["sample_weight"] = params.get("sample_weight", 1) * share
                 params.setdefault("importance", np.ones(len(share)))
             # The final fit warns about the whole log, so the folds need not.
@@ -90,16 +104,20 @@ class Training:
             # Labels that are not final are compared with the chance of one so far.
             return logit if arrived is None else to_logit(expit(logit) * arrived)
 
-        labels = Labels(self.clicked[rows], weight[rows] * share, count[rows] * share)
-        if market is not None:
-            market = MarketPosition(*(part[rows] for part in market))
-        unweighted = cross_fit(None)
-        shift, factor = find_correction(unweighted, labels, ips[rows], market)
-        if try_full:
-            full = np.bincount(rows, factor * share)
-            target = labels.weight * factor
-            if is_clearly_better(cross_fit(full), unweighted, labels, target):
-                return Choice("full", full)
+        unweighted = cross_fit(None, splits)
+        shift, factor = find_correction(unweighted, labels, ips, market)
+        if not try_full:
+            return Choice("level", None, shift)
+        full, target = np.bincount(rows, factor * share), labels.weight * factor
+        unweighted += level_shift(unweighted, labels.y, target)
+        weighted = unweighted.copy()
+        for train, test in splits:
+            weighted[test] = cross_fit(full, [(train, test)])[test]
+            advantage = loss_advantage(weighted, unweighted, labels, target)
+            if advantage < -STANDARD_ERRORS_TO_GIVE_UP:
+                break
+        if advantage > STANDARD_ERRORS_TO_WIN:
+            return Choice("full", full)
         return Choice("level", None, shift)
 
     def _fit_params(self, factor: np.ndarray | None) -> dict[str, Any]:

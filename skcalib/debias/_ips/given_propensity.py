@@ -5,7 +5,7 @@ from numbers import Integral
 from typing import Any, cast
 
 import numpy as np
-from sklearn.base import clone
+from sklearn.base import BaseEstimator, clone
 from sklearn.exceptions import NotFittedError
 from sklearn.frozen import FrozenEstimator
 from sklearn.utils.validation import check_is_fitted
@@ -25,7 +25,7 @@ from skcalib._data.frames import (
     take_rows,
 )
 from skcalib._data.vectors import check_length
-from skcalib.debias._auction.base import AuctionPropensity
+from skcalib.debias._auction.base import AuctionMixin
 from skcalib.debias._propensity import BasePropensity
 
 
@@ -48,7 +48,7 @@ def check_propensity(propensity: Any) -> Any:
     return propensity
 
 
-def is_fitted(model: Any) -> bool:
+def is_fitted(model: BaseEstimator) -> bool:
     """Tell whether ``model`` is an estimator that has been fitted."""
     try:
         check_is_fitted(model)
@@ -66,7 +66,7 @@ def shown_rows(
     missing too. Any other may be an impression whose price was dropped by mistake.
     """
     model, everything = unfreeze(propensity), np.ones(X.shape[0], dtype=bool)
-    if not isinstance(model, AuctionPropensity):
+    if not isinstance(model, AuctionMixin):
         return everything
     if model.price_column is None or not has_column(X, model.price_column):
         if not is_fitted(model):
@@ -100,13 +100,13 @@ def fit_propensity(
     if is_fixed(propensity):
         return propensity
     shown = shown_rows(propensity, X)
-    if isinstance(propensity, AuctionPropensity) and shown.all():
+    if isinstance(propensity, AuctionMixin) and shown.all():
         raise _not_fitted(propensity)
     model = clone(propensity).set_params(pos_label=None)
     return FrozenEstimator(model.fit(X, shown, weight))
 
 
-def _not_fitted(model: Any) -> NotFittedError:
+def _not_fitted(model: BaseEstimator) -> NotFittedError:
     return NotFittedError(
         f"propensity={model!r} is not fitted. Fit it on all auctions or candidates, "
         "shown or not, and pass it as it is or in a FrozenEstimator. An auction model "

@@ -1,10 +1,11 @@
-"""Ask a fitted propensity model for the weights of a log of impressions."""
+"""Ask a fitted propensity model for the weights and the markets of some rows."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import dataclass
+from functools import cached_property, partial
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.pipeline import Pipeline
 
 from skcalib._base.classifier import BaseClassifier
@@ -29,6 +30,7 @@ from skcalib._data.frames import (
     VectorLike,
     as_column_list,
     column_names,
+    drop_columns,
     has_column,
     is_frame,
     resolve_column,
@@ -41,53 +43,48 @@ from skcalib._data.vectors import (
     refuse_rows,
 )
 from skcalib._data.weights import Weights
-from skcalib.debias._auction.base import AuctionPropensity
+from skcalib.debias._auction.base import AuctionMixin
 from skcalib.debias._auction.outbid import OutbidRate
 from skcalib.debias._auction.own_win_rate import OwnWinRate
 from skcalib.debias._auction.price_effect import MarketPosition, PriceEffect
 from skcalib.debias._ips.overlap import MOST_ROWS
 from skcalib.debias._propensity import BasePropensity
+from skcalib.debias._trees import Trees, TreeSettings
 
 #: The default floor of a propensity. A higher one trades variance for bias.
 MIN_PROPENSITY = 0.01
+#: These trees predict a first-price log's win rates from its features. Larger ones
+#: leave less of the bidder's score in what counts as luck, and less of the luck too.
+USUAL_WIN_RATE = TreeSettings(n_trees=40, n_leaves=16, learning_rate=0.3)
 
 
-@dataclass(frozen=True)
-class InverseWeights:
-    """A fixed propensity model and its floor."""
+@dataclass(frozen=True, eq=False)
+class Selection:
+    """What a fixed propensity model says of how the rows of ``X`` came to be logged."""
 
-    propensity: Any
-    min_propensity: float
+    model: BaseEstimator
+    X: MatrixLike
 
-    def __post_init__(self) -> None:
-        check_number(self.min_propensity, "min_propensity", 0, 1)
+    @cached_property
+    def propensity(self) -> np.ndarray:
+        """Each row's chance of being logged."""
+        self._check_all_won()
+        return _predict(self.model, self.X)
 
-    def private_columns(self, X: MatrixLike) -> set[Any]:
-        """Return the bids, prices and logged propensities among the columns."""
-        keys = []
-        for part in (*all_parts(self.propensity), self._own_win_rate(X)):
-            if isinstance(part, AuctionPropensity):
+    @cached_property
+    def private_columns(self) -> set[ColumnKey]:
+        """The bids, prices and logged propensities among the columns."""
+        X, keys = self.X, []
+        for part in (*all_parts(self.model), self._own_win_rate):
+            if isinstance(part, AuctionMixin):
                 keys += [part.bid_column, *_price_columns(part, X)]
             elif isinstance(part, ScoreColumn):
                 keys += part._columns()
         return {resolve_column(X, key) for key in keys if has_column(X, key)}
 
-    def compute(
-        self, X: MatrixLike, count: np.ndarray
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Return weights whose mean by ``count`` is 1, and a mask of the clipped."""
-        self._check_all_won(X)
-        p = self._predict(X)
-        if not self.min_propensity:
-            remedy = "Its weight would be infinite. Set min_propensity above 0."
-            refuse_rows(p == 0, p, "The propensity", remedy)
-        floored = p.clip(self.min_propensity)
-        weight = floored.min() / floored
-        return weight / np.average(weight, weights=count), p < self.min_propensity
-
-    def can_weight(self, X: MatrixLike) -> bool:
+    def is_known(self) -> bool:
         """Tell whether ``X`` has the column that the propensity is a function of."""
-        parts = list(all_parts(self.propensity))
+        X, parts = self.X, list(all_parts(self.model))
         for part in parts:
             if isinstance(part, OutbidRate):
                 return has_column(X, part.price_column)
@@ -98,102 +95,139 @@ class InverseWeights:
         names = fitted_names(parts[0], column_names(X)) if is_frame(X) else []
         return all(has_column(X, name) for name in names)
 
-    def with_useful_floor(self, X: MatrixLike, weight: np.ndarray) -> Self:
-        """Make the floor a share of the largest propensity, if it clips nearly all."""
-        p = self._predict(X)
-        if p.any() and np.average(p < self.min_propensity, weights=weight) > MOST_ROWS:
-            return replace(self, min_propensity=self.min_propensity * p.max())
-        return self
+    def inverse_weights(self, floor: float, weight: np.ndarray) -> np.ndarray:
+        """Return one over the floored propensities, with a mean by ``weight`` of 1."""
+        check_number(floor, "min_propensity", 0, 1)
+        if not floor:
+            remedy = "Its weight would be infinite. Set min_propensity above 0."
+            refuse_rows(self.propensity == 0, self.propensity, "The propensity", remedy)
+        floored = self.propensity.clip(floor)
+        inverse = floored.min() / floored
+        return np.asarray(inverse / np.average(inverse, weights=weight))
 
-    def for_scoring(
-        self, X: MatrixLike, y: VectorLike, weight: np.ndarray
+    def clipped_share(self, floor: float, weight: np.ndarray) -> float:
+        """Return the share of the weight whose propensity is below ``floor``."""
+        return float(np.average(self.propensity < floor, weights=weight))
+
+    def default_floor(self, weight: np.ndarray) -> float:
+        """Return the default, relative to the top propensity if it clips nearly all."""
+        if self.clipped_share(MIN_PROPENSITY, weight) > MOST_ROWS:
+            return MIN_PROPENSITY * (self.propensity.max() or 1)
+        return MIN_PROPENSITY
+
+    def scoring_weights(
+        self, floor: float, y: VectorLike, weight: np.ndarray
     ) -> np.ndarray:
         """Return weights for held-out rows, which depend on no candidate.
 
         Inverse win rates miss the dear auctions, so they would reward a model that is
         too low. The labels are therefore reweighted for the price too.
         """
-        weighted = weight * self.compute(X, weight)[0]
-        model, known = self._market_model(X)
-        if not isinstance(model, AuctionPropensity) or isinstance(model, OutbidRate):
-            return weighted
+        weighted = weight * self.inverse_weights(floor, weight)
+        if self._market is None or isinstance(self._market[0], OutbidRate):
+            return np.asarray(weighted)
         label = encode_labels(y)[1]
         check_length(label, len(weight), "y")
-        position = model._market_position(known)
-        if position is None or np.unique(label[weight > 0]).tolist() != [0, 1]:
-            return weighted
+        position = self._position()
+        has_both = np.unique(label[weight > 0]).tolist() == [0, 1]
+        if position is None or not position.is_priced or not has_both:
+            return np.asarray(weighted)
         # Given the share of prices that a bid beats, the price's quantile is unrelated
         # to the features. So that share can take the place of a candidate's logit.
-        count = Weights(weight).read_table(X, label).count
+        count = Weights(weight).read_table(self.X, label).count
         effect = PriceEffect.fit(position.beaten, position, label, count)
         return np.asarray(weighted * effect.label_weight(label, position.restored))
 
-    def market_position(self, X: MatrixLike) -> MarketPosition | None:
+    def market_position(
+        self, clicked: np.ndarray, count: np.ndarray
+    ) -> MarketPosition | None:
         """Place each impression in its market, if the propensity knows of one."""
-        model, X = self._market_model(X)
-        if not isinstance(model, AuctionPropensity):
-            return None
-        return model._market_position(X)
+        position = self._position()
+        if position is None or position.is_priced:
+            return position
+        if len(self.private_columns) == self.X.shape[1]:
+            return position._replace(usual=np.zeros(len(count)))
+        features = drop_columns(self.X, list(self.private_columns))
+        trees = Trees.for_table(features, n_threads=1)
+        # The non-clicks alone teach the trees, so that a column which is filled in
+        # after a click cannot bring the label into the control.
+        matrix, rows = trees.read(features), np.flatnonzero(clicked == 0)
+        rate, count = position.beaten[rows], count[rows]
+        predict = trees.regress(matrix[rows], rate, count, count, USUAL_WIN_RATE)
+        return position._replace(usual=predict(matrix))
 
-    def unwinnable_share(self, X: MatrixLike, weight: np.ndarray) -> float:
+    def unwinnable_share(self, weight: np.ndarray) -> float:
         """Estimate the share of auctions that no logged bid would have won."""
-        model, X = self._market_model(X)
-        if not isinstance(model, AuctionPropensity):
+        if self._market is None:
             return 0.0
+        model, X = self._market
         return model._unwinnable_share(X, weight)
 
-    def _market_model(self, X: MatrixLike) -> tuple[Any, MatrixLike]:
-        """Return the model that may know the win curves, and the input that it gets."""
-        own = self._own_win_rate(X)
-        return last_step(self.propensity, X) if own is None else (own, X)
+    def _position(self) -> MarketPosition | None:
+        if self._market is None:
+            return None
+        model, X = self._market
+        return model._market_position(X, self.propensity)
 
-    def _own_win_rate(self, X: MatrixLike) -> OwnWinRate | None:
-        parts = list(all_parts(self.propensity))
-        if not is_frame(X) or any(
+    @cached_property
+    def _market(self) -> tuple[AuctionMixin, MatrixLike] | None:
+        """The model that knows the win curves, if any, and the input that it gets."""
+        if self._own_win_rate is not None:
+            return self._own_win_rate, self.X
+        model, X = last_step(self.model, self.X)
+        return (model, X) if isinstance(model, AuctionMixin) else None
+
+    @cached_property
+    def _own_win_rate(self) -> OwnWinRate | None:
+        parts = list(all_parts(self.model))
+        if not is_frame(self.X) or any(
             isinstance(part, BasePropensity | ScoreColumn) for part in parts
         ):
             return None
-        inputs = fitted_names(parts[0], column_names(X))
-        return OwnWinRate.find(self._predict, inputs or (), X)
+        inputs = fitted_names(parts[0], column_names(self.X))
+        return OwnWinRate.find(partial(_predict, self.model), inputs, self.X)
 
-    def _check_all_won(self, X: MatrixLike) -> None:
-        for part in all_parts(self.propensity):
-            if not isinstance(part, AuctionPropensity):
+    def _check_all_won(self) -> None:
+        X = self.X
+        for part in all_parts(self.model):
+            if not isinstance(part, AuctionMixin):
                 continue
             for key in _price_columns(part, X):
                 price = read_paid_prices(X, key)
                 if has_column(X, part.bid_column):
                     refuse_overpaid(read_money(X, part.bid_column), price, True, key)
 
-    def _predict(self, X: MatrixLike) -> np.ndarray:
-        model = unfreeze(self.propensity)
-        if isinstance(model, BaseClassifier):
-            return model.predict_proba(X)[:, model._positive_index()]
-        labels = np.asarray(getattr(model, "classes_", [0, 1])).tolist()
-        if len(labels) != 2 or isinstance(labels[0], str):
-            raise ValueError(
-                f"The propensity's classes are {labels}, so it is unclear which means "
-                "observed. Fit it on booleans, with some rows of each."
-            )
-        X = _fitted_columns(model, X)
-        check_input_is_safe(model, X)
-        return check_probabilities(model.predict_proba(X)[:, 1], "The propensity")
+
+def _predict(propensity: BaseEstimator, X: MatrixLike) -> np.ndarray:
+    """Return each row's chance of being observed, by our classifier or any other."""
+    model = unfreeze(propensity)
+    if isinstance(model, BaseClassifier):
+        return model.predict_proba(X)[:, model._positive_index()]
+    labels = np.asarray(getattr(model, "classes_", [0, 1])).tolist()
+    if len(labels) != 2 or isinstance(labels[0], str):
+        raise ValueError(
+            f"The propensity's classes are {labels}, so it is unclear which means "
+            "observed. Fit it on booleans, with some rows of each."
+        )
+    X = _fitted_columns(model, X)
+    check_input_is_safe(model, X)
+    return check_probabilities(model.predict_proba(X)[:, 1], "The propensity")
 
 
-def _price_columns(model: AuctionPropensity, X: MatrixLike) -> list[ColumnKey]:
+def _price_columns(model: AuctionMixin, X: MatrixLike) -> list[ColumnKey]:
     """Return the columns that hold what was paid, which a first-price model ignores."""
     if model.price_column is None:
         return copies_of_bid(X, model.bid_column)
     return [model.price_column] if has_column(X, model.price_column) else []
 
 
-def all_parts(estimator: Any) -> Iterator[Any]:
+def all_parts(estimator: BaseEstimator) -> Iterator[BaseEstimator]:
     """Yield an estimator and those nested in it, frozen or not."""
     for part in walk(unfreeze(estimator)):
         yield from [part] if unfreeze(part) is part else all_parts(part)
 
 
-def _fitted_columns(model: Any, X: MatrixLike) -> MatrixLike:
+def _fitted_columns(model: BaseEstimator, X: MatrixLike) -> MatrixLike:
     """Give a model the columns that it was fitted on, in its own order."""
     if not is_frame(X) or not (wanted := fitted_names(model, column_names(X))):
         return X

@@ -21,12 +21,12 @@ from skcalib._fit.boosted_logit import level_shift
 from skcalib._math.link import to_probability
 from skcalib.debias._auction.price_effect import MarketPosition, PriceEffect
 
-#: How many standard errors the fully weighted fit must win by. The weighted loss is
-#: noisy, and wrongly choosing full weights costs far more than wrongly declining them.
-STANDARD_ERRORS_TO_WIN = 2.0
 #: How many standard errors the weights need to move a level that the price has already
 #: corrected. Fewer would trade the price model's bias for the weights' noise.
 STANDARD_ERRORS_AFTER_PRICE = 2.0
+#: How many standard errors the price's effect needs in a log without prices. Fewer
+#: would extrapolate noise more often, and more would leave a real bias in place.
+STANDARD_ERRORS_WITHOUT_PRICES = 2.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -67,6 +67,12 @@ def find_correction(
     rest = _level_change(
         logit, labels, priced, weight * factor, STANDARD_ERRORS_AFTER_PRICE
     )
+    if not position.is_priced:
+        # The weights are judged against the whole effect, and only then is it shrunk.
+        # They favour low bids, so they would turn any that is left into a worse level.
+        needed = STANDARD_ERRORS_WITHOUT_PRICES**2
+        doubted = for_price * needed / max(effect.z_score**2, needed)
+        for_price, factor = for_price - doubted, factor * np.exp(-doubted * y)
     return Correction(for_price + rest, factor)
 
 
@@ -80,16 +86,19 @@ def _level_change(
     """Return how far the level moves between two sets of weights, shrunk for noise."""
     old, new = (level_shift(logit, labels.y, weight) for weight in (before, after))
     p = to_probability(logit + old)
-    spread = p * (1 - p)
-    influence = after / (after @ spread) - before / (before @ spread)
+    hessian = p * (1 - p)
+    influence = after / (after @ hessian) - before / (before @ hessian)
     change, noise = new - old, standard_errors**2 * _variance(influence, p, labels)
     return change - noise / change if change**2 > noise else 0.0
 
 
-def is_clearly_better(
+def loss_advantage(
     challenger: np.ndarray, default: np.ndarray, labels: Labels, weight: np.ndarray
-) -> bool:
-    """Compare two sets of logits by weighted log loss, each at its best level."""
+) -> float:
+    """Return by how many standard errors some logits have the lower weighted log loss.
+
+    Both are taken at their best level.
+    """
     challenger, default = (
         z + level_shift(z, labels.y, weight) for z in (challenger, default)
     )
@@ -97,7 +106,7 @@ def is_clearly_better(
     gain = np.logaddexp(0, sign * default) - np.logaddexp(0, sign * challenger)
     influence = weight * (challenger - default)
     variance = _variance(influence, to_probability(default), labels)
-    return bool(weight @ gain > STANDARD_ERRORS_TO_WIN * np.sqrt(variance))
+    return float(weight @ gain / np.sqrt(variance)) if variance else 0.0
 
 
 def _variance(influence: np.ndarray, p: np.ndarray, labels: Labels) -> float:

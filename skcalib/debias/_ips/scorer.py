@@ -2,30 +2,30 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any
 
 from sklearn import config_context
+from sklearn.base import BaseEstimator
 from sklearn.metrics import check_scoring, get_scorer
 from sklearn.utils.metadata_routing import MetadataRequest
 
 from skcalib._base.classifier import BaseClassifier
 from skcalib._base.inner.nesting import last_step
 from skcalib._base.parameters import check_number
-from skcalib._data.frames import MatrixLike, VectorLike, as_matrix_like
+from skcalib._data.frames import ColumnKey, MatrixLike, VectorLike, as_matrix_like
 from skcalib._data.vectors import check_weights
 from skcalib.debias._ips.given_propensity import (
     check_propensity,
     fit_propensity,
     keep_shown,
 )
-from skcalib.debias._ips.inverse_weights import MIN_PROPENSITY, InverseWeights
+from skcalib.debias._ips.inverse_weights import MIN_PROPENSITY, Selection
 from skcalib.debias._ips.weighter import IPSWeighter
 
 
 def make_ips_scorer(
-    propensity: Any,
+    propensity: BaseEstimator | ColumnKey,
     *,
-    scoring: Any = "neg_log_loss",
+    scoring: str | Callable[..., float] | None = "neg_log_loss",
     min_propensity: float = MIN_PROPENSITY,
 ) -> Callable[..., float]:
     """Make a scorer that weights the held-out impressions by inverse propensity.
@@ -65,13 +65,13 @@ def make_ips_scorer(
 
 @dataclass(frozen=True, eq=False)
 class _IPSScorer:
-    propensity: Any
+    propensity: BaseEstimator | ColumnKey
     min_propensity: float
     scorer: Callable[..., float] | None
 
     def __call__(
         self,
-        estimator: Any,
+        estimator: BaseEstimator,
         X: MatrixLike,
         y: VectorLike,
         sample_weight: VectorLike | None = None,
@@ -80,7 +80,7 @@ class _IPSScorer:
         weight = check_weights(sample_weight, X.shape[0])
         fitted = fit_propensity(self.propensity, X, weight)
         X, y, weight = keep_shown(self.propensity, X, y, weight)
-        weight = InverseWeights(fitted, self.min_propensity).for_scoring(X, y, weight)
+        weight = Selection(fitted, X).scoring_weights(self.min_propensity, y, weight)
         if self.scorer is None and isinstance(
             (last := last_step(estimator, X))[0], IPSWeighter
         ):

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any, Self, cast
 
 import numpy as np
+from sklearn.base import BaseEstimator
 from sklearn.frozen import FrozenEstimator
 from sklearn.pipeline import Pipeline
 
@@ -13,7 +14,7 @@ from skcalib._base.classifier import BaseClassifier, atomic
 from skcalib._base.inner.fit_params import take_params
 from skcalib._base.inner.nesting import is_fixed, unfreeze, walk
 from skcalib._base.inner.scores import predict_logits
-from skcalib._base.parameters import check_choice
+from skcalib._base.parameters import Label, check_choice
 from skcalib._base.slot_predictions import SlotPredictionsMixin
 from skcalib._base.transformer import TransformingWrapper
 from skcalib._data.frames import (
@@ -39,7 +40,7 @@ from skcalib.debias._ips.given_propensity import (
 )
 from skcalib.debias._ips.inverse_weights import (
     MIN_PROPENSITY,
-    InverseWeights,
+    Selection,
     all_parts,
 )
 from skcalib.debias._ips.overlap import effective_size, warn_of_poor_overlap
@@ -83,7 +84,7 @@ class IPSWeighter(ServedByInnerMixin, SlotPredictionsMixin, TransformingWrapper)
         ``"level"`` fits without weights, and shifts the logits by as much as the
         weights and the price move the level of out-of-fold predictions. ``"auto"``
         does that too, unless weighting the whole fit lowers the weighted out-of-fold
-        log loss by two standard errors. They cost about three and five fits.
+        log loss by two standard errors. They cost three to five fits.
         ``"full"`` is one fit with the weights :math:`v_i`, and no model of the price.
     min_propensity : float, default=0.01
         Smaller propensities are raised to this, which trades variance for bias.
@@ -143,13 +144,13 @@ class IPSWeighter(ServedByInnerMixin, SlotPredictionsMixin, TransformingWrapper)
 
     def __init__(
         self,
-        estimator: Any,
+        estimator: BaseEstimator,
         *,
-        propensity: Any,
+        propensity: BaseEstimator | ColumnKey,
         correction: str = "auto",
         min_propensity: float = MIN_PROPENSITY,
         hide_columns: Sequence[ColumnKey] = (),
-        pos_label: Any = None,
+        pos_label: Label = None,
     ) -> None:
         self.estimator = estimator
         self.propensity = propensity
@@ -194,18 +195,19 @@ class IPSWeighter(ServedByInnerMixin, SlotPredictionsMixin, TransformingWrapper)
         X = as_matrix_like(X)
         given = Weights.check(X.shape[0], sample_weight, importance)
         self.propensity_ = fit_propensity(self.propensity, X, given.weight)
-        inverse = InverseWeights(self.propensity_, self.min_propensity)
         shown = shown_rows(self.propensity, X, y)
         X, y, weight = keep_shown(self.propensity, X, y, given.weight)
         X, target, _ = self._start_fit(X, y, weight)
-        private = inverse.private_columns(X)
-        self._hide(X, private)
-        used = np.flatnonzero(shown & (given.weight > 0))
-        params = take_params(self._route(params)[0], used, len(shown))
+        params = self._route(params)[0]
+        if not (used := shown & (given.weight > 0)).all():
+            params = take_params(params, np.flatnonzero(used), len(used))
+            given = given[used]
         if not weight.all():
             X, target = take_rows(X, np.flatnonzero(weight)), target[weight > 0]
-        weights = given[used].read_table(X, target)
-        ips, clipped = inverse.compute(X, weights.weight)
+        selection = Selection(self.propensity_, X)
+        self._hide(X, private := selection.private_columns)
+        weights = given.read_table(X, target)
+        ips = selection.inverse_weights(self.min_propensity, weights.weight)
         positive = self._positive_index(strict=False)
         clicked = (target == positive).astype(np.float64)
         inner, labels = self._inner_input(X), self.classes_[target]
@@ -213,7 +215,7 @@ class IPSWeighter(ServedByInnerMixin, SlotPredictionsMixin, TransformingWrapper)
             self.estimator, inner, labels, clicked, positive, weights, params
         )
         try:
-            self._fit_corrected(training, ips, inverse, X)
+            self._fit_corrected(training, ips, selection)
         except (KeyError, ValueError) as error:
             if private:
                 error.add_note(
@@ -224,11 +226,11 @@ class IPSWeighter(ServedByInnerMixin, SlotPredictionsMixin, TransformingWrapper)
         weight, count = weights.weight * ips, weights.count
         self.effective_sample_size_ = effective_size(weight, count)
         self.effective_clicks_ = effective_size(weight * clicked, count)
-        self.clipped_share_ = float(np.average(clipped, weights=count))
+        self.clipped_share_ = selection.clipped_share(self.min_propensity, count)
         warn_of_poor_overlap(
             clipped_share=self.clipped_share_,
             min_propensity=self.min_propensity,
-            unwinnable=inverse.unwinnable_share(X, weight),
+            unwinnable=selection.unwinnable_share(weight),
             effective_clicks=self.effective_clicks_,
             clicks=effective_size(weights.weight * clicked, count),
         )
@@ -284,7 +286,7 @@ class IPSWeighter(ServedByInnerMixin, SlotPredictionsMixin, TransformingWrapper)
         """
         X = self._start_predict(X)
         weight, propensity = check_weights(sample_weight, X.shape[0]), self.propensity_
-        if not InverseWeights(propensity, MIN_PROPENSITY).can_weight(X):
+        if not Selection(propensity, X).is_known():
             return self._score_weighted(X, y, weight)
         given = check_propensity(self.propensity)
         if isinstance(given, PopularityPropensity):
@@ -292,10 +294,9 @@ class IPSWeighter(ServedByInnerMixin, SlotPredictionsMixin, TransformingWrapper)
                 PopularityPropensity(given.item_column), X, weight
             )
         X, y, weight = keep_shown(given, X, y, weight)
-        inverse = InverseWeights(propensity, MIN_PROPENSITY).with_useful_floor(
-            X, weight
-        )
-        return self._score_weighted(X, y, inverse.for_scoring(X, y, weight))
+        selection = Selection(propensity, X)
+        weight = selection.scoring_weights(selection.default_floor(weight), y, weight)
+        return self._score_weighted(X, y, weight)
 
     def _score_weighted(
         self, X: MatrixLike, y: VectorLike, weight: np.ndarray
@@ -327,21 +328,17 @@ class IPSWeighter(ServedByInnerMixin, SlotPredictionsMixin, TransformingWrapper)
         X, propensity = as_matrix_like(X), check_propensity(self.propensity)
         if not is_fixed(propensity):
             propensity = getattr(self, "propensity_", propensity)
-        inverse = InverseWeights(fit_propensity(propensity, X), self.min_propensity)
-        return inverse.compute(X, np.ones(X.shape[0]))[0]
+        selection = Selection(fit_propensity(propensity, X), X)
+        return selection.inverse_weights(self.min_propensity, np.ones(X.shape[0]))
 
-    def _served_model(self) -> Any:
+    def _served_model(self) -> BaseEstimator | None:
         return None if self.logit_shift_ else self.estimator_
 
     def _fit_corrected(
-        self,
-        training: Training,
-        ips: np.ndarray,
-        inverse: InverseWeights,
-        X: MatrixLike,
+        self, training: Training, ips: np.ndarray, selection: Selection
     ) -> None:
         """Choose the correction, and fit ``estimator_`` on all rows."""
-        self.correction_, factor, shift = self._choose(training, ips, inverse, X)
+        self.correction_, factor, shift = self._choose(training, ips, selection)
         if shift and _has_calibrator(self.estimator):
             # Multiplying the clicks' weights by exp(shift) adds shift to the log odds,
             # so the calibrator's own map holds the correction wherever it is served.
@@ -349,18 +346,14 @@ class IPSWeighter(ServedByInnerMixin, SlotPredictionsMixin, TransformingWrapper)
         self.estimator_, self.logit_shift_ = training.fit(factor), shift
 
     def _choose(
-        self,
-        training: Training,
-        ips: np.ndarray,
-        inverse: InverseWeights,
-        X: MatrixLike,
+        self, training: Training, ips: np.ndarray, selection: Selection
     ) -> Choice:
         if self.correction == "full":
             return Choice("full", ips)
-        market = inverse.market_position(X)
+        market = selection.market_position(training.clicked, training.weights.count)
         if _is_all_fixed(self.estimator):
             return training.correct_fixed(ips, market)
-        folds = training.deal_folds(X)
+        folds = training.deal_folds(selection.X)
         can_split = folds.train_on_every_class(training.clicked)
         if self.correction == "level":
             if not can_split:
@@ -401,7 +394,7 @@ class IPSWeighter(ServedByInnerMixin, SlotPredictionsMixin, TransformingWrapper)
                 f"{self.estimator!r}. A calibrator around a classifier gives it one."
             )
 
-    def _hide(self, X: MatrixLike, private: set[Any]) -> None:
+    def _hide(self, X: MatrixLike, private: set[ColumnKey]) -> None:
         """Take the propensity's columns from the estimator, unless it names them."""
         if hidden := private - _named_columns(self.estimator):
             visible = self._inner_columns_
@@ -416,7 +409,7 @@ class IPSWeighter(ServedByInnerMixin, SlotPredictionsMixin, TransformingWrapper)
         return cast(Self, twin)
 
 
-def _is_all_fixed(estimator: Any) -> bool:
+def _is_all_fixed(estimator: BaseEstimator) -> bool:
     """Tell whether no classifier in the estimator learns from ``fit``."""
     classifiers = [
         part
@@ -426,7 +419,7 @@ def _is_all_fixed(estimator: Any) -> bool:
     return bool(classifiers) and all(map(is_fixed, classifiers))
 
 
-def _has_calibrator(estimator: Any) -> bool:
+def _has_calibrator(estimator: BaseEstimator) -> bool:
     """Tell whether there is a calibrator inside, or will be after a fit."""
     return any(
         isinstance(part, BaseCalibrator)
@@ -435,7 +428,7 @@ def _has_calibrator(estimator: Any) -> bool:
     )
 
 
-def _named_columns(estimator: Any) -> set[str]:
+def _named_columns(estimator: BaseEstimator) -> set[str]:
     """Return the names in the column parameters of the package's own estimators."""
     return {
         key

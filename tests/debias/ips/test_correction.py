@@ -92,6 +92,53 @@ def test_a_first_price_log_is_corrected_only_if_its_bids_show_a_need(noise, sign
     assert ratio(model, log) == pytest.approx(1, abs=0.12)
 
 
+def first_price_shift(estimator, seed, **options):
+    log = make_auction_log(8000, as_frame=True, random_state=seed, **options)
+    X, won = log.data.drop(columns="price"), log.target
+    win_rate = KaplanMeierWinRate(group_by=["pctr"], price_column=None).fit(X, won)
+    return weighter(win_rate, estimator).fit(X[won], log.click[won]).logit_shift_
+
+
+@pytest.mark.filterwarnings("ignore:Poor overlap")
+def test_first_price_weights_do_not_deepen_a_bias_that_is_too_faint_to_show():
+    shifts = [first_price_shift(LogisticRegression(), seed) for seed in range(12)]
+    assert min(shifts) >= 0
+    assert max(shifts) > 0.05
+
+
+@pytest.mark.filterwarnings("ignore:Poor overlap")
+def test_what_the_estimator_missed_of_the_bidders_score_is_no_effect_of_the_price():
+    trees = LGBMClassifier(n_estimators=20, num_leaves=8, n_jobs=1, verbose=-1)
+    for seed in range(3):
+        assert abs(first_price_shift(trees, seed, bid_noise=0, price_signal=0)) < 0.05
+
+
+@pytest.mark.filterwarnings("ignore:Poor overlap")
+def test_a_hidden_label_does_not_reach_a_first_price_correction():
+    log = auctions(price_signal=1)
+    win_rate = KaplanMeierWinRate(group_by=["pctr"], price_column=None)
+    win_rate.fit(log.data, log.target)
+    X = log.shown.drop(columns="price")
+    without = weighter(win_rate).fit(X, log.clicked)
+    model = weighter(win_rate, hide_columns=["pctr", "click"])
+    model.fit(X.assign(click=log.clicked), log.clicked)
+    assert without.logit_shift_ > 0.1
+    assert model.logit_shift_ == pytest.approx(without.logit_shift_, abs=0.03)
+
+
+def test_a_weighted_fit_that_trails_is_given_up(log):
+    fits = []
+
+    class Counted(LGBMClassifier):
+        def fit(self, X, y, sample_weight=None):
+            fits.append(sample_weight is not None)
+            return super().fit(X, y, sample_weight)
+
+    trees = Counted(n_estimators=40, n_jobs=1, verbose=-1)
+    weighter(log.outbid, trees).fit(log.shown, log.clicked)
+    assert 0 < sum(fits) < fits.count(False) - 1
+
+
 @pytest.mark.parametrize("signal", [0, 1])
 def test_a_fixed_bidder_is_corrected_as_far_as_the_price_matters(signal):
     log = auctions(bid_noise=0, price_signal=signal)
