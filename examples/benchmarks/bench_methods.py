@@ -197,7 +197,7 @@ def metrics(n, table="pandas", text=False, weights=False, n_fields=3):
     weight = {"sample_weight": rng.lognormal(size=n) if weights else None}
     means = "pandas groupby", partial(mean_gap, y, X["pctr"], X["item"], **weight)
     if table == "polars":
-        X, y = pl.from_pandas(X), pl.from_pandas(y)
+        X, y = pl.from_pandas(X), pl.Series(y)
     p, item, session = X["pctr"], {"groups": X["item"]}, {"groups": X["session"]}
     loss = "log_loss", partial(log_loss, y, p, **weight)
     auc = "roc_auc_score", partial(roc_auc_score, y, p, **weight)

@@ -23,7 +23,7 @@ from skcalib._data.vectors import (
     refuse_rows,
 )
 from skcalib._data.weights import Weights
-from skcalib._math.blocks import BLOCK_SIZE, block_slices
+from skcalib._math.blocks import block_slices
 from skcalib._math.sums import Sums, unique_inverse
 from skcalib.metrics._evidence import (
     ClickEvidence,
@@ -236,17 +236,17 @@ def _gather_groups(
     This is a counting sort. It reads the rows in order and writes each block in
     order, which on a large log is several times as fast as fetching a block's rows.
     """
-    size = np.bincount(group)
+    size, pieces = np.bincount(group), block_slices(group)
     end = np.cumsum(size)
     # A group that spans the end of a block is set apart, so the numbers fit a byte.
-    block_size = max(BLOCK_SIZE, len(group) // 127 + 1)
+    block_size = max(pieces[0].stop, len(group) // 127 + 1)
     block_of = ((end - size) // block_size + end // block_size).astype(np.uint8)
     bounds = np.append(0, np.cumsum(np.bincount(block_of, size, 256), dtype=np.intp))
     cuts = [slice(start, stop) for start, stop in pairwise(bounds) if start < stop]
     if (group[1:] >= group[:-1]).all():
         return arrays, cuts
     moved, free = [np.empty_like(array) for array in arrays], bounds[:-1]
-    for rows in block_slices(group):
+    for rows in pieces:
         block = block_of.take(group[rows])
         order, counts = np.argsort(block, kind="stable"), np.bincount(block, None, 256)
         free = free + counts

@@ -36,6 +36,19 @@ def test_weights_are_counts(measure, log):
     assert measure(sample_weight=log.count) == pytest.approx(repeated)
 
 
+@pytest.mark.parametrize("block_size", [3, 50])
+@pytest.mark.parametrize("weighted", [False, True])
+def test_blocks_of_any_size_give_the_same(
+    measure, log, monkeypatch, block_size, weighted
+):
+    given = {"sample_weight": log.count if weighted else None}
+    groups = log.group, log.user, np.sort(log.user)
+    expected = [measure(groups=group, **given) for group in groups]
+    monkeypatch.setattr("skcalib._math.blocks.BLOCK_SIZE", block_size)
+    found = [measure(groups=group, **given) for group in groups]
+    assert found == pytest.approx(expected)
+
+
 def test_row_order_does_not_matter(measure, log):
     order = np.random.default_rng(0).permutation(600)
     shuffled = measure(order, sample_weight=log.weight[order])

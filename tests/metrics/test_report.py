@@ -25,6 +25,17 @@ def simulate(seed, ctr=0.05, n=20_000):
     )
 
 
+def test_the_deciles_of_ids_have_the_sums_of_their_rows():
+    rng, p, groups = simulate(0)
+    price = rng.integers(100, 400, len(p))
+    y = rng.random(len(p)) < p * np.where((price > 370) & (groups["device"] == 1), 3, 1)
+    report = calibration_report(y, p, groups={"price": price, **groups})
+    assert worst(report) == ("price & device", "[370.5, inf) & 1")
+    rows = (price > 370) & (groups["device"] == 1)
+    found = [report.segments[name][0] for name in ("rows", "clicks", "expected")]
+    assert found == pytest.approx([rows.sum(), y[rows].sum(), p[rows].sum()])
+
+
 def worst(report):
     return report.segments["field"][0], report.segments["value"][0]
 
