@@ -90,15 +90,16 @@ def quantile_cuts(score: np.ndarray, weight: np.ndarray, n_bins: int) -> np.ndar
     if np.ptp(weight):
         order, score, _ = sort_within_groups(score)
         mass = np.append(0, np.cumsum(weight.take(order)))
-        cuts, mass_below = shares * mass[-1], mass.take
+        cuts = shares * mass[-1]
         spanning = score[np.searchsorted(mass, cuts) - 1]
     else:
-        # With equal weights, the mass below a row is its position.
-        score, cuts, mass_below = np.sort(score), shares * len(score), np.asarray
+        score, cuts, mass = np.sort(score), shares * len(score), None
         spanning = score[np.ceil(cuts).astype(np.intp) - 1]
     # The tied scores that span a cut go to the side that has their middle.
     start, end = (np.searchsorted(score, spanning, side) for side in ("left", "right"))
-    first = np.where(mass_below(start) + mass_below(end) >= 2 * cuts, start, end)
+    # With equal weights, the mass below a row is its position.
+    twice_middle = start + end if mass is None else mass[start] + mass[end]
+    first = np.where(twice_middle >= 2 * cuts, start, end)
     return score[first[first < len(score)]]
 
 

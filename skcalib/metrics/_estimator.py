@@ -1,7 +1,6 @@
 """Get a metric's arguments from a fitted model and its input."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, is_regressor
@@ -59,7 +58,7 @@ def predict_clicks(
 
 def read_named(
     X: MatrixLike, keys: ColumnKey | Sequence[ColumnKey] | None, parameter: str
-) -> dict[str, Any]:
+) -> dict[str, VectorLike]:
     """Return the columns of ``X`` that a parameter names."""
     table = as_matrix_like(X)
     return {str(key): get_column(table, key) for key in as_column_list(keys, parameter)}

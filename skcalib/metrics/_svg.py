@@ -93,9 +93,13 @@ def reliability_plot(curves: Mapping[str, RateCurve], outcome: Outcome) -> str:
             [f"{at},{y(rate)}" for at, rate in zip(across, values, strict=True)]
             for values in (curve.low, curve.observed, curve.high)
         )
-        band = " ".join(low + high[::-1])
+        # The band of a constant score has no width, and shows only by its outline.
+        band, outline = (
+            " ".join(low + high[::-1]),
+            f'stroke="{colour}" stroke-width="2"',
+        )
         parts += [
-            f'<polygon points="{band}" fill="{colour}" opacity=".2"/>',
+            f'<polygon points="{band}" fill="{colour}" {outline} opacity=".2"/>',
             f'<polyline points="{" ".join(seen)}" fill="none" stroke="{colour}"/>',
             *(
                 _dot(at, y(rate), colour, pinned=not rate)

@@ -28,7 +28,7 @@ def segment_rows(
     chosen = _most_moved(sample, predictions, [c for _, c in fields], n_segments)
     whole = np.zeros(len(sample.y), dtype=np.intp)
     (rows,) = _describe(sample, predictions, changes, whole, WHOLE, [WHOLE], alpha)
-    described = {}
+    described: dict[tuple[int, int], list[Row]] = {}
     for i in {i for i, _ in chosen}:
         (field, codes), wanted = fields[i], [code for j, code in chosen if j == i]
         # The segments that are not listed are summed as one, after those that are.

@@ -13,7 +13,7 @@ from skcalib.metrics._inputs import Sample
 from skcalib.metrics._labels import WHOLE, WORDS, name_values
 from skcalib.metrics._loss import Interval, over_entropy, paired_change, row_loss
 from skcalib.metrics._ranking import concordance
-from skcalib.metrics._report.scan import Finding, Settings, scan_segments
+from skcalib.metrics._report.scan import Finding, ScanResult, Settings, scan_segments
 from skcalib.metrics._report.sums import (
     BY_SCORE,
     WHOLE_LOG,
@@ -65,11 +65,8 @@ def audit_models(
         return SegmentSums(ScoredRows.of(view, score, deciles, fields))
 
     losses = {name: row_loss(sample, p) for name, p in scores.items()}
-    baseline, loss_name, models = (
-        next(iter(losses.values())),
-        WORDS[sample.outcome].loss,
-        [],
-    )
+    baseline, loss_name = next(iter(losses.values())), WORDS[sample.outcome].loss
+    models = []
     for name, p in scores.items():
         loss = float(np.average(losses[name], weights=sample.weight))
         figures = {loss_name: loss} | ranking_figures(sample, p, loss)
@@ -99,10 +96,11 @@ def audit_model(
     classes: Sequence[Label] = (),
 ) -> ModelAudit:
     """Scan a model's score. With many classes, scan the top label's and then each's."""
-    labels, ranked, results = [TOP_LABEL, *map(str, classes)], [], []
+    labels, ranked = [TOP_LABEL, *map(str, classes)], []
+    results: list[ScanResult] = []
     for label, sums in zip(labels, scores, strict=True):
         scan = scan_segments(sums, settings, 1 / len(labels))
-        if not results:
+        if not results:  # The first score stands for the whole model.
             reliability = _curve(sums, BY_SCORE, settings.alpha)
             pcoc = _curve(sums, WHOLE_LOG, settings.alpha).pcoc()[:, 0]
         results.append(scan)
