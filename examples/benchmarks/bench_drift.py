@@ -21,6 +21,9 @@ WINDOWS = [1000, 10_000, 100_000]
 STREAMS = [(0.2, 50_000, 500), (0.005, 300_000, 3000)]
 N_SEEDS = 3
 TIMED_LOGS = ["flights", "oulad", "tafeng"]
+BANK_FIELDS = ["contact", "poutcome", "job"]
+#: The shares of a log on which a model is fitted once.
+SHORT_FITS = [0.1, 0.25, 0.4]
 #: How often the model learns. None is never.
 PERIODS = {"Day": "1D", "Week": "7D", "30 days": "30D", "Never": None}
 
@@ -80,7 +83,7 @@ def bench_bank(folder):
         "Rolling offset, 1,000 rows": rolling_offset(X, y, 500, 1000),
         "Rolling offset, 500 rows": rolling_offset(X, y, 500, 500),
         "RefineCalibrator, no fields": refine(X, y, 500, []),
-        "RefineCalibrator": refine(X, y, 500, ["contact", "poutcome", "job"]),
+        "RefineCalibrator": refine(X, y, 500, BANK_FIELDS),
     }
     # Scored once the rolling offset's window is full.
     losses = {name: log_loss(y[1000:], p[1000:]) for name, p in predictions.items()}
@@ -89,19 +92,28 @@ def bench_bank(folder):
     print_table("drift_bank", ["Method", "Log loss", "Against 1,000 rows"], rows)
 
 
+def platt(past, future, score):
+    peer = LogisticRegression(C=1e6).fit(logit(past[[score]]), past["label"])
+    return peer.predict_proba(logit(future[[score]]))[:, 1]
+
+
+def gains(log, score, ours, peer):
+    """Write the falls in log loss from the raw score's, in percent."""
+    raw = log_loss(log["label"], log[score])
+    ours, peer = (100 * (1 - log_loss(log["label"], p) / raw) for p in (ours, peer))
+    return f"{ours:.1f} ({peer:.1f})"
+
+
 def serve_and_update(model, log, start, period):
     """Return the gains of a fitted model and of a refitted Platt, from ``start`` on."""
     future = log[log["time"] >= start]
     batch = (future["time"] - start) // pd.Timedelta(period or "10000D")
-    ours, platt = [], []
+    ours, peer = [], []
     for _, rows in future.groupby(batch):
-        past = log[log["time"] < rows["time"].min()]
-        peer = LogisticRegression(C=1e6).fit(logit(past[["gbdt"]]), past["label"])
-        platt.extend(peer.predict_proba(logit(rows[["gbdt"]]))[:, 1])
+        peer.extend(platt(log[log["time"] < rows["time"].min()], rows, "gbdt"))
         ours.extend(model.predict_proba(rows)[:, 1])
         model.partial_fit(rows, rows["label"])
-    raw = log_loss(future["label"], future["gbdt"])
-    return [100 * (1 - log_loss(future["label"], p) / raw) for p in (ours, platt)]
+    return gains(future, "gbdt", ours, peer)
 
 
 def bench_periods(folder):
@@ -114,13 +126,32 @@ def bench_periods(folder):
             model = RefineCalibrator(
                 ScoreColumn("gbdt"), group_by=sets[name]["fields"], time_column="time"
             ).fit(past, past["label"])
-            gains = [
+            cells = [
                 serve_and_update(copy(model), log, start, period)
                 for period in PERIODS.values()
             ]
-            cells = [f"{ours:.1f} ({platt:.1f})" for ours, platt in gains]
             rows.append([name, f"{share:.0%}", *cells])
     print_table("Gain, and Platt's, by update period", ["Log", "Fit", *PERIODS], rows)
+
+
+def bench_frozen(folder):
+    """Fit on the first rows of each log, and serve all the others unchanged."""
+    sets = json.loads((folder / "large/sets.json").read_text())
+    logs = {
+        name: (f"large/{name}", "gbdt", sets[name]["fields"], "time")
+        for name in TIMED_LOGS
+    } | {"drift_bank": ("drift_bank", "score", BANK_FIELDS, None)}
+    rows = []
+    for name, (path, score, fields, time) in logs.items():
+        log = pd.read_parquet(folder / f"{path}.parquet").astype({score: float})
+        model = RefineCalibrator(ScoreColumn(score), group_by=fields, time_column=time)
+        rows.append([name])
+        for share in SHORT_FITS:
+            past, future = log[: int(share * len(log))], log[int(share * len(log)) :]
+            ours = model.fit(past, past["label"]).predict_proba(future)[:, 1]
+            rows[-1].append(gains(future, score, ours, platt(past, future, score)))
+    header = ["Log", *(f"{share:.0%}" for share in SHORT_FITS)]
+    print_table("Gain, and Platt's, after a short fit", header, rows)
 
 
 def bench_simulated():
@@ -165,15 +196,18 @@ def bench_speed():
     seconds = {
         "MBCTCalibrator.fit": cpu_seconds(peer.fit, X[:n], y[:n])[0],
         "fit": cpu_seconds(model.fit, X[:n], y[:n])[0],
-        "partial_fit, 10,000 rows": cpu_seconds(model.partial_fit, X[n:], y[n:])[0],
     }
-    rows = [[name, f"{value:.2f}"] for name, value in seconds.items()]
+    for size in (10_000, 200, 1):
+        batch = X[-size:], y[-size:]
+        seconds[f"partial_fit, {size:,}"] = cpu_seconds(model.partial_fit, *batch)[0]
+    rows = [[name, f"{value:.3f}"] for name, value in seconds.items()]
     print_table("CPU time", ["Call", "Seconds"], rows)
 
 
 if __name__ == "__main__":
     if data := make_parser(__doc__).parse_args().data:
         bench_periods(data)
+        bench_frozen(data)
         bench_bank(data)
     bench_calibrated()
     bench_simulated()

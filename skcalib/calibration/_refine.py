@@ -4,7 +4,6 @@ import datetime as dt
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from skcalib._data.fields import Field
 from skcalib._data.frames import (
     ColumnKey,
     MatrixLike,
+    VectorLike,
     as_column_list,
     is_frame,
     resolve_column,
@@ -40,7 +40,7 @@ from skcalib._fit.online.state import (
     sweep,
 )
 from skcalib._fit.online.timeline import ticks_in_order
-from skcalib._fit.online.weight_runs import read_runs
+from skcalib._fit.online.weights import read_runs
 from skcalib.calibration._streaming import StreamingMixin
 
 SECOND = np.timedelta64(1, "s")
@@ -58,9 +58,10 @@ class RefineCalibrator(StreamingMixin, BaseCalibrator):
     Each coefficient is a sum of components, from one that changes within 64 rows to one
     that lasts, and the clicks decide how large each may be. The model is served
     unchanged until its next update, so it backtests how much of each component, and of
-    the fields, is still right by then. It expects that update after about as many rows
-    as its last batches held. The slope stays positive. Exact zeros, exact ones and
-    other stand-ins for a score get a click rate of their own.
+    the fields, is still right by then, and leaves out what passing shocks could
+    explain. It expects that update after about as many rows as its last batches held.
+    The slope stays positive. Exact zeros, exact ones and other stand-ins for a score
+    get a click rate of their own.
 
     Parameters
     ----------
@@ -118,7 +119,7 @@ class RefineCalibrator(StreamingMixin, BaseCalibrator):
         estimator: Estimator,
         *,
         group_by: Sequence[ColumnKey] = (),
-        half_life: Any = "auto",
+        half_life: float | str | dt.timedelta | np.timedelta64 = "auto",
         time_column: ColumnKey | None = None,
         max_levels: int = 100_000,
         negative_rate: float = 1.0,
@@ -163,7 +164,7 @@ class RefineCalibrator(StreamingMixin, BaseCalibrator):
         ):
             raise ValueError(f"half_life={length!r} has no fixed length. Use days.")
         if isinstance(length, dt.timedelta | np.timedelta64):
-            length = np.timedelta64(length, "us") / SECOND
+            length = float(np.timedelta64(length, "us") / SECOND)
         if length != math.inf:
             check_number(length, "half_life", 0, above=True)
         return np.array([1 / float(length)])
@@ -185,13 +186,6 @@ class RefineCalibrator(StreamingMixin, BaseCalibrator):
     def _stream_columns(self) -> list[ColumnKey]:
         return self._field_columns() + as_column_list(self.time_column, "time_column")
 
-    def _read_and_learn(
-        self, X: MatrixLike, logit: np.ndarray, y: np.ndarray, weights: Weights
-    ) -> None:
-        runs, weights = read_runs(self.state_.weight_runs, logit, y, weights)
-        super()._read_and_learn(X, logit, y, weights)
-        self.state_ = replace(self.state_, weight_runs=runs)
-
     def _seen(self, name: ColumnKey) -> Seen:
         # A stream has a cell for missing values, its first, before any has come.
         field = [each.name for each in self.fields_].index(name)
@@ -199,17 +193,15 @@ class RefineCalibrator(StreamingMixin, BaseCalibrator):
         return Seen(name, bool(self.state_.counts[cell] > 0))
 
     def _learn(
-        self,
-        X: MatrixLike,
-        logit: np.ndarray,
-        y: np.ndarray,
-        weight: np.ndarray,
-        importance: np.ndarray | None,
+        self, X: MatrixLike, logit: np.ndarray, y: np.ndarray, weights: Weights
     ) -> None:
         times, kind = self._read_times(X)
         self._check_same_stream(kind)
-        rows = Rows(logit, y, weight, importance)
+        runs, weights = read_runs(self.state_.weight_runs, logit, y, weights)
+        weights = self._independent_rows(X, logit, y, weights)
+        rows = Rows(logit, y, weights.weight, weights.stated_importance)
         state, fields, sources, codes = self._grow_fields(X, rows.observations())
+        state = replace(state, weight_runs=runs)
         state, dispersion = learn(state, sources, replace(rows, codes=codes), times)
         if is_sweep_due(state, self.max_levels):
             kept = [
@@ -254,7 +246,7 @@ class RefineCalibrator(StreamingMixin, BaseCalibrator):
         # A log that was sorted by label is one moment, and has no earlier rows.
         return np.arange(len(y)) if ticks_in_order(y)[-1] else None
 
-    def _column(self, X: MatrixLike, key: ColumnKey) -> Any:
+    def _column(self, X: MatrixLike, key: ColumnKey) -> VectorLike:
         """Return a column, from an array too if the stream began with a frame."""
         names = [] if is_frame(X) else list(getattr(self, "feature_names_in_", []))
         return get_column(X, names.index(key) if key in names else key)

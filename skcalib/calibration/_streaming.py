@@ -35,7 +35,7 @@ class StreamingMixin(MapMixin):
     """Gives a calibrator ``partial_fit``.
 
     Subclasses implement ``_start_stream``, which sets ``fields_`` and ``state_``, and
-    ``_learn``, which takes what ``_fit_scores`` does and rebinds them and ``map_``.
+    ``_learn``, which rebinds them and ``map_`` so that a failure changes nothing.
     """
 
     __metadata_request__partial_fit = {"sample_weight": True, "importance": True}  # noqa: RUF012
@@ -91,12 +91,7 @@ class StreamingMixin(MapMixin):
         raise NotImplementedError
 
     def _learn(
-        self,
-        X: MatrixLike,
-        logit: np.ndarray,
-        y: np.ndarray,
-        weight: np.ndarray,
-        importance: np.ndarray | None,
+        self, X: MatrixLike, logit: np.ndarray, y: np.ndarray, weights: Weights
     ) -> None:
         raise NotImplementedError
 
@@ -104,13 +99,7 @@ class StreamingMixin(MapMixin):
         self, X: MatrixLike, logit: np.ndarray, y: np.ndarray, weights: Weights
     ) -> None:
         self._start_stream(X)
-        self._read_and_learn(X, logit, y, weights)
-
-    def _read_and_learn(
-        self, X: MatrixLike, logit: np.ndarray, y: np.ndarray, weights: Weights
-    ) -> None:
-        weights = self._independent_rows(X, logit, y, weights)
-        self._learn(X, logit, y, weights.weight, weights.stated_importance)
+        self._learn(X, logit, y, weights)
 
     def _has_learned(self) -> bool:
         return "state_" in vars(self)
@@ -155,7 +144,7 @@ class StreamingMixin(MapMixin):
             rows = np.flatnonzero(weights.weight)
             X, logit, clicked = (take_rows(part, rows) for part in (X, logit, clicked))
             weights = weights[rows]
-        self._read_and_learn(X, logit, clicked, weights)
+        self._learn(X, logit, clicked, weights)
 
     def _inner_input(self, X: MatrixLike) -> MatrixLike:
         if "_inner_columns_" in vars(self):

@@ -1,16 +1,18 @@
 """Turn a fitted model or columns of scores into curves to draw."""
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 from scipy.special import softmax
 from sklearn.base import BaseEstimator
 
 from skcalib._base.calibrator import BaseCalibrator
+from skcalib._base.classifier import BaseClassifier
 from skcalib._base.inner.nesting import last_step
 from skcalib._base.parameters import check_number
 from skcalib._base.regressor import BaseValueCalibrator
+from skcalib._base.wrapper import WrapperMixin
 from skcalib._data.frames import (
     ColumnKey,
     MatrixLike,
@@ -25,11 +27,29 @@ from skcalib.metrics._inputs import Sample, cross
 from skcalib.metrics._labels import name_values
 from skcalib.metrics._types import Columns, Label
 
+Model = TypeVar("Model", bound=BaseClassifier)
+
 #: A curve of what a model would predict averages at most this many rows.
 MAX_AVERAGED = 2000
+#: Copies of those rows are predicted about this many at a time. More saves calls, and
+#: takes more memory.
+ROWS_A_CALL = 50_000
 #: Segments that would have fewer clicks than this at the overall rate are pooled. One
 #: in 20 of this size has no click at all, and so no PCOC to draw.
 MIN_EVENTS = 3
+
+
+def find_model(
+    wanted: type[Model], estimator: BaseEstimator, X: MatrixLike, problem: str
+) -> tuple[Model, MatrixLike]:
+    """Return the fitted model of a class, and ``X`` as it reaches that model."""
+    model, X = last_step(estimator, X)
+    if isinstance(model, wanted):
+        return model, model._start_predict(X)
+    if isinstance(model, WrapperMixin):
+        inner = model._inner_input(model._start_predict(X))
+        return find_model(wanted, model.estimator_, inner, problem)
+    raise TypeError(f"A {type(model).__name__} {problem}")
 
 
 def predict_before_and_after(
@@ -77,9 +97,14 @@ def mean_if_set(
     if len(rows) > MAX_AVERAGED:
         rows = np.random.default_rng(0).choice(rows, MAX_AVERAGED, p=share)
         share = np.full(MAX_AVERAGED, 1 / MAX_AVERAGED)
-    X = take_rows(X, rows)
-    tables = (replace_column(X, key, np.full(len(rows), value)) for value in grid)
-    return np.array([share @ estimator.predict_proba(table) for table in tables])
+    X, means = take_rows(X, rows), []
+    for values in np.array_split(grid, -(-len(grid) * len(rows) // ROWS_A_CALL)):
+        copies = take_rows(X, np.tile(np.arange(len(rows)), len(values)))
+        p = estimator.predict_proba(
+            replace_column(copies, key, values.repeat(len(rows)))
+        )
+        means.append(share @ p.reshape(len(values), len(rows), -1))
+    return np.concatenate(means)
 
 
 def model_curves(

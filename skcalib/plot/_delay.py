@@ -13,8 +13,8 @@ from skcalib._data.fields import encode_values
 from skcalib._data.frames import MatrixLike, VectorLike, take_rows
 from skcalib._data.vectors import check_length
 from skcalib.debias import DelayedFeedbackWrapper
+from skcalib.plot._curves import find_model
 from skcalib.plot._display import Display, Style, draw_line
-from skcalib.plot._nested import find_model
 
 #: Each curve has this many points, and averages over at most this many rows.
 N_AGES, MAX_ROWS = 201, 500

@@ -34,8 +34,9 @@ from skcalib.plot._display import (
 #: The axis shows a band only to within this factor of the points, or of its nearer
 #: end. A value with no clicks has no lower bound, and would flatten the rest.
 BAND_IN_VIEW = 2.0
-#: Newton's steps that find the factor which gives a group of rows some click rate.
-N_STEPS = 30
+#: Newton's method finds the factor that gives a group of rows some click rate, in at
+#: most this many steps. It stops once a step in the logit is this small.
+MAX_STEPS, TOLERANCE = 30, 1e-5
 
 
 class FieldEffectDisplay(Display):
@@ -263,10 +264,14 @@ def _shift_to_reach(
         return np.asarray(
             to_log(rate) - to_log(np.bincount(group, share * np.exp(total)))
         )
-    shift = np.zeros(len(rate))
-    for _ in range(N_STEPS):
+    shift = np.select([rate <= 0, rate >= 1], [-MAX_STEPS, MAX_STEPS], 0.0)
+    for _ in range(MAX_STEPS):
         p = expit(total + shift[group])
         mean, slope = (np.bincount(group, share * v) for v in (p, p * (1 - p)))
         gap = to_logit(rate) - to_logit(mean.clip(max=1))
-        shift += (gap * mean * (1 - mean) / (slope + 1e-300)).clip(-1, 1)
+        step = (gap * mean * (1 - mean) / (slope + 1e-300)).clip(-1, 1)
+        shift += step
+        # A group with no clicks has no lower end, and would never settle.
+        if np.all(np.abs(step[(rate > 0) & (rate < 1)]) < TOLERANCE):
+            break
     return shift

@@ -1,7 +1,7 @@
 """PCOC over time."""
 
 import datetime as dt
-from typing import Any, Self
+from typing import Any, Self, TypeAlias
 
 import numpy as np
 from matplotlib.axes import Axes
@@ -26,6 +26,8 @@ from skcalib.plot._display import (
     set_ratio_axis,
 )
 
+Period: TypeAlias = float | dt.timedelta | np.timedelta64
+#: The number of periods by default, and the most that a ``period`` may make.
 N_PERIODS, MAX_PERIODS = 30, 100_000
 
 
@@ -125,7 +127,7 @@ class PCOCOverTimeDisplay(Display):
         y_prob: Columns,
         *,
         times: VectorLike | None = None,
-        period: float | dt.timedelta | np.timedelta64 | None = None,
+        period: Period | None = None,
         alpha: float = 0.05,
         sample_weight: VectorLike | None = None,
         importance: VectorLike | None = None,
@@ -207,7 +209,7 @@ class PCOCOverTimeDisplay(Display):
         return lines
 
 
-def _periods(times: np.ndarray, period: Any) -> tuple[np.ndarray, np.ndarray]:
+def _periods(times: np.ndarray, period: Period | None) -> tuple[np.ndarray, np.ndarray]:
     """Return each row's period, and the middle of every period."""
     dated = times.dtype.kind == "M"
     clock = times.astype(np.int64) if dated else times
@@ -223,7 +225,11 @@ def _periods(times: np.ndarray, period: Any) -> tuple[np.ndarray, np.ndarray]:
                 f"period={period!r} does not suit times of type {times.dtype}. Dates "
                 "need a timedelta, and numbers a number."
             )
-        length = np.timedelta64(period, "us").astype(np.int64) if dated else period
+        length = (
+            np.timedelta64(period, "us").astype(np.int64)
+            if isinstance(period, dt.timedelta | np.timedelta64)
+            else period
+        )
         check_number(length, "period", 0, above=True)
         bins = clock // length
         origin, bins = bins.min() * length, bins - bins.min()

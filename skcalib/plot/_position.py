@@ -17,9 +17,10 @@ from skcalib.metrics._curve import rate_curve
 from skcalib.metrics._estimator import click_index, read_clicks
 from skcalib.metrics._inputs import Sample, check_sample
 from skcalib.metrics._types import Label
+from skcalib.plot._curves import find_model
 from skcalib.plot._display import Display, Style, draw_band, draw_line, literal
-from skcalib.plot._nested import find_model
 
+#: The chance that the band of a raw click rate misses the truth.
 ALPHA = 0.05
 
 
@@ -131,7 +132,7 @@ class PositionEffectDisplay(Display):
         slots, positions = model._slots_, model.positions_
         slot = sample.keep(slots.read(X, missing=len(positions)), "X")
         p = np.full(len(slot), 0.5)
-        raw = _relative_rates(sample, p, slot, positions, slots.reference)[:3]
+        raw, _ = _relative_rates(sample, p, slot, slots)
         effect, interval = model.position_effect_, model.position_effect_interval_
         display = cls(
             positions,
@@ -190,9 +191,9 @@ class PositionEffectDisplay(Display):
         slots = Slots.fit(column, 0, reference_position, sample.given_weight)
         slot = sample.keep(slots.read(column, len(slots.positions)), "positions")
         p = sample.probabilities(y_prob)
-        rates = _relative_rates(sample, p, slot, slots.positions, slots.reference)
+        raw, effect = _relative_rates(sample, p, slot, slots)
         display = cls(
-            slots.positions, rates[3], rates[:3], reference=slots.reference, name=name
+            slots.positions, effect, raw, reference=slots.reference, name=name
         )
         return display.plot(ax, **kwargs)
 
@@ -219,16 +220,22 @@ class PositionEffectDisplay(Display):
 
 
 def _relative_rates(
-    sample: Sample, p: np.ndarray, slot: np.ndarray, positions: np.ndarray, base: int
-) -> np.ndarray:
-    """Return the click rate, its bounds, and clicks over expected, against ``base``."""
+    sample: Sample, p: np.ndarray, slot: np.ndarray, slots: Slots
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the click rates with their bounds, and clicks over expected clicks.
+
+    Both are relative to the reference slot. The rows with no position come last.
+    """
     curve = rate_curve(sample.with_evidence([p, slot]), p, slot, ALPHA)
-    rates = np.full((4, len(positions) + 1), np.nan)
-    lift = curve.observed / np.where(curve.predicted > 0, curve.predicted, np.nan)
-    rates[:, curve.bins] = curve.observed, curve.low, curve.high, lift
+    rates = np.full((3, len(slots.positions) + 1), np.nan)
+    lift, base = rates[0].copy(), slots.reference
+    rates[:, curve.bins] = curve.observed, curve.low, curve.high
+    expected = np.where(curve.predicted > 0, curve.predicted, np.nan)
+    lift[curve.bins] = curve.observed / expected
     if not rates[0, base] > 0:
         raise ValueError(
-            f"The reference position, {positions.tolist()[base]!r}, has no clicks to "
-            "compare with. Pass more rows, or choose another reference_position."
+            f"The reference position, {slots.positions.tolist()[base]!r}, has no "
+            "clicks to compare with. Pass more rows, or choose another "
+            "reference_position."
         )
-    return rates[:, :-1] / rates[[0, 0, 0, 3], base, None]
+    return rates[:, :-1] / rates[0, base], lift[:-1] / lift[base]

@@ -23,6 +23,7 @@ from skcalib.metrics._types import Label
 from skcalib.plot._curves import largest_groups, mean_if_set
 from skcalib.plot._display import Display, Style, draw_line
 
+#: The points of a line, the dots beside it, and the chance that an interval misses.
 N_BIDS, N_DOTS, ALPHA = 101, 10, 0.05
 
 
@@ -152,7 +153,7 @@ class WinRateDisplay(Display):
             curves[label] = np.array([grid, rates])
             if y is not None and not by_price:
                 part = check_sample(sample.y, sample.weight * (segment == i), None)
-                observed[label] = _by_bid(part, bid[segment == i])[:4]
+                observed[label] = _by_bid(part, bid[segment == i])[0]
         xlabel = "Market price" if by_price else "Bid"
         return cls(curves, observed=observed, xlabel=xlabel).plot(ax, **kwargs)
 
@@ -198,8 +199,8 @@ class WinRateDisplay(Display):
         """
         sample = check_sample(y_true, sample_weight, pos_label)
         bid, p = sample.numbers(bids, "bids", low=0), sample.probabilities(y_prob)
-        table = _by_bid(sample, bid, p)
-        display = cls({name: table[[0, 4]]}, observed={name: table[:4]})
+        dots, line = _by_bid(sample, bid, p)
+        display = cls({name: line}, observed={name: dots})
         return display.plot(ax, **kwargs)
 
     def _draw(self, ax: Axes, style: Style) -> list[Line2D]:
@@ -226,10 +227,13 @@ def _check_grid(
     return np.sort(check_money(grid, "grid", "Leave it out."))
 
 
-def _by_bid(sample: Sample, bid: np.ndarray, p: np.ndarray | None = None) -> np.ndarray:
-    """Return each decile's mean bid, share won, two bounds and mean prediction."""
+def _by_bid(
+    sample: Sample, bid: np.ndarray, p: np.ndarray | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the dots and the line of the display, for each decile of the bid."""
     bins = quantile_bins(bid, sample.weight, N_DOTS)
     p = np.full(len(bid), 0.5) if p is None else p
     curve = rate_curve(sample.with_evidence([p, bins]), p, bins, ALPHA)
     mean = sample.totals(bid, bins).values[2] / curve.rows
-    return np.array([mean, curve.observed, curve.low, curve.high, curve.predicted])
+    dots = np.array([mean, curve.observed, curve.low, curve.high])
+    return dots, np.array([mean, curve.predicted])

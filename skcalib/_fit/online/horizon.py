@@ -87,7 +87,7 @@ def backtest(
     return np.asarray(losses - losses.min(axis=2, keepdims=True))
 
 
-def dispersion(components: np.ndarray, sums: np.ndarray) -> float:
+def find_dispersion(components: np.ndarray, sums: np.ndarray) -> float:
     """Return how many times noisier than independent rows a term of one cell has been.
 
     ``components`` (steps, memories) and ``sums`` (steps, 2) are as in :func:`backtest`.

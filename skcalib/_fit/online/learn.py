@@ -16,7 +16,7 @@ from skcalib._fit.online.clock import place
 from skcalib._fit.online.horizon import (
     add_mixture_terms,
     backtest,
-    dispersion,
+    find_dispersion,
     mixture_terms,
 )
 from skcalib._fit.online.stand_ins import admit_stand_ins, stand_in_codes
@@ -30,6 +30,7 @@ from skcalib._fit.online.state import (
 )
 from skcalib._fit.online.step import Step, learn_step
 from skcalib._fit.online.timeline import cut_steps, implied_times, rows_so_far
+from skcalib._fit.online.weights import as_sampled
 from skcalib._math.sums import unique_inverse
 
 #: Larger logits are learned from as if they had this size.
@@ -37,8 +38,6 @@ LARGEST_SCORE = 50.0
 #: The backtest of whole predictions starts at this many steps of a batch at most, and
 #: reads this many rows of each label. More of either is more exact, and slower.
 ORIGINS, BACKTEST_ROWS = 8, 4096
-#: The half-life, in rows, of the record of how each label is weighted.
-LABEL_HALF_LIFE = 1000.0
 
 
 def learn(
@@ -53,7 +52,7 @@ def learn(
     are ``times`` and one memory, and counts rows if not.
     """
     count = rows.observations()
-    state, rows, sampling = _as_sampled(state, rows, count)
+    state, rows, sampling = as_sampled(state, rows, count)
     # The steps write to this copy.
     state = admit_stand_ins(state, rows, sampling).recode(sources)
     if times is None:
@@ -91,7 +90,7 @@ def learn(
             state, step, panel, components[i].sum(axis=0)
         )
         edges.append(state.clock)
-    state, noise = replace(state, count=state.count + size), 1.0
+    state, dispersion = replace(state, count=state.count + size), 1.0
     if is_backtested:
         steps = np.array(edges), components[:-1], sums
         state = replace(
@@ -103,30 +102,12 @@ def learn(
         )
         # Late rows differ from the present, but do not show that it is restless.
         timely = np.flatnonzero(np.diff(edges))
-        noise = dispersion(components[timely, :, LEVEL], sums[timely, :, LEVEL])
-    added[panel] = 1
-    touched = np.flatnonzero(added)
+        dispersion = find_dispersion(
+            components[timely, :, LEVEL], sums[timely, :, LEVEL]
+        )
+    touched = np.union1d(panel, np.flatnonzero(added))
     state.values[touched] = state.forecast(touched)
-    return state, noise
-
-
-def _as_sampled(
-    state: StreamState, rows: Rows, count: np.ndarray
-) -> tuple[StreamState, Rows, float]:
-    """Trade each label's mean importance for a shift of the logit, and return it too.
-
-    The corrections are the same either way (King and Zeng, 2001), but heavy rows
-    make them noisy. The new weights add up to the effective number of rows.
-    """
-    label, weight = rows.y.astype(np.intp), rows.weighted(np.ones(len(count)))
-    added = [np.bincount(label, w, 2) for w in (count, weight, weight**2 / count)]
-    left = 2 ** -min(count.sum() / LABEL_HALF_LIFE, 200)
-    counts, weights, squares = label_sums = state.label_sums * left + np.array(added)
-    seen = counts > 0
-    mean = np.where(seen, weights, weights.sum()) / np.where(seen, counts, counts.sum())
-    design_effect = (squares / mean**2).sum() / counts.sum()
-    rows = replace(rows, weight=weight / (mean * design_effect)[label], importance=None)
-    return replace(state, label_sums=label_sums), rows, float(np.log(mean[0] / mean[1]))
+    return state, dispersion
 
 
 def _with_stand_ins(state: StreamState, rows: Rows) -> Rows:
@@ -142,7 +123,7 @@ def _sample(rows: Rows) -> tuple[np.ndarray, Rows]:
     chosen, weights = [], []
     for label in (0, 1):
         at = np.flatnonzero((rows.y == label) & (rows.codes[0] == 0))
-        weight = rows.weighted(np.ones(len(rows.y)))[at]
+        weight = rows.weights()[at]
         if (total := weight.sum()) > BACKTEST_ROWS:
             marks = np.floor(np.cumsum(weight) / total * BACKTEST_ROWS + 0.4999)
             weight = np.diff(marks, prepend=0) * total / BACKTEST_ROWS
@@ -165,4 +146,4 @@ def _judge_fields(
     score, x = rows.score + sampling, rows.score - state.centre
     plain = score + values[PLAIN_LEVEL] + values[PLAIN_SLOPE] * x
     full = score + values[LEVEL] + values[SLOPE] * x + fields
-    return mixture_terms(plain, full, rows.y, rows.weighted(np.ones(len(x))))
+    return mixture_terms(plain, full, rows.y, rows.weights())

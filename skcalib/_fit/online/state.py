@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -67,7 +67,7 @@ class StreamState:
     substitutes: np.ndarray
     #: (3, labels) The recent rows' count, weight, and weight times importance.
     label_sums: np.ndarray
-    #: (2, labels) The latest weight, and its run of rows. See ``weight_runs``.
+    #: (2, labels) The latest weight, and its run of rows. See ``weights``.
     weight_runs: np.ndarray
     centre: float = 0.0
     clock: float = 0.0
@@ -136,7 +136,7 @@ class StreamState:
     def with_field(self) -> Self:
         """Return the state with one more field, as :meth:`blank` would start it."""
         blank = self.blank(self.rates, 0)
-        arrays = {
+        arrays: dict[str, Any] = {
             name: np.concatenate([getattr(self, name), getattr(blank, name)[:1]])
             for name in ("volatility", "losses", *_CELL_ARRAYS)
         }

@@ -79,8 +79,8 @@ def learn_step(
 
     past = state.read(cells, state.clock)
     old_mean = state.field_mean(panel, values, state.clock)
-    counts = step.counts * left
-    counts = np.concatenate([term.add_up(counts) for term in terms])
+    by_row = step.counts * left
+    counts = np.concatenate([term.add_up(by_row) for term in terms])
     state.counts[cells] = totals = state.read_counts(cells, now) + counts
     state.stamps[cells] = now
     # The step's rows change what the average row is, and so what the level was.
@@ -95,17 +95,17 @@ def learn_step(
     if is_fixed := len(state.rates) == 1:
         # A chosen half-life forgets nothing early, however surprising the step.
         past, least_precision = aged, aged[HESSIAN, 0].copy()
-    # A new value that fills a step must not teach the level, or the level would hand
-    # its error on to every later estimate of that value.
-    excess = counts / (counts[LEVEL] + FEW_ROWS) - totals / totals[LEVEL]
-    is_newcomer = (excess > NEWCOMER_SHARE) & (counts > totals / 2)
+    is_newcomer = _fills_step(counts, totals)
     if is_newcomer.any():
-        least_precision[LEVEL] = 1e9
+        # The surprise is the newcomer's. Otherwise the level would take it, and hand
+        # that error on to every later estimate of the newcomer.
+        least_precision[LEVEL] = np.inf
 
     levels, before = [LEVEL, PLAIN_LEVEL], aged[:, 0, [LEVEL, PLAIN_LEVEL]]
     n_rounds = LARGE_ROUNDS if counts[LEVEL] > LARGE_SHARE * totals[LEVEL] else 1
     for i in range(n_rounds):
         if is_fixed and i:
+            # Its past counts as rows, so the latest fit is where their sums must hold.
             fitted = state.components(np.array(levels))[0]
             pivot = state.centre + step.sampling
             aged[:, 0, levels] = _expand_at(before, pivot, values[levels], fitted)
@@ -132,13 +132,20 @@ def learn_step(
     return state, sums[:, at] * in_step, components
 
 
+def _fills_step(counts: np.ndarray, totals: np.ndarray) -> np.ndarray:
+    """Mark the new values that fill a step, from its rows and from all rows by cell."""
+    excess = counts / (counts[LEVEL] + FEW_ROWS) - totals / totals[LEVEL]
+    return np.asarray((excess > NEWCOMER_SHARE) & (counts > totals / 2))
+
+
 def _expand_at(
     sums: np.ndarray, pivot: float, old: np.ndarray, new: np.ndarray
 ) -> np.ndarray:
-    """Move the point about which the sums of a level expand the log likelihood.
+    """Return the levels' ``G`` and ``H`` at ``new``, given those at ``old``.
 
-    They are exact only near the ``old`` level. Taking their rows to be binomial with
-    the score ``pivot`` makes a click rate the mean of far different ones too.
+    The sums are a quadratic expansion of the log likelihood, which holds only nearby.
+    Their rows are taken to be binomial with the score ``pivot``, so that two batches
+    give the weighted mean of their click rates however far apart those are.
     """
     p, q = expit(np.clip([pivot + old, pivot + new], -20, 20))
     n_rows = sums[HESSIAN] / (p * (1 - p))
