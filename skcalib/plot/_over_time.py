@@ -231,8 +231,8 @@ def _periods(times: np.ndarray, period: Period | None) -> tuple[np.ndarray, np.n
             else period
         )
         check_number(length, "period", 0, above=True)
-        bins = clock // length
-        origin, bins = bins.min() * length, bins - bins.min()
+        whole = clock // length
+        origin, bins = whole.min() * length, np.asarray(whole - whole.min())
     if bins.max() >= MAX_PERIODS:
         raise ValueError(
             f"period={period!r} makes {bins.max() + 1:.0f} periods, and the limit is "

@@ -26,8 +26,6 @@ FADING_TIMES = np.append(0, 64.0 * 4.0 ** np.arange(12))
 BACKTEST_HALF_LIFE, MIXTURE_HALF_LIFE = 64.0, 16.0
 #: The precision of the prior that the fields deserve their whole weight.
 MIXTURE_PRECISION = 8.0
-#: The median of a chi-square variable with one degree of freedom.
-MEDIAN_CHI_SQUARE = 0.455
 #: A batch is taken to have had this many calm steps besides its own. More keeps a batch
 #: of a few steps from passing for restless, and from being found so when it is.
 CALM_STEPS = 4
@@ -87,16 +85,27 @@ def backtest(
     return np.asarray(losses - losses.min(axis=2, keepdims=True))
 
 
-def find_dispersion(components: np.ndarray, sums: np.ndarray) -> float:
-    """Return how many times noisier than independent rows a term of one cell has been.
+def find_dispersion(
+    components: np.ndarray, sums: np.ndarray, term: np.ndarray
+) -> np.ndarray:
+    """Return how many times noisier than independent rows each term's steps have been.
 
-    ``components`` (steps, memories) and ``sums`` (steps, 2) are as in :func:`backtest`.
-    The median leaves out a single jump, and the steps that it takes to learn it.
+    The arguments are as in :func:`backtest`. The median over the steps leaves out a
+    single jump, and the steps that it takes to learn it.
     """
-    gradient, hessian = sums.T
-    chi_square = (gradient - hessian * components.sum(axis=1)) ** 2 / (hessian + 1e-100)
-    with_prior = np.append(chi_square / MEDIAN_CHI_SQUARE, np.zeros(CALM_STEPS))
-    return max(float(np.median(with_prior)), 1.0)
+    gradient, hessian = sums.transpose(1, 0, 2)
+    residual = gradient - hessian * components.sum(axis=1)
+    starts = np.flatnonzero(np.diff(term, prepend=-1))
+    observed, expected, squares = (
+        np.add.reduceat(part, starts, axis=1)
+        for part in (residual**2, hessian, hessian**2)
+    )
+    expected += 1e-100
+    # The median of a chi-square over its mean (Wilson and Hilferty, 1931).
+    median = (1 - 2 / 9 * np.minimum(squares / expected**2, 1)) ** 3
+    calm = np.zeros((CALM_STEPS, len(starts)))
+    ratios = np.vstack([observed / expected / median, calm])
+    return np.asarray(np.maximum(np.median(ratios, axis=0), 1))
 
 
 def mixture_weight(sums: np.ndarray, horizon: float) -> float:

@@ -45,8 +45,8 @@ def learn(
     sources: Sequence[np.ndarray],
     rows: Rows,
     times: np.ndarray | None = None,
-) -> tuple[StreamState, float]:
-    """Return the state after a batch, and the dispersion of its steps (see ``serve``).
+) -> tuple[StreamState, np.ndarray]:
+    """Return the state after a batch, and each term's dispersion in it (see ``serve``).
 
     The rows' codes are as in ``state.recode(sources)``. The clock shows time if there
     are ``times`` and one memory, and counts rows if not.
@@ -90,21 +90,20 @@ def learn(
             state, step, panel, components[i].sum(axis=0)
         )
         edges.append(state.clock)
-    state, dispersion = replace(state, count=state.count + size), 1.0
+    state, term = replace(state, count=state.count + size), state.term_of(panel)
+    dispersion = np.ones(len(state.volatility))
     if is_backtested:
         steps = np.array(edges), components[:-1], sums
         state = replace(
             state,
-            losses=backtest(state.losses, state.rates, *steps, state.term_of(panel)),
+            losses=backtest(state.losses, state.rates, *steps, term),
             mixture_sums=add_mixture_terms(
                 state.mixture_sums, mixture, size, state.horizon
             ),
         )
         # Late rows differ from the present, but do not show that it is restless.
         timely = np.flatnonzero(np.diff(edges))
-        dispersion = find_dispersion(
-            components[timely, :, LEVEL], sums[timely, :, LEVEL]
-        )
+        dispersion = find_dispersion(components[timely], sums[timely], term)
     touched = np.union1d(panel, np.flatnonzero(added))
     state.values[touched] = state.forecast(touched)
     return state, dispersion

@@ -1,7 +1,7 @@
 """Turn a stream's state into the map that is served until the next update.
 
 Rows that are close in time share passing shocks, such as the day's weather, so a
-restless stream holds less evidence than its rows suggest. Its *dispersion* is the
+restless stream holds less evidence than its rows suggest. A term's *dispersion* is the
 chi-square of a typical step against its forecast, which is 1 in a calm stream
 (Wedderburn, 1974). Each term is then shrunk towards zero, as in James and Stein (1961),
 by the factor::
@@ -38,7 +38,7 @@ LEAST_SLOPE = 0.01
 SHOCK_CAUTION = 9.0
 
 
-def to_map(state: StreamState, dispersion: float) -> CalibrationMap:
+def to_map(state: StreamState, dispersion: np.ndarray) -> CalibrationMap:
     """Return a line, a table of shifts for each field, and one of stand-ins."""
     panel = state.panel()
     values = _shrink(state, panel, dispersion)
@@ -71,7 +71,9 @@ def to_map(state: StreamState, dispersion: float) -> CalibrationMap:
     return CalibrationMap(line, tables, edges)
 
 
-def _shrink(state: StreamState, panel: np.ndarray, dispersion: float) -> np.ndarray:
+def _shrink(
+    state: StreamState, panel: np.ndarray, dispersion: np.ndarray
+) -> np.ndarray:
     """Return the cells' values, less what passing shocks could explain."""
     noise = SHOCK_CAUTION * (dispersion - 1) * state.reach
     hessian = state.sums[panel, HESSIAN, -1]

@@ -300,7 +300,8 @@ def test_a_lasting_error_is_corrected_through_shocks(make_stream):
     )
     by_site = shift(refine(group_by=["site"]).fit(X, y), X)
     is_a = X["site"] == "a"
-    assert by_site[is_a].mean() - by_site[~is_a].mean() == pytest.approx(1, abs=0.3)
+    # The mixture with the model that has no fields takes a tenth or two of it.
+    assert by_site[is_a].mean() - by_site[~is_a].mean() == pytest.approx(1, abs=0.25)
 
 
 def test_negative_rate_equals_weights(make_stream):
