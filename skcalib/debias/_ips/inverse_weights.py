@@ -35,7 +35,9 @@ from skcalib._data.frames import (
     is_frame,
     resolve_column,
     select_columns,
+    take_rows,
 )
+from skcalib._data.identity import column_keys
 from skcalib._data.vectors import (
     check_length,
     check_probabilities,
@@ -145,15 +147,15 @@ class Selection:
         position = self._position()
         if position is None or position.is_priced:
             return position
-        if len(self.private_columns) == self.X.shape[1]:
+        # A column that is filled in only after a click would give the label away.
+        unclicked = take_rows(self.X, np.flatnonzero(clicked == 0))
+        constant = {name for name, keys in column_keys(unclicked) if not np.ptp(keys)}
+        if len(unused := self.private_columns | constant) == self.X.shape[1]:
             return position._replace(usual=np.zeros(len(count)))
-        features = drop_columns(self.X, list(self.private_columns))
+        features = drop_columns(self.X, list(unused))
         trees = Trees.for_table(features, n_threads=1)
-        # The non-clicks alone teach the trees, so that a column which is filled in
-        # after a click cannot bring the label into the control.
-        matrix, rows = trees.read(features), np.flatnonzero(clicked == 0)
-        rate, count = position.beaten[rows], count[rows]
-        predict = trees.regress(matrix[rows], rate, count, count, USUAL_WIN_RATE)
+        matrix = trees.read(features)
+        predict = trees.regress(matrix, position.beaten, count, count, USUAL_WIN_RATE)
         return position._replace(usual=predict(matrix))
 
     def unwinnable_share(self, weight: np.ndarray) -> float:

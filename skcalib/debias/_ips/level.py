@@ -26,7 +26,7 @@ from skcalib.debias._auction.price_effect import MarketPosition, PriceEffect
 STANDARD_ERRORS_AFTER_PRICE = 2.0
 #: How many standard errors the price's effect needs in a log without prices. Fewer
 #: would extrapolate noise more often, and more would leave a real bias in place.
-STANDARD_ERRORS_WITHOUT_PRICES = 2.0
+STANDARD_ERRORS_WITHOUT_PRICES = 2.5
 
 
 @dataclass(frozen=True, eq=False)
