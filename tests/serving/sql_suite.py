@@ -185,6 +185,11 @@ class SqlSuite:
         result = self.score(engine, model, cases.to_arrow(requests))
         assert_allclose(result["proba"], expected, rtol=1e-9, atol=1e-14)
 
+    def test_a_row_that_rules_out_every_class_stops_the_query(self, engine):
+        table = cases.to_arrow(self.requests().assign(a=0.0, b=0.0, c=0.0))
+        with pytest.raises(self.error, match="probability above zero"):
+            self.score(engine, cases.fitted("multiclass"), table)
+
     @pytest.mark.parametrize("name", ["pipeline", "outbid"])
     def test_query_reads_exported_lookup_tables(self, engine, name):
         model, X = cases.fitted(name), self.requests()

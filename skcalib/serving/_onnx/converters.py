@@ -24,7 +24,7 @@ from skcalib._base.planning import served_model
 from skcalib._model.plan import Plan, Stage
 from skcalib._model.sources import LoggedScore
 from skcalib.serving._onnx.graph import ML, OPSETS, Graph, Tensor, stack
-from skcalib.serving._onnx.models import PlanWriter, column_name, columns_read
+from skcalib.serving._onnx.models import PlanWriter, column_name, readers_of_columns
 
 #: skl2onnx's class for the tensors of each type.
 TENSOR_TYPES = {
@@ -102,7 +102,7 @@ def _convert(
         scored = stage.positive if kind == "probability" else 1
         stage = replace(stage, source=LoggedScore(keys, kind, scored))
     plan = Plan((stage,))
-    needed = _select(columns, [name for name, _ in columns_read(plan)])
+    needed = _select(columns, list(readers_of_columns(plan)))
     outputs = PlanWriter(plan, needed).outputs()
     if is_classifier(model):
         if len(outputs) == 1:

@@ -75,9 +75,8 @@ class FieldColumn:
             code = position_among(key, field.values, field.unseen)
         elif self.tensor.dtype == object:
             code_of = dict(zip(_levels(field, self.tensor), count(1)))
-            code_of |= (
-                _other_spellings(field, code_of) if field.kind == "string" else {}
-            )
+            if field.kind == "string":
+                code_of |= _other_spellings(field, code_of)
             keys = [*code_of, *map(str, self.missing)]
             codes = [*code_of.values(), *[MISSING] * len(self.missing)]
             return look_up(self.tensor, keys, codes, field.unseen)
@@ -161,12 +160,9 @@ def _is_unsigned(field: Field) -> bool:
 
 def _is_too_wide(field: Field) -> bool:
     """Tell whether a field's integers fit neither in int64 nor in uint64."""
-    is_large = field.kind == "integer" and field.values.dtype == object
-    return is_large and not _is_unsigned(field) and not _is_signed(field)
-
-
-def _is_signed(field: Field) -> bool:
-    return bool(field.values[0] >= -(2**63) and field.values[-1] < 2**63)
+    if field.kind != "integer" or field.values.dtype != object or _is_unsigned(field):
+        return False
+    return bool(field.values[0] < -(2**63) or field.values[-1] >= 2**63)
 
 
 def _levels(field: Field, column: Tensor) -> list[Any]:

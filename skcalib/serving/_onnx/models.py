@@ -31,14 +31,10 @@ def translate(
     plan: Plan, input_types: Mapping[str, str], output_name: str
 ) -> onnx.ModelProto:
     """Return the model of a plan, with an input for each column that it reads."""
-    fields: dict[str, list[Field]] = {}
-    graph, scores = Graph(), set()
-    for name, field in columns_read(plan):
-        fields.setdefault(name, []).extend([field] if field else [])
-        scores.update([] if field else [name])
+    graph, readers = Graph(), readers_of_columns(plan)
     types = {
-        name: "float64" if name in scores else default_type(own)
-        for name, own in fields.items()
+        name: "float64" if None in own else default_type(list(filter(None, own)))
+        for name, own in readers.items()
     } | dict(input_types)
     if output_name in types:
         raise ValueError(
@@ -60,14 +56,19 @@ def translate(
     return graph.model(list(inputs.values()), output, len(columns), metadata)
 
 
-def columns_read(
-    plan: Plan, added: Sequence[str] = ()
-) -> Iterator[tuple[str, Field | None]]:
-    """Yield each input's name with each field that reads it, or None as a score."""
+def readers_of_columns(plan: Plan) -> dict[str, list[Field | None]]:
+    """Return the fields that read each input, with None where it is read as a score."""
+    readers: dict[str, list[Field | None]] = {}
+    for name, field in _reads(plan, ()):
+        readers.setdefault(name, []).append(field)
+    return readers
+
+
+def _reads(plan: Plan, added: Sequence[str]) -> Iterator[tuple[str, Field | None]]:
     for position, stage in enumerate(plan.stages):
         read: list[tuple[ColumnKey, Field | None]] = []
         if isinstance(stage.source, Plan):
-            yield from columns_read(stage.source, added)
+            yield from _reads(stage.source, added)
         else:
             read += [(key, None) for key in stage.source.columns]
         for key, field in [*read, *zip(stage.field_columns, stage.fields, strict=True)]:
@@ -97,11 +98,11 @@ class PlanWriter:
 
     def __init__(self, plan: Plan, inputs: Mapping[str, Tensor]) -> None:
         self.plan, self.inputs = plan, inputs
-        fields: dict[str, list[Field]] = {}
-        for name, field in columns_read(plan):
-            if field:
-                fields.setdefault(name, []).append(field)
-        self.columns = {n: FieldColumn(n, inputs[n], own) for n, own in fields.items()}
+        self.columns = {
+            name: FieldColumn(name, inputs[name], fields)
+            for name, own in readers_of_columns(plan).items()
+            if (fields := list(filter(None, own)))
+        }
         self._accepted: list[Tensor] = []
 
     def outputs(self) -> list[Tensor]:

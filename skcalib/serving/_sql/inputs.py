@@ -20,6 +20,7 @@ from skcalib.serving._sql.syntax import (
     is_null,
     literal,
     matches,
+    total,
 )
 
 FLOATS = Family.DOUBLE, Family.SINGLE
@@ -82,10 +83,16 @@ def _read_between(column: Input, low: float, high: float, problem: str) -> Sql:
     )
 
 
-def read_probability(column: Input) -> Sql:
-    """Return a score, and stop at one outside [0, 1]."""
-    remedy = "For logits, fit on ScoreColumn(kind='logit')."
-    return _read_between(column, 0, 1, f"holds a value outside [0, 1]. {remedy}")
+def read_probabilities(query: Query, columns: Sequence[Input]) -> list[Sql]:
+    """Return scores, and stop at one outside [0, 1], or where every class has 0."""
+    problem = (
+        "holds a value outside [0, 1]. For logits, fit on ScoreColumn(kind='logit')."
+    )
+    first, *others = (_read_between(each, 0, 1, problem) for each in columns)
+    if others:
+        problem = "Some class must have a probability above zero."
+        first = query.checked(first, [(total([first, *others]).eq(0), problem)])
+    return [first, *others]
 
 
 def read_value(column: Input) -> Sql:

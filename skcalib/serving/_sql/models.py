@@ -98,8 +98,10 @@ class _StageWriter:
         columns = list(map(self._input, source.columns))
         if source.kind == "logit":
             return inputs.read_logits(self.query, columns), "logit", source.scored
-        read = inputs.read_value if source.kind == "value" else inputs.read_probability
-        return list(map(read, columns)), source.kind, source.scored
+        if source.kind == "value":
+            return list(map(inputs.read_value, columns)), "value", source.scored
+        scores = inputs.read_probabilities(self.query, columns)
+        return scores, "probability", source.scored
 
     def _codes(self) -> list[Sql]:
         pairs = zip(self.stage.fields, self.stage.field_columns, strict=True)
