@@ -51,8 +51,8 @@ TOLERANCE = 4.0
 N_LIGHTEST, MAX_MULTIPLE = 32, 2**13
 #: Click rates are taken within this many bands of the score.
 N_BANDS = 16
-#: And within these classes of a cell's size. The cells below each limit are searched
-#: for copies: a low one finds light copying, and a higher one has more cells to judge.
+#: The cells below each of these sizes are searched for copies. A low limit finds light
+#: copying, and a higher one has more cells to judge.
 SIZE_LIMITS = (2.5, 4.5, 8.5, 32.5)
 #: Hashes have this many bits, which leaves room in an int64 for a label.
 HASH_BITS = 62
@@ -370,12 +370,16 @@ def _growth_of_unit(count: np.ndarray, score: np.ndarray, is_count: bool) -> flo
     several = np.flatnonzero(size > 1.5)
     if is_count and not len(several):
         return 1.0
-    # Rare ids may have another click rate than common ones with the same score. A few
-    # cells cannot be divided so finely.
+    # A cell's rate is that of its band's cells of about its size or less, since rare
+    # ids may have another rate than common ones. A few cells are not divided so finely.
     limits = SIZE_LIMITS if len(size) >= FEW_SCORED_CELLS else ()
     band = np.searchsorted(np.quantile(score, np.arange(1, N_BANDS) / N_BANDS), score)
-    band += N_BANDS * np.searchsorted(limits, size)
-    in_band = np.array([np.bincount(band, c) for c in count])[:, band[several]]
+    group = band + N_BANDS * np.searchsorted(limits, size)
+    totals = np.array(
+        [np.bincount(group, c, N_BANDS * (len(limits) + 1)) for c in count]
+    )
+    totals = totals.reshape(2, -1, N_BANDS).cumsum(axis=1).reshape(2, -1)
+    in_band = totals[:, group[several]]
     rate, size = in_band / in_band.sum(axis=0), size[several]
     mixed, n_mixed = np.asarray(count[:, several].all(axis=0)), count.all(axis=0).sum()
 

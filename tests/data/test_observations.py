@@ -124,6 +124,15 @@ def test_rare_items_that_are_seldom_clicked_are_not_taken_for_copies(digits, see
     assert read(log).stated_importance is None
 
 
+@pytest.mark.parametrize("n_classes", [2, 3, 4, 5])
+@pytest.mark.parametrize("most", [10, 50])
+def test_whole_weights_that_follow_the_class_are_no_counts(n_classes, most):
+    rng = np.random.default_rng(0)
+    y = np.where(rng.random(5000) < 0.7, 0, rng.integers(1, n_classes, 5000))
+    weight = np.where(y == 0, 1.0, rng.integers(10, most + 1, len(y)))
+    assert_allclose(Weights(weight).read([np.arange(len(y))], y).count, 1)
+
+
 @pytest.mark.parametrize("shown", [1000, 333.3])
 def test_round_counts_of_full_cells_are_taken_as_they_stand(shown):
     rate = np.tile([0.2, 0.4, 0.6, 0.8], 50)
