@@ -137,8 +137,7 @@ class Field(CachesLookups):
 
     @cached_property
     def _code_of(self) -> dict[Any, int]:
-        known = zip(self.values.tolist(), range(1, self.size), strict=False)
-        return dict([(None, MISSING), *known])
+        return dict(zip(self.values.tolist(), range(1, self.size), strict=False))
 
     @cached_property
     def _dense_codes(self) -> tuple[np.int64, np.ndarray] | None:
@@ -323,7 +322,10 @@ class Field(CachesLookups):
             return codes
         (missed,) = (codes == self.unseen).nonzero()
         new = values[missed]
-        if self.kind == "string" and set(map(type, new.tolist())) != {str}:
+        types = set(map(type, new.tolist())) if self.kind == "string" else {str}
+        if types == {type(None)}:
+            codes[missed] = MISSING
+        elif types != {str}:
             # These may be missing, of another type, or written as text, as dates are.
             codes[missed] = self.encode(as_column(new, self.name))
         elif (respelt := self.respell(new)) is not new:
@@ -332,6 +334,8 @@ class Field(CachesLookups):
 
     def _find(self, values: np.ndarray) -> np.ndarray:
         """Return the codes of values as they are spelt."""
+        if self.kind in ("string", "empty"):
+            return _get_each(self._code_of, values.tolist(), self.unseen)
         is_float = values.dtype.kind == "f"
         if self.binned:
             at = search_edges(self.values, values.astype(float, copy=False), "right")
@@ -359,10 +363,7 @@ class Field(CachesLookups):
         return codes
 
     def _find_exact(self, values: np.ndarray) -> np.ndarray:
-        if self.kind in ("string", "empty") or object in (
-            values.dtype,
-            self.values.dtype,
-        ):
+        if values.dtype.hasobject or self.values.dtype.hasobject:
             return _get_each(self._code_of, values.tolist(), self.unseen)
         if self._dense_codes is not None:
             origin, codes = self._dense_codes
@@ -376,8 +377,8 @@ def _get_each(code_of: dict[Any, int], keys: list[Any], default: int) -> np.ndar
     """Look up each key. Most columns hold no new one, and then one call does it."""
     try:
         # With a second key it returns a tuple even for one row. fromiter leaves it out.
-        found = itemgetter(*keys, None)(code_of)
-    except KeyError:
+        found = itemgetter(*keys, keys[0])(code_of)
+    except LookupError:
         found = map(code_of.get, keys, repeat(default))
     return np.fromiter(found, np.int32, len(keys))
 

@@ -77,6 +77,8 @@ def unbatch(values: Any) -> Any:
 
 def as_array(values: MatrixLike | VectorLike) -> np.ndarray:
     """Convert to NumPy, keeping objects where a common dtype would alter them."""
+    if type(values) is np.ndarray:
+        return values
     if _is_arrow_series(values):
         # A chunked array's own conversion fills the nulls of a dictionary with values.
         chunked = cast(Any, values)
@@ -273,6 +275,14 @@ def take_rows(X: MatrixLike | VectorLike, rows: np.ndarray) -> Any:
         wrapped: Any = nw.from_native(native, eager_only=True, allow_series=True)
         return wrapped[rows].to_native()
     return as_matrix_like(X)[rows]
+
+
+def first_value(values: Any) -> object:
+    """Return the first entry of a series or an array, or None if it is empty."""
+    if not len(values):
+        return None
+    first = values.iloc[0] if hasattr(values, "iloc") else values[0]
+    return first.as_py() if _is_arrow_series(values) else first
 
 
 def arrow_text_columns(X: MatrixLike) -> list[str]:

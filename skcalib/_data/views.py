@@ -11,7 +11,7 @@ Each is an ordinary :class:`Field`, so whatever serves a model only looks codes 
 :class:`Seen` keeps what the fields forget of a column, such as its range.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple, Self, cast
 
@@ -19,7 +19,6 @@ import numpy as np
 
 from skcalib._data.bins import Quantiles
 from skcalib._data.columns import (
-    SHORT_COLUMN,
     TEMPORAL,
     Column,
     Kind,
@@ -37,8 +36,8 @@ from skcalib._data.fields import (
     is_whole,
     value_totals,
 )
-from skcalib._data.frames import ColumnKey, MatrixLike
-from skcalib._data.unseen import expect_unseen
+from skcalib._data.frames import ColumnKey, MatrixLike, first_value
+from skcalib._data.unseen import LARGE_BATCH, expect_unseen
 
 #: More bins follow a steep effect more closely, and make larger models and queries.
 FINE_BINS = 64
@@ -215,30 +214,34 @@ def encode_fields(
     fields: Sequence[Field],
     X: MatrixLike,
     positions: Mapping[ColumnKey, ColumnKey] | None = None,
+    unread: Collection[Field] = (),
 ) -> list[np.ndarray]:
     """Return the rows' codes in each field.
 
-    ``positions`` says where the named columns of a fit are in an array.
+    ``positions`` says where the named columns of a fit are in an array. The ``unread``
+    fields get no codes in a batch that is too small for a warning of unseen ids, but
+    their columns must be there, and of the right type.
     """
     if not fields:
         return []
     keys = [(positions or {}).get(field.name, field.name) for field in fields]
     text = {key for key, f in zip(keys, fields, strict=True) if f.kind == "string"}
-    columns = get_columns(X, keys, text)
-    if X.shape[0] < SHORT_COLUMN:
-        return list(map(Field.encode_rows, fields, columns))
-    codes: dict[Field, np.ndarray] = {}
-    for name, values in {
-        f.name: c for f, c in zip(fields, columns, strict=True)
-    }.items():
-        own = [field for field in fields if field.name == name]
-        if len(own) > 1 and not all(field.binned for field in own):
+    is_large, codes = X.shape[0] >= LARGE_BATCH, {}
+    for field, values in zip(fields, get_columns(X, keys, text), strict=True):
+        if not is_large and field in unread:
+            field.encode_one(first_value(values))
+            codes[field] = np.empty(0, dtype=np.int32)
+        elif is_large and not field.binned and len(own := _views(field, fields)) > 1:
             # Its values repeat, so one search for the distinct ones serves every view.
-            column = as_column(values, name)
-            codes |= {field: field.encode(column) for field in own}
-        else:
-            codes |= {field: field.encode_rows(values) for field in own}
+            column = as_column(values, field.name)
+            codes |= {view: view.encode(column) for view in own}
+        elif field not in codes:
+            codes[field] = field.encode_rows(values)
     return [codes[field] for field in fields]
+
+
+def _views(field: Field, fields: Sequence[Field]) -> list[Field]:
+    return [other for other in fields if other.name == field.name]
 
 
 @dataclass(frozen=True)

@@ -88,7 +88,7 @@ class Cells(CachesLookups):
     @cached_property
     def _cell_of_code(self) -> np.ndarray:
         """The cell of each code in a root table. The last entry is for all beyond."""
-        cell = np.full(int(self.codes.max(initial=0)) + 2, len(self), dtype=np.int32)
+        cell = np.full(int(self.codes.max(initial=0)) + 2, len(self), dtype=np.intp)
         cell[self.codes] = np.arange(len(self))
         return cell
 

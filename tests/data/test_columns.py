@@ -104,3 +104,15 @@ def test_a_null_among_arrow_categories_is_a_missing_label():
     labels = pa.chunked_array([pa.array(["yes", None, "no"]).dictionary_encode()])
     with pytest.raises(ValueError, match="no label"):
         encode_labels(labels)
+
+
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_an_unread_field_is_checked_and_not_encoded(library):
+    frame = pd.DataFrame({"user": ["a", "b"], "item": [1, 2]}, index=[5, 3])
+    fields = [Field.fit(read_column(frame, name)) for name in frame]
+    user, item = encode_fields(fields, library(frame), unread=fields[:1])
+    assert (user.tolist(), item.tolist()) == ([], [1, 2])
+    with pytest.raises(TypeError, match="'user' held strings"):
+        encode_fields(fields, library(frame.assign(user=7)), unread=fields[:1])
+    with pytest.raises(ValueError, match="no column 'user'"):
+        encode_fields(fields, library(frame[["item"]]), unread=fields[:1])
