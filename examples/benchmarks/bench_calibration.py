@@ -72,6 +72,19 @@ def large_logs(data, run_catboost=False):
     print(f"{np.sum(np.greater(ratios, 1))} wins; worst {min(ratios):.2f}\n")
 
 
+def without_their_time(data):
+    rows = []
+    for case in load_large_cases(data):
+        if case.time:
+            model = MBCTCalibrator(SCORE, split_by=case.fields + case.quantities)
+            both = case.calibrator_losses(model)
+            tables = case.calibrator_losses(model.set_params(second_stage=None))
+            gains = (f"{case.gain(losses.mean()):.2f}" for losses in (tables, both))
+            rows.append([case.name, *gains, case.paired_gain(both, tables)])
+    header = ["Case", "Tables", "MBCT", "Over tables"]
+    print_table("Gain in points on the timed logs, with no time_column", header, rows)
+
+
 def small_logs(data):
     cases = list(load_cases(data))
     defaults = {
@@ -166,6 +179,7 @@ if __name__ == "__main__":
     parts = {
         "simulations": lambda _: simulations(),
         "large": lambda data: large_logs(data, args.run_catboost),
+        "untimed": without_their_time,
         "small": small_logs,
         "published": as_published,
         "sampled": down_sampled,

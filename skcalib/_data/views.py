@@ -12,7 +12,7 @@ Each is an ordinary :class:`Field`, so whatever serves a model only looks codes 
 """
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import NamedTuple, Self, cast
 
 import numpy as np
@@ -50,6 +50,8 @@ ROW_NUMBER_GAP = 10
 #: Beyond this many distinct fractions, neighbours are merged and none is an id. That
 #: bounds what a fit on a cluster sends to its driver.
 MAX_FRACTIONS = 2**17
+#: The start of the year 9999, in microseconds. Python cannot write much later dates.
+LAST_DATE = float(np.datetime64("9999", "us").astype(np.int64))
 LARGEST = float(np.finfo(np.float64).max)
 #: Two floats are one value if they agree in the 24 bits that single precision has.
 SINGLE_PRECISION = 2.0**-23
@@ -124,6 +126,23 @@ class Views(NamedTuple):
         return (
             self._replace(ids=None) if self.coarse else self._replace(names_rows=True)
         )
+
+    def without_future(self, latest: float) -> Self:
+        """Give dates well after the ``latest`` a bin of their own, which has no rows.
+
+        Every served row lies beyond a log's own timestamps. In the last bin, all of
+        them would inherit whatever happened in the log's last hours.
+        """
+        if not (self.fine and self.fine.kind in ("time", "instant")):
+            return self
+        end = 2 * latest - self.fine.values[-1]
+        if end > LAST_DATE:
+            return self
+        fine, coarse = (
+            bins and replace(bins, values=np.append(bins.values, end))
+            for bins in (self.fine, self.coarse)
+        )
+        return self._replace(fine=fine, coarse=coarse)
 
     @property
     def finest_groups(self) -> Field:

@@ -143,6 +143,8 @@ def start_fit(
         per_weight = reading.n_observations(census) / census.weight.sum()
         n_observations = totals["weight"] * per_weight
     views = _find_views(batches, surveyor, survey, n_observations / totals["n_rows"])
+    seen = {name: tally.to_seen(totals["n_rows"]) for name, tally in survey.items()}
+    views = [each.without_future(seen[each.fields[0].name].high) for each in views]
 
     # Copies of a row agree in these fields, and other rows may not.
     keys = [field for column in views for field in select(column)[:2]]
@@ -163,7 +165,6 @@ def start_fit(
         cut_into_stretches(source)
     sizes = {fields.index(field): field.size for field in keys}
     clustered = totals["n_clustered"] > 0 and not cluster_is_a_field(source, sizes)
-    seen = {name: tally.to_seen(totals["n_rows"]) for name, tally in survey.items()}
     return Start(views, source, clustered, seen)
 
 

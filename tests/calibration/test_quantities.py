@@ -151,6 +151,25 @@ def test_bins_of_dates_are_described_as_dates():
     assert "x in [2026-01-01 " in model.export_text(max_leaves=None)
 
 
+@each_calibrator
+def test_later_dates_do_not_inherit_the_last_hours_of_the_log(make):
+    rng, minute = np.random.default_rng(0), np.arange(20_000)
+    y = rng.random(len(minute)) < np.where(minute > 19_000, 0.5, 0.1)
+    X = pd.DataFrame({"x": SPELLINGS["times"](minute), "p": 0.1})
+    asked = pd.DataFrame({"x": SPELLINGS["times"]([19_900, 25_000]), "p": 0.1})
+    last_hours, later = proba(make().fit(X, y), asked)
+    assert last_hours > 0.4
+    assert later == pytest.approx(y.mean(), abs=0.03)
+
+
+def test_a_date_that_stands_for_never_is_described():
+    X, y, _ = priced(4000)
+    dates = SPELLINGS["date objects"](X["x"])
+    dates[:50] = [dt.date.max] * 50
+    model = MBCTCalibrator(SCORE).fit(X.assign(x=dates), y)
+    assert "x in [2026-" in model.export_text(max_leaves=None)
+
+
 def test_auto_takes_the_columns_that_have_no_role():
     X, y, _ = priced(3000)
     order = np.argsort(y)

@@ -64,7 +64,9 @@ def describe_cells(
     found = locate_nested(groupings, list(sample.codes))
     features = []
     for grouping in bins:
-        served = np.append(groupings[grouping].codes, 0).astype(np.float64)
+        # A row in no bin, such as a later date, is taken for one in the middle.
+        codes = groupings[grouping].codes
+        served = np.append(codes, codes[len(codes) // 2]).astype(np.float64)
         features.append(Feature(grouping, "bin", served[found[grouping]], served))
 
     sizes = {grouping: len(groupings[grouping]) + 1 for grouping in ids}
