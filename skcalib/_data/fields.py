@@ -145,7 +145,7 @@ class Field(CachesLookups):
 
         Both ends hold the unseen code, which a clipped index gives all other integers.
         """
-        if self.values.dtype.kind != "i":
+        if self.values.dtype.kind != "i" or not len(self.values):
             return None
         low, high = self.values.item(0) - 1, self.values.item(-1) + 1
         if high - low > DENSE_SPAN * self.size or low < -(2**63):
@@ -156,8 +156,9 @@ class Field(CachesLookups):
 
     @cached_property
     def _may_be_respelt(self) -> bool:
-        is_hash = self.kind == "integer" and any(other_signs(self.values))
-        return is_hash or self.kind == "string"
+        if self.kind == "integer" and len(self.values):
+            return any(other_signs(self.values))
+        return self.kind == "string"
 
     @cached_property
     def _edges(self) -> list[float]:
@@ -202,9 +203,8 @@ class Field(CachesLookups):
 
     def read(self, X: MatrixLike, position: int | None = None) -> np.ndarray:
         """Encode this field's column of ``X``, or the one at ``position``."""
-        return self.encode_rows(
-            get_column(X, self.name if position is None else position)
-        )
+        key = self.name if position is None else position
+        return self.encode_rows(get_column(X, key))
 
     def encode_one(self, value: Any) -> int:
         """Return the code of a single value."""
@@ -298,7 +298,7 @@ class Field(CachesLookups):
         ):
             warn_unseen(self.name, self.values, new)
 
-    def _microseconds(self, value: Any) -> int:
+    def _microseconds(self, value: object) -> int:
         if isinstance(value, str):
             with suppress(ValueError):
                 value = dt.datetime.fromisoformat(value)
@@ -307,7 +307,7 @@ class Field(CachesLookups):
             raise self._mistyped(plain_value(value, self.name))
         return time[1]
 
-    def _mistyped(self, value: Any) -> TypeError:
+    def _mistyped(self, value: object) -> TypeError:
         return TypeError(
             f"Column {self.name!r} held {HOLDS.get(self.kind, 'numbers')} at fit, but "
             f"now holds {value!r} ({type(value).__name__}). Cast it to the type that "
@@ -363,6 +363,8 @@ class Field(CachesLookups):
         return codes
 
     def _find_exact(self, values: np.ndarray) -> np.ndarray:
+        if not len(self.values):
+            return np.full(len(values), self.unseen, dtype=np.int32)
         if values.dtype.hasobject or self.values.dtype.hasobject:
             return _get_each(self._code_of, values.tolist(), self.unseen)
         if self._dense_codes is not None:

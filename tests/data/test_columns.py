@@ -93,6 +93,12 @@ def test_a_polars_series_reads_as_its_python_values(series):
     assert by_row(as_column(series, "x")) == by_row(as_column(series.to_list(), "x"))
 
 
+@pytest.mark.parametrize(("kind", "dtype"), [("integer", int), ("float", float)])
+def test_a_field_that_has_lost_all_its_ids_knows_none(kind, dtype):
+    field = Field("id", kind, np.empty(0, dtype))
+    assert field.encode_rows(np.array([1.0, np.nan])).tolist() == [field.unseen, 0]
+
+
 def test_namesakes_are_refused():
     names = ["a", "b", "a"]
     for X in pd.DataFrame([[1, 2, 3]], columns=names), pa.table([[1]] * 3, names):
