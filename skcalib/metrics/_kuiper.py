@@ -13,6 +13,7 @@ matter only if it may hold an extreme, of a segment that may be the worst.
 
 import numpy as np
 
+from skcalib._math.blocks import block_slices
 from skcalib._math.ranks import sort_within_groups
 from skcalib._math.sums import sum_by
 
@@ -21,6 +22,8 @@ from skcalib._math.sums import sum_by
 FINENESS = 4
 #: Any cuts give the same result, so they are taken from about this many of the rows.
 SAMPLED_ROWS = 2**16
+#: More steps in the grid of :func:`_find_bands` leave fewer scores to search for.
+STEPS_PER_BAND = 32
 
 
 class RunningResiduals:
@@ -38,7 +41,7 @@ class RunningResiduals:
         values, counts = np.unique(cuts, return_counts=True)
         shared = values[counts > 1]
         self.starts = np.union1d([0, *values], np.nextafter(shared, 2))
-        self.band = np.searchsorted(self.starts[1:], score, "right")
+        self.band = _find_bands(self.starts, score)
         keys = cell * len(self.starts)
         keys += self.band
         sums = sum_by(keys, [None, residual, positive])
@@ -76,7 +79,7 @@ class RunningResiduals:
         self, segment: np.ndarray, is_open: np.ndarray, start: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the segment and the running sum at each step of some bands."""
-        rows = np.flatnonzero(is_open.any(axis=0).take(self.band))
+        rows = np.flatnonzero(is_open.any(axis=0)[self.band])
         owner = segment[self.cell[rows]]
         kept = is_open[owner, self.band[rows]]
         rows = rows[kept]
@@ -89,3 +92,26 @@ class RunningResiduals:
         level = start[owner, band] + path[1:] - path[first]
         ends_step = np.append(is_first[1:] | (score[1:] != score[:-1]), True)
         return owner[ends_step], level[ends_step]
+
+
+def _find_bands(starts: np.ndarray, score: np.ndarray) -> np.ndarray:
+    """Return the last of the ascending ``starts`` that each score reaches.
+
+    A binary search among thousands is slow. So the scores are first put on a grid of
+    their square root, and only those that share a step with a start are searched.
+    """
+    n_steps = STEPS_PER_BAND * len(starts)
+    scale = n_steps / (np.sqrt(starts[-1]) or 1)
+
+    def step_of(values: np.ndarray) -> np.ndarray:
+        return np.minimum(np.sqrt(values) * scale, n_steps + 1).astype(np.intp)
+
+    n_starts = np.bincount(step_of(starts), minlength=n_steps + 2)
+    table = np.where(n_starts, -1, np.cumsum(n_starts) - 1).astype(np.int32)
+    bands = np.empty(len(score), dtype=np.int32)
+    for rows in block_slices(score):
+        band = table.take(step_of(score[rows]))
+        unsure = np.flatnonzero(band < 0)
+        band[unsure] = np.searchsorted(starts, score[rows][unsure], "right") - 1
+        bands[rows] = band
+    return bands

@@ -163,6 +163,8 @@ def _worst_segment(
                 extra = np.maximum(extra, seen)
             with np.errstate(divide="ignore", invalid="ignore"):
                 sigma = np.nanmax(ranges / np.sqrt(variance + extra), initial=sigma)
+            if sigma == np.inf:
+                break
     return float(sigma), float(sigma * np.sqrt(own.sum()) / sample.weight.sum())
 
 

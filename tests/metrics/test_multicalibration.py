@@ -94,6 +94,8 @@ def test_certain_scores_have_no_noise():
     assert multicalibration_error([0, 1], [0, 1], scale="sigma") == 0
     assert multicalibration_error([1, 1], [0, 1], scale="sigma") == np.inf
     assert multicalibration_error([1, 1], [0, 1]) == 0.5
+    p, group = [0, 1] * 10 + [0.5] * 20, np.arange(40) < 20
+    assert multicalibration_error([1] * 40, p, groups=group, scale="sigma") == np.inf
 
 
 @pytest.mark.parametrize("kept", [1, 0.05])

@@ -23,6 +23,7 @@ from skcalib._data.frames import (
 )
 from skcalib._data.vectors import check_length, encode_labels, positive_index
 from skcalib._data.weights import Weights
+from skcalib._math.sums import unique_inverse
 from skcalib.metrics._cells import interval_of
 from skcalib.metrics._comparison import roles
 from skcalib.metrics._comparison.held_out import CrossValidation, variance_factor
@@ -159,7 +160,7 @@ def compare_calibrators(
         classes=classes,
     )
     # A splitter that repeats tests a row several times, but it is evidence only once.
-    tested, repeat = np.unique(validation.tested, return_inverse=True)
+    tested, repeat = unique_inverse(validation.tested, len(rows))
     sample = _judged(target[rows][tested], logged[tested], negative_rate, outcome)
     if sample.cluster is None:
         stretch = roles.stretches_of_time(models, X, rows[tested])
