@@ -157,7 +157,7 @@ class _Task(Generic[Total]):
             folder.rename(root / f"{partition}-{self.n_applied + len(steps)}")
 
 
-def _rows(batch: pa.RecordBatch) -> Iterator[tuple[int, pa.Buffer | None]]:
+def _rows(batch: pa.RecordBatch) -> Iterator[tuple[int, Any]]:
     """Yield each block's partition, and its pickle if the job was sent those."""
     sent = "pickle" in batch.schema.names
     for i, partition in enumerate(batch["partition"].to_pylist()):

@@ -92,8 +92,8 @@ class _StageWriter:
         """Return the inner scores, their kind, and a lone one's class."""
         source = self.stage.source
         if isinstance(source, Plan):
-            scores = _run(self.query, source, self.added, exact=True)
-            return list(scores.values()), "probability", source.scored
+            outputs = _run(self.query, source, self.added, exact=True)
+            return list(outputs.values()), "probability", source.scored
         assert isinstance(source, LoggedScore), "plan_of refuses a live score"
         columns = list(map(self._input, source.columns))
         if source.kind == "logit":
