@@ -24,7 +24,7 @@ class BasePropensity(BaseClassifier):
         return np.arange(2).astype(seen.dtype)
 
     def _start_observed(
-        self, X: MatrixLike, y: VectorLike, sample_weight: VectorLike | None
+        self, X: MatrixLike, y: VectorLike | None, sample_weight: VectorLike | None
     ) -> tuple[MatrixLike, np.ndarray, np.ndarray]:
         """Return ``X``, a mask of the observed rows, and the weights."""
         X, target, weight = self._start_fit(X, y, sample_weight, min_classes=1)

@@ -65,7 +65,7 @@ class GroupedMixin(AuctionMixin):
         sampled = np.empty(n_combinations, dtype=bool)
         before = n_amounts[order].cumsum() - n_amounts[order]
         sampled[order] = before < N_SAMPLED_AMOUNTS
-        sample = auctions.take(np.flatnonzero(sampled.take(rows.index)))
+        sample = auctions.take(np.flatnonzero(sampled.take(rows.number)))
         weight = np.bincount(sums.combination, sums.total, n_combinations)
         return np.maximum(n_amounts, weight / self._weight_of_one(sample))
 

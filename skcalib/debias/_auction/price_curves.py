@@ -18,9 +18,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy.special import expit, ndtr
 
-from skcalib._data.frames import MatrixLike, to_pandas
+from skcalib._data.frames import to_pandas
 
 if TYPE_CHECKING:
+    import pandas as pd
     from lifelines.fitters import RegressionFitter
 
 #: Curves are read on a geometric grid with this many points for each doubling.
@@ -56,7 +57,7 @@ def new_fitter(fitter: object) -> "RegressionFitter":
     return deepcopy(fitter)
 
 
-def design_table(design: np.ndarray, **others: np.ndarray) -> MatrixLike:
+def design_table(design: np.ndarray, **others: np.ndarray) -> "pd.DataFrame":
     """Return the design as the frame that lifelines reads."""
     return to_pandas({f"x{i}": values for i, values in enumerate(design.T)} | others)
 

@@ -86,9 +86,9 @@ def monotone_rate(cells: Cells) -> tuple[np.ndarray, np.ndarray]:
 
 
 class Combinations(NamedTuple):
-    """Rows numbered by their codes. ``codes[f, index[i]]`` is field f of row i."""
+    """Rows numbered by their codes. ``codes[f, number[i]]`` is field f of row i."""
 
-    index: np.ndarray
+    number: np.ndarray
     codes: np.ndarray
 
     @classmethod
@@ -108,7 +108,7 @@ class Combinations(NamedTuple):
     ) -> "AmountSums":
         """Add up the rows of each combination and amount."""
         grid, rank = _rank(amount)
-        key = self.index * np.int64(len(grid))
+        key = self.number * np.int64(len(grid))
         key += rank
         sums = sum_by(key, [weight, weight * won])
         return AmountSums(grid, *_split_keys(sums.keys, len(grid)), *sums.values)

@@ -71,8 +71,8 @@ def find_correction(
         # The weights are judged against the whole effect, and only then is it shrunk.
         # They favour low bids, so they would turn any that is left into a worse level.
         needed = STANDARD_ERRORS_WITHOUT_PRICES**2
-        doubted = for_price * needed / max(effect.z_score**2, needed)
-        for_price, factor = for_price - doubted, factor * np.exp(-doubted * y)
+        shrunk = for_price * (1 - needed / max(effect.z_score**2, needed))
+        for_price, factor = shrunk, factor * np.exp((shrunk - for_price) * y)
     return Correction(for_price + rest, factor)
 
 
