@@ -1,5 +1,7 @@
 """What every propensity model shares."""
 
+from typing import cast
+
 import numpy as np
 from sklearn.utils import Tags
 
@@ -27,7 +29,9 @@ class BasePropensity(BaseClassifier):
         self, X: MatrixLike, y: VectorLike | None, sample_weight: VectorLike | None
     ) -> tuple[MatrixLike, np.ndarray, np.ndarray]:
         """Return ``X``, a mask of the observed rows, and the weights."""
-        X, target, weight = self._start_fit(X, y, sample_weight, min_classes=1)
+        # None goes on too, to be refused in scikit-learn's words.
+        labels = cast(VectorLike, y)
+        X, target, weight = self._start_fit(X, labels, sample_weight, min_classes=1)
         return X, target == self._positive_index(), weight
 
     def __sklearn_tags__(self) -> Tags:
