@@ -219,9 +219,9 @@ class Sample:
 
 def cross(columns: Sequence[np.ndarray]) -> np.ndarray:
     """Number the combinations of codes in their order, perhaps with gaps."""
-    group = columns[0].astype(np.intp, copy=False)
+    group = columns[0].astype(np.intp, copy=len(columns) > 1)
     for codes in columns[1:]:
-        group = group * (int(codes.max()) + 1)
+        group *= int(codes.max()) + 1
         group += codes
         if (size := int(group.max()) + 1) > len(group):
             group = unique_inverse(group, size)[1]

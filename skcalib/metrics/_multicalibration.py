@@ -138,11 +138,10 @@ def _worst_segment(
     most_segments = math.prod(sorted(int(c.max()) + 1 for c in levels)[-max_depth:])
     # The sums by segment and band must take no more room than the rows.
     max_cuts = len(p) // min(most_segments, n_cells) // 2
-    residual = sample.weight * (sample.y - p)
+    residual = sample.y - p
+    residual *= sample.weight
     running = RunningResiduals(residual, p, cell, max_cuts)
-    own, shared = _variances(sample, p, cell)
-    clicks = np.bincount(cell, sample.count * p)
-    others = np.bincount(cell, sample.count) - clicks
+    own, shared, clicks, others = _cell_sums(sample, p, cell, n_cells)
 
     whole_log = np.zeros(n_cells, dtype=np.intp)
     if not own.any():
@@ -168,23 +167,33 @@ def _worst_segment(
     return float(sigma), float(sigma * np.sqrt(own.sum()) / sample.weight.sum())
 
 
-def _variances(
-    sample: Sample, p: np.ndarray, cell: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return each cell's variance as independent rows, and what the clusters add."""
-    y, weight, hessian = sample.y, sample.weight, p * (1 - p)
-    factor: np.ndarray | float = 1.0 if sample.importance is None else sample.importance
-    shared = np.zeros(cell.max() + 1)
-    if (cluster := sample.cluster) is not None:
-        variance = variance_of_clusters(y, p, weight, factor, cluster)
-        raised = clustered_importance(hessian, weight, factor, variance, cluster)
-        shared = np.bincount(cell, weight * hessian * (raised - factor))
-    if (typical := class_importance(y, weight, sample.importance)) is not None:
+def _cell_sums(
+    sample: Sample, p: np.ndarray, cell: np.ndarray, n_cells: int
+) -> np.ndarray:
+    """Sum four statistics by cell.
+
+    They are the variance of independent rows, what the clusters add to it, and the
+    expected observations with a click and without.
+    """
+    y, weight, cluster = sample.y, sample.weight, sample.cluster
+    typical = class_importance(y, weight, importance := sample.importance)
+    if importance is None:
+        importance = np.broadcast_to(1.0, len(p))
+    own, shared, clicks, others = sums = np.zeros((4, n_cells))
+    if cluster is not None:
+        variance = variance_of_clusters(y, p, weight, importance, cluster)
+        hessian = p * (1 - p)
+        raised = clustered_importance(hessian, weight, importance, variance, cluster)
+        np.add.at(shared, cell, weight * hessian * (raised - importance))
+    for _, weight, score, at, factor in sample.blocks(p, cell, importance):
+        np.add.at(clicks, at, weight / factor * score)
+        np.add.at(others, at, weight / factor * (1 - score))
         # With the other label, a down-sampled row would have the other weight.
-        factor = (1 - p) * typical[1] + p * typical[0]
-    hessian *= weight
-    hessian *= factor
-    return np.bincount(cell, hessian), shared
+        mean = (
+            factor if typical is None else (1 - score) * typical[1] + score * typical[0]
+        )
+        np.add.at(own, at, weight * score * (1 - score) * mean)
+    return sums
 
 
 def _seen_covariances(
