@@ -243,13 +243,14 @@ def test_a_column_a_function_and_a_frozen_model_agree():
         assert_allclose(model.predict(X), fit_predict(X, y, split_by=["shop"]))
 
 
-def test_the_second_stage_learns_that_rare_ids_differ():
+@pytest.mark.parametrize("power", [1, 1.5])
+def test_the_second_stage_learns_that_rare_ids_differ(power):
     X, y, mean = make_rare_ids(40_000)
     old, new = slice(30_000), slice(30_000, None)
     with_stage, without = (
         error(
             mean[new],
-            fit_predict(X[old], y[old], at=X[new], second_stage=stage),
+            fit_predict(X[old], y[old], at=X[new], second_stage=stage, power=power),
         )
         for stage in ("auto", None)
     )

@@ -73,8 +73,8 @@ def boost(
     parameters = PARAMETERS | {"objective": "binary", "num_threads": n_threads}
     weight = sample.weight
     if isinstance(family, Tweedie):
-        # LightGBM's power must be below 2, and its loss has no dispersion.
-        power, weight = min(family.power, 1.99), weight / family.dispersion
+        # LightGBM's loss is infinite at powers 1 and 2, and has no dispersion.
+        power, weight = min(max(family.power, 1.01), 1.99), weight / family.dispersion
         parameters |= {"objective": "tweedie", "tweedie_variance_power": power}
     data = lightgbm.Dataset(
         X, sample.y, weight=weight, init_score=start, params=parameters
