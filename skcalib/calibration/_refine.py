@@ -211,8 +211,9 @@ class RefineCalibrator(StreamingMixin, BaseCalibrator):
                 for i, field in enumerate(fields)
             ]
             state, fields = sweep(state, kept), list(map(keep_codes, fields, kept))
-        self.state_, self.fields_, self._time_kind_ = state, fields, kind
-        self.map_ = to_map(state, dispersion)
+        # A thread that predicts meanwhile must get the codes and the map of one batch.
+        self.fields_, self.map_ = fields, to_map(state, dispersion)
+        self.state_, self._time_kind_ = state, kind
 
     def _grow_fields(
         self, X: MatrixLike, weight: np.ndarray
