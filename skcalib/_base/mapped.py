@@ -341,6 +341,8 @@ class MapMixin(ScoreSourceMixin):
 
     def _stage(self, below: Plan | LiveScore | None) -> Stage:
         """Build the stage, over the plan of the inner model or else a logged score."""
+        # Read together, since another thread's partial_fit may rebind both.
+        fields, fitted = self.fields_, self.map_
         inner, names = unfreeze(self.estimator_), getattr(self, "feature_names_in_", ())
         source: Plan | LiveScore | LoggedScore
         if below is None:
@@ -356,9 +358,9 @@ class MapMixin(ScoreSourceMixin):
         return Stage(
             name=type(self).__name__,
             source=source,
-            fields=tuple(self.fields_),
-            field_columns=tuple(field.name for field in self.fields_),
-            map=self.map_,
+            fields=tuple(fields),
+            field_columns=tuple(field.name for field in fields),
+            map=fitted,
             outputs=tuple(self._proba_names()),
             positive=self._scored_class(),
             names=tuple(names),
