@@ -6,8 +6,8 @@ from skcalib._base.parameters import check_choice, check_number
 from skcalib._data.frames import VectorLike, as_array
 from skcalib._math.ranks import quantile_bins, score_bins
 from skcalib._math.sums import sum_by
-from skcalib.metrics._inputs import Sample, check_sample
-from skcalib.metrics._outcomes import check_classes
+from skcalib.metrics._inputs import Sample
+from skcalib.metrics._outcomes import check_classes, check_sample
 from skcalib.metrics._types import Columns, Label
 
 

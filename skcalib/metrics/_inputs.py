@@ -1,25 +1,22 @@
-"""Check what every metric is given, and sum it.
+"""The rows that a metric is given: how to read their columns, and how to sum them.
 
 On millions of rows, making an array costs more than the arithmetic that fills it. So
 clicks take one byte each, absent weights take none, and sums go block by block.
 """
 
-from collections.abc import Iterable, Iterator, Sequence, Sized
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
 from typing import Self, cast
 
 import numpy as np
 
-from skcalib._base.parameters import check_number
-from skcalib._data.columns import as_numbers, as_vector
+from skcalib._data.columns import as_numbers
 from skcalib._data.fields import N_BINS, Field
 from skcalib._data.frames import VectorLike, as_array
 from skcalib._data.vectors import (
     check_length,
     check_probabilities,
-    encode_labels,
-    positive_index,
     refuse_rows,
 )
 from skcalib._data.weights import Weights
@@ -264,82 +261,3 @@ def is_predict_proba(values: np.ndarray) -> bool:
         and values.dtype.kind in "biuf"
         and np.allclose(values.sum(axis=1), 1, atol=0.01)
     )
-
-
-def check_sample(
-    y_true: VectorLike,
-    sample_weight: VectorLike | None,
-    pos_label: Label | None,
-    negative_rate: float = 1.0,
-) -> Sample:
-    """Check binary labels and their weights."""
-    column: int | None = 1
-    if pos_label is not None or (clicked := zeros_and_ones(y_true)) is None:
-        clicked, column = _read_labels(non_empty(y_true), pos_label)
-    sample = weigh(clicked.view(np.int8), sample_weight, negative_rate)
-    return replace(sample, positive_column=column)
-
-
-def zeros_and_ones(y_true: VectorLike) -> np.ndarray | None:
-    """Return labels as booleans if they are all 0 or 1, and otherwise None."""
-    labels = as_vector(non_empty(y_true), "y_true")
-    if labels.dtype.kind not in "iuf":
-        return labels if labels.dtype == bool else None
-    clicked = np.empty(len(labels), dtype=bool)
-    for rows in block_slices(labels):
-        clicked[rows] = labels[rows] == 1
-        if np.count_nonzero(clicked[rows]) != np.count_nonzero(labels[rows] != 0):
-            return None
-    return clicked
-
-
-def _read_labels(
-    y_true: VectorLike, pos_label: Label | None
-) -> tuple[np.ndarray, int | None]:
-    """Mark the clicks, and find their column. A batch may hold just one class."""
-    classes, index = encode_labels(y_true, "y_true")
-    labels = classes.tolist()
-    if len(labels) > 2:
-        raise ValueError(
-            f"Only binary classification is supported. y_true has {len(labels)} "
-            f"classes, starting with {labels[:3]}."
-        )
-    if len(labels) == 2:
-        column = positive_index(classes, pos_label)
-        return index == column, column
-    if pos_label is not None:
-        return np.full(len(index), pos_label in labels), None
-    if not set(labels) <= {-1, 0, 1}:
-        raise ValueError(
-            f"y_true holds only {labels[0]!r}, so it is unclear whether that is a "
-            "click. Name the positive class with pos_label."
-        )
-    return np.full(len(index), 1 in labels), 1
-
-
-def non_empty(y_true: VectorLike) -> VectorLike:
-    """Return the labels, if there are any."""
-    if not len(cast(Sized, y_true)):
-        raise ValueError("y_true is empty. A metric needs at least one row.")
-    return y_true
-
-
-def weigh(
-    y: np.ndarray,
-    sample_weight: VectorLike | None,
-    negative_rate: float,
-    outcome: Outcome = "click",
-) -> Sample:
-    """Check the weights of outcomes that have been read, and undo any sampling."""
-    check_number(negative_rate, "negative_rate", 0, 1, above=True)
-    if outcome == "class" and negative_rate != 1:
-        raise ValueError(
-            f"negative_rate={negative_rate} needs two classes, but there are more. "
-            "Undo the sampling with sample_weight."
-        )
-    if sample_weight is None and negative_rate == 1:
-        return Sample(y, np.broadcast_to(1.0, len(y)), outcome=outcome)
-    weights = Weights.check(len(y), sample_weight)
-    weight = weights.undo_sampling(y > 0, negative_rate).weight
-    used = slice(None) if weight.all() else weight > 0
-    return Sample(y[used], weight[used], weight, None, negative_rate, outcome=outcome)

@@ -79,7 +79,7 @@ class RunningResiduals:
         self, segment: np.ndarray, is_open: np.ndarray, start: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the segment and the running sum at each step of some bands."""
-        rows = np.flatnonzero(is_open.any(axis=0)[self.band])
+        rows = np.flatnonzero(np.asarray(is_open.any(axis=0))[self.band])
         owner = segment[self.cell[rows]]
         kept = is_open[owner, self.band[rows]]
         rows = rows[kept]

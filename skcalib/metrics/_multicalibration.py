@@ -17,8 +17,9 @@ from skcalib._math.clusters import (
 )
 from skcalib._math.sampling import class_importance
 from skcalib._math.sums import unique_inverse
-from skcalib.metrics._inputs import Sample, check_sample, cross
+from skcalib.metrics._inputs import Sample, cross
 from skcalib.metrics._kuiper import RunningResiduals
+from skcalib.metrics._outcomes import check_sample
 from skcalib.metrics._types import Columns, Label
 
 #: A segment needs this many expected rows of each class for its noise to be normal.

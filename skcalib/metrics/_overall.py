@@ -8,9 +8,9 @@ from sklearn.utils import check_random_state
 from skcalib._base.parameters import check_number
 from skcalib._data.frames import VectorLike
 from skcalib._math.view_error import sampled_view_error
-from skcalib.metrics._inputs import Sample, check_sample
+from skcalib.metrics._inputs import Sample
 from skcalib.metrics._loss import over_entropy, row_log_loss
-from skcalib.metrics._outcomes import read_model
+from skcalib.metrics._outcomes import check_sample, read_model
 from skcalib.metrics._types import Label
 
 #: The most rows into which sampled views unpack an aggregated log.

@@ -10,7 +10,7 @@ from sklearn.exceptions import UndefinedMetricWarning
 from skcalib._base.parameters import check_choice
 from skcalib._data.frames import VectorLike
 from skcalib._math.ranks import centred_ranks
-from skcalib.metrics._inputs import check_sample
+from skcalib.metrics._outcomes import check_sample
 from skcalib.metrics._types import Columns, Label
 
 

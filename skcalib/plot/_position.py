@@ -15,7 +15,8 @@ from skcalib._data.vectors import check_length
 from skcalib.debias import PositionDebiasWrapper
 from skcalib.metrics._curve import rate_curve
 from skcalib.metrics._estimator import click_index, read_clicks
-from skcalib.metrics._inputs import Sample, check_sample
+from skcalib.metrics._inputs import Sample
+from skcalib.metrics._outcomes import check_sample
 from skcalib.metrics._types import Label
 from skcalib.plot._curves import find_model
 from skcalib.plot._display import Display, Style, draw_band, draw_line, literal

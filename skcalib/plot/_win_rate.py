@@ -18,7 +18,8 @@ from skcalib._math.ranks import quantile_bins
 from skcalib.debias import OutbidRate
 from skcalib.metrics._curve import rate_curve
 from skcalib.metrics._estimator import click_index, read_clicks, read_named
-from skcalib.metrics._inputs import Sample, check_sample
+from skcalib.metrics._inputs import Sample
+from skcalib.metrics._outcomes import check_sample
 from skcalib.metrics._types import Label
 from skcalib.plot._curves import largest_groups, mean_if_set
 from skcalib.plot._display import Display, Style, draw_line

@@ -30,11 +30,11 @@ from skcalib.metrics._comparison.held_out import CrossValidation, variance_facto
 from skcalib.metrics._comparison.result import CalibratorComparison, Comparison
 from skcalib.metrics._comparison.segments import segment_rows
 from skcalib.metrics._estimator import predicts_values, read_named
-from skcalib.metrics._inputs import Sample, weigh
+from skcalib.metrics._inputs import Sample
 from skcalib.metrics._labels import WORDS
 from skcalib.metrics._loss import TWEEDIE_POWER, Interval, paired_change, row_loss
 from skcalib.metrics._named import encode_groups, library_of, named_columns
-from skcalib.metrics._outcomes import check_values
+from skcalib.metrics._outcomes import check_values, weigh
 from skcalib.metrics._types import Label, Outcome
 
 Splitter: TypeAlias = int | BaseCrossValidator | Iterable[tuple[np.ndarray, np.ndarray]]

@@ -35,10 +35,10 @@ from skcalib._engine.survey import Survey, SurveyAlgebra, Tally
 from skcalib._fit.start import Batch, Batches, start_fit
 from skcalib._math.sums import Keyed, Sums
 from skcalib.metrics._evidence import Noise
-from skcalib.metrics._inputs import Sample, check_sample, is_predict_proba
+from skcalib.metrics._inputs import Sample, is_predict_proba
 from skcalib.metrics._labels import WORDS
 from skcalib.metrics._loss import change_interval, change_sums, row_loss
-from skcalib.metrics._outcomes import check_values, read_models
+from skcalib.metrics._outcomes import check_sample, check_values, read_models
 from skcalib.metrics._report.audit import (
     Audit,
     ModelAudit,
