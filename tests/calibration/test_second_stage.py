@@ -177,6 +177,15 @@ def test_new_users_are_not_marked_down_because_buyers_came_back():
     assert stage is None or all(each.statistic != "count" for each in stage.lookups)
 
 
+def test_learns_of_rare_ids_where_none_is_new():
+    rng = np.random.default_rng(0)
+    user = np.append(np.arange(16_000) // 8, 2000 + np.arange(32_000) // 24)
+    score = rng.normal(-3, 0.5, len(user))
+    y = rng.random(len(user)) < expit(score + (user < 2000))
+    X = pd.DataFrame({"user": user.astype(str), "score": expit(score)})
+    assert "count by user" in fit(X, y).export_text()
+
+
 def test_cells_of_many_copies_are_left_to_the_tables():
     rng = np.random.default_rng(0)
     a, b = rng.integers(30, size=(2, 60_000))

@@ -22,7 +22,7 @@ from skcalib._engine.rows import Rows, RowSource
 from skcalib._fit.backfit import cell_of
 from skcalib._fit.second_stage.folds import FOLD, Folds
 from skcalib._fit.second_stage.held_out import STEP, Sample, round_off
-from skcalib._math.families import Family
+from skcalib._math.families import Binomial, Family
 from skcalib._math.sums import Keyed
 from skcalib._model.binary_trees import LEAF, BinaryTrees
 from skcalib._model.pruning import keep_stage_cells
@@ -34,10 +34,11 @@ from skcalib._model.second_stage import (
 )
 from skcalib._model.tables import Cells, locate_nested
 
-#: A count is a feature only if this share of the held-out rows is in a cell that no
-#: other fold has. With fewer, either the tables know every cell well, or rows come in
-#: bursts. A count then tells who came back after a click, and the trees would mark down
-#: all of next week's new ids, of which they have seen too few.
+#: A grouping with no more cells than this is described by its mean label alone. That
+#: orders its cells, and trees can then tell them all apart.
+FEW_CELLS = 30
+#: Held-out rows show what a new id is like if this share of them has one. A lower share
+#: keeps more honest counts, and more of those that only tell who came back.
 MIN_NEW_SHARE = 0.03
 
 
@@ -84,13 +85,30 @@ def describe_cells(
             scale[rows] = 1 / training.mean()
         held_out = _statistics(family, sampled, mean, scale)
         whole = _statistics(family, by_fold.sum(axis=2), mean)
-        new_share = np.average(sampled[0] == 0, weights=sample.count)
+        counts = size > FEW_CELLS and _count_lasts(held_out["count"], sample, family)
         for statistic, served in whole.items():
-            if statistic != "count" or new_share >= MIN_NEW_SHARE:
+            if statistic != "count" or counts:
                 features.append(
                     Feature(grouping, statistic, held_out[statistic], served)
                 )
     return features
+
+
+def _count_lasts(count: np.ndarray, sample: Sample, family: Family) -> bool:
+    """Tell whether a count is likely to mean the same for rows after the log.
+
+    A click may bring a user back, so that the count follows from the label. That shows
+    as more events where the count is high. If rows also come in bursts, hardly any
+    held-out id is new, and the trees would mark down all of next week's new ids.
+    """
+    if np.average(count == 0, weights=sample.count) >= MIN_NEW_SHARE:
+        return True
+    mean = family.mean(sample.base + sample.offset)
+    centred = count - np.average(count, weights=sample.weight)
+    trend = (sample.weight * centred) @ family.in_events(sample.y - mean, mean)
+    # The event is the rarer label, whichever of the two is called a click.
+    flipped = isinstance(family, Binomial) and np.median(sample.base) > 0
+    return bool(trend > 0 if flipped else trend < 0)
 
 
 def _sums_by_cell_and_fold(
