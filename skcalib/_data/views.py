@@ -50,6 +50,9 @@ ROW_NUMBER_GAP = 10
 #: Beyond this many distinct fractions, neighbours are merged and none is an id. That
 #: bounds what a fit on a cluster sends to its driver.
 MAX_FRACTIONS = 2**17
+#: Positive numbers that span less than this share of their size are read as a clock, as
+#: seconds since 1970 and 20260131 are. More would take in narrow ranges of prices.
+CLOCK_SPAN = 0.25
 #: The start of the year 9999, in microseconds. Python cannot write much later dates.
 LAST_DATE = float(np.datetime64("9999", "us").astype(np.int64))
 LARGEST = float(np.finfo(np.float64).max)
@@ -127,16 +130,19 @@ class Views(NamedTuple):
             self._replace(ids=None) if self.coarse else self._replace(names_rows=True)
         )
 
-    def without_future(self, latest: float) -> Self:
-        """Give dates well after the ``latest`` a bin of their own, which has no rows.
+    def without_future(self, earliest: float, latest: float) -> Self:
+        """Give times well after the ``latest`` a bin of their own, which has no rows.
 
         Every served row lies beyond a log's own timestamps. In the last bin, all of
         them would inherit whatever happened in the log's last hours.
         """
-        if not (self.fine and self.fine.kind in ("time", "instant")):
+        if self.fine is None:
             return self
-        end = 2 * latest - self.fine.values[-1]
-        if end > LAST_DATE:
+        is_date = self.fine.kind in ("time", "instant")
+        is_clock = self.fine.kind == "float" and latest < (1 + CLOCK_SPAN) * earliest
+        end = 2 * latest - float(self.fine.values[-1])
+        limit = LAST_DATE if is_date else LARGEST
+        if not ((is_date or is_clock) and latest < end < limit):
             return self
         fine, coarse = (
             bins and replace(bins, values=np.append(bins.values, end))

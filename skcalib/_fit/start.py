@@ -144,7 +144,8 @@ def start_fit(
         n_observations = totals["weight"] * per_weight
     views = _find_views(batches, surveyor, survey, n_observations / totals["n_rows"])
     seen = {name: tally.to_seen(totals["n_rows"]) for name, tally in survey.items()}
-    views = [each.without_future(seen[each.fields[0].name].high) for each in views]
+    ranges = {name: (column.low, column.high) for name, column in seen.items()}
+    views = [each.without_future(*ranges[each.fields[0].name]) for each in views]
 
     # Copies of a row agree in these fields, and other rows may not.
     keys = [field for column in views for field in select(column)[:2]]

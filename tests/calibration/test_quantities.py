@@ -151,12 +151,21 @@ def test_bins_of_dates_are_described_as_dates():
     assert "x in [2026-01-01 " in model.export_text(max_leaves=None)
 
 
+CLOCKS = {
+    "dates": SPELLINGS["times"],
+    "seconds": lambda minute: 1_767_225_600 + 60 * np.array(minute),
+    "fractions": lambda minute: 1_767_225_600.25 + 60 * np.array(minute),
+    "nanoseconds": lambda minute: (1_767_225_600 + 60 * np.array(minute)) * 10**9,
+}
+
+
 @each_calibrator
-def test_later_dates_do_not_inherit_the_last_hours_of_the_log(make):
+@pytest.mark.parametrize("clock", CLOCKS.values(), ids=CLOCKS)
+def test_later_times_do_not_inherit_the_last_hours_of_the_log(make, clock):
     rng, minute = np.random.default_rng(0), np.arange(20_000)
     y = rng.random(len(minute)) < np.where(minute > 19_000, 0.5, 0.1)
-    X = pd.DataFrame({"x": SPELLINGS["times"](minute), "p": 0.1})
-    asked = pd.DataFrame({"x": SPELLINGS["times"]([19_900, 25_000]), "p": 0.1})
+    X = pd.DataFrame({"x": clock(minute), "p": 0.1})
+    asked = pd.DataFrame({"x": clock([19_900, 25_000]), "p": 0.1})
     last_hours, later = proba(make().fit(X, y), asked)
     assert last_hours > 0.4
     assert later == pytest.approx(y.mean(), abs=0.03)
