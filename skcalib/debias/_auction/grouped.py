@@ -7,9 +7,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from skcalib._base.parameters import check_number
 from skcalib._data.fields import Field, fit_field
-from skcalib._data.frames import (
-    ColumnKey,
-)
+from skcalib._data.frames import ColumnKey
 from skcalib._model.plan import Plan, Stage
 from skcalib._model.sources import Amount
 from skcalib._model.steps import StepCurves

@@ -98,7 +98,7 @@ class Combinations(NamedTuple):
             return cls(np.zeros(n_rows, dtype=np.int8), np.empty((0, 1), dtype=np.intp))
         index, table = codes[0], np.arange(width)[None]
         for code in codes[1:]:
-            key = index * np.int64(width) + code
+            key = np.multiply(index, width, dtype=np.int64) + code
             seen, index = unique_inverse(key, table.shape[1] * width)
             table = np.vstack([table[:, seen // width], seen % width])
         return cls(index, table)
@@ -108,7 +108,7 @@ class Combinations(NamedTuple):
     ) -> "AmountSums":
         """Add up the rows of each combination and amount."""
         grid, rank = _rank(amount)
-        key = self.number * np.int64(len(grid))
+        key = np.multiply(self.number, len(grid), dtype=np.int64)
         key += rank
         sums = sum_by(key, [weight, weight * won])
         return AmountSums(grid, *_split_keys(sums.keys, len(grid)), *sums.values)

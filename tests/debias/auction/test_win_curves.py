@@ -298,3 +298,11 @@ def test_clicks_in_place_of_wins_and_groups_by_price_are_refused(model):
         model().fit(log.data, log.click * log.target)
     with pytest.raises(ValueError, match="group_by holds the price"):
         model(group_by=["price"]).fit(log.data, log.target)
+
+
+def test_groups_times_amounts_may_pass_32_bits():
+    n = 60_000
+    bid, price = np.random.default_rng(0).random((2, n))
+    X, won = play(bid, price, user=np.arange(n).clip(max=55_000))
+    rate = KaplanMeierWinRate(group_by=["user"]).fit(X, won).predict_proba(X)[:, 1]
+    assert_allclose(rate, bid, atol=0.05)
