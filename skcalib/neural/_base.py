@@ -1,6 +1,7 @@
 """What the estimators of the package share."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import cast
 
 import numpy as np
@@ -48,15 +49,22 @@ class NetworkMixin:
         return resolve_columns(X, as_column_list(self.field_columns, "field_columns"))
 
     def _train(
-        self, build: Builder, columns: Mapping[str, np.ndarray], weights: Weights
+        self, build: Builder, columns: Mapping[str, np.ndarray], log: Rows
     ) -> None:
-        """Set ``network_``, ``n_epochs_`` and ``validation_loss_``."""
-        rows = DistinctRows.merge(columns, weights)
+        """Set ``network_``, ``n_epochs_`` and ``validation_loss_``.
+
+        Training sees the rows of ``log`` as they were drawn, and the click's intercept
+        then undoes any down-sampling.
+        """
+        drawn = log.as_drawn()
+        weights = Weights(drawn.weights(), drawn.importances())
+        rows = replace(DistinctRows.merge(columns, weights), sampling=log.sampling)
         trained = Trainer.of(self).fit(build, rows)
         self.network_, self.n_epochs_, self.validation_loss_ = trained
         embedder = cast(Embedder | None, self.network_.embedder)
         if self.n_epochs_ and embedder is not None and embedder.sizes:
             refit_unknown(self.network_, embedder, rows)
+        self.network_.intercept[0] -= np.log(log.sampling)
 
 
 class BaseNetClassifier(NetworkMixin, BaseClassifier):
@@ -98,12 +106,11 @@ class BaseNetClassifier(NetworkMixin, BaseClassifier):
     def _train_on_clicks(
         self, build: Builder, columns: Mapping[str, np.ndarray], weights: Weights
     ) -> None:
-        """Train on the rows as they were drawn, then undo any down-sampling."""
-        weights, y = read_weights(columns, weights), columns["target"]
-        log = Rows(np.zeros(len(y)), y, weights.weight, weights.importance)
-        log = with_sampling(log).as_drawn()
-        self._train(build, columns, Weights(log.weights(), log.importances()))
-        self.network_.intercept.sub_(np.log(log.sampling))
+        """Read from the weights how the non-clicks were sampled, and train."""
+        weights = read_weights(columns, weights)
+        click = columns.get("clicked", columns["target"])
+        log = Rows(np.zeros(len(click)), click, weights.weight, weights.importance)
+        self._train(build, columns, with_sampling(log))
 
     def _start_predict(self, X: MatrixLike) -> MatrixLike:
         refuse_sparse(X)

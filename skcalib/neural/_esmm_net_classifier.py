@@ -164,7 +164,7 @@ class ESMMNetClassifier(BaseNetClassifier):
                 generator,
             )
 
-        self._train(build, encoder.read(X) | labels, weights)
+        self._train_on_clicks(build, encoder.read(X) | labels, weights)
         return self
 
     def predict_proba(self, X: MatrixLike) -> np.ndarray:

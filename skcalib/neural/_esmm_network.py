@@ -1,5 +1,6 @@
 """The network inside ``ESMMNetClassifier``."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -46,7 +47,8 @@ class ESMMNetwork(Network):
             Tower(len(embedder.names), hidden_sizes, generator) for _ in start
         )
         self.method, self.max_weight = method, max_weight
-        self.click_rate = rows.mean(clicked)
+        self.sampling, drawn = rows.sampling, rows.mean(clicked)
+        self.click_rate = drawn / (drawn + self.sampling * (1 - drawn))
 
     def forward(self, batch: Batch, generator: torch.Generator | None = None) -> Tensor:
         embedding = self.embedder(batch, generator)
@@ -68,14 +70,16 @@ class ESMMNetwork(Network):
         # The labels may be rates, so the conversions are counted for each click.
         clicked = batch["clicked"]
         converted = torch.where(clicked > 0, batch["target"] / clicked, 0)
-        ctr = logit[:, CTR].detach().sigmoid()
+        # The risk is over all impressions, so it undoes any down-sampling.
+        ctr = (logit[:, CTR].detach() - math.log(self.sampling)).sigmoid()
         inverse = clicked / ctr.clamp(min=self.click_rate / self.max_weight)
         if self.method == "ips":
             risk = inverse * cross_entropy(logit[:, CVR], converted)
         else:
             imputed = logit[:, IMPUTED].detach().sigmoid()
-            label = imputed + inverse * (converted - imputed)
-            risk = cross_entropy(logit[:, CVR], label)
+            impressions = 1 + (self.sampling - 1) * (1 - clicked)
+            label = imputed + inverse / impressions * (converted - imputed)
+            risk = impressions * cross_entropy(logit[:, CVR], label)
             loss = loss + clicked * cross_entropy(logit[:, IMPUTED], converted)
-        # The risk is over all impressions, but only the clicks are evidence for it.
+        # Only the clicks are evidence for the risk, so it is scaled to their number.
         return (loss + self.click_rate * risk).mean()

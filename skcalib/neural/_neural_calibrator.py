@@ -147,7 +147,7 @@ class NeuralCalibrator(NetworkMixin, BaseCalibrator):
     ) -> None:
         weights = self._independent_rows(X, logit, y, weights)
         weighted = with_sampling(Rows(logit, y, weights.weight, weights.importance))
-        # The fit sees the rows as drawn, and the intercept then undoes the sampling.
+        # The start and the fields must see the rows as the training does.
         log = replace(weighted.as_drawn(), sampling=1.0)
         stand_ins = find_stand_ins(score_histogram(MemorySource(log)))
         start = Start.fit(stand_ins.real)
@@ -166,8 +166,7 @@ class NeuralCalibrator(NetworkMixin, BaseCalibrator):
 
         # Rounded as training rounds it, so that a last digit cannot reorder the rows.
         columns = encoder.read(X) | {"score": logit.astype(np.float32), "target": y}
-        self._train(build, columns, Weights(log.weights(), log.importances()))
-        self.network_.intercept.sub_(np.log(weighted.sampling))
+        self._train(build, columns, weighted)
 
     def _calibrate(self, X: MatrixLike, logit: np.ndarray) -> np.ndarray:
         logit = interpolate(self._score_map_, logit)

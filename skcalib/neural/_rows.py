@@ -61,11 +61,15 @@ def read_weights(columns: Mapping[str, np.ndarray], weights: Weights) -> Weights
 
 @dataclass(frozen=True)
 class DistinctRows:
-    """Distinct rows, with the count of observations in each and the weight of one."""
+    """Distinct rows, with the count of observations in each and the weight of one.
+
+    ``sampling`` is the factor by which down-sampling has raised their odds of a click.
+    """
 
     columns: Mapping[str, np.ndarray]
     count: np.ndarray
     importance: np.ndarray
+    sampling: float = 1.0
 
     @classmethod
     def merge(cls, columns: Mapping[str, np.ndarray], weights: Weights) -> Self:

@@ -63,6 +63,21 @@ def test_dpin_takes_no_id_without_non_clicks_for_a_sure_click():
     assert np.mean(rel_entr(rate, p) + rel_entr(1 - rate, 1 - p)) < 0.0026
 
 
+@pytest.mark.parametrize("method", ["esmm", "ips", "dr"])
+def test_esmm_learns_both_rates_from_one_non_click_in_50(method):
+    rng, n = np.random.default_rng(0), 200_000
+    item, score = rng.zipf(1.2, n) % 2000, rng.normal(0, 0.9, n)
+    effect = rng.normal(0, 0.4, 2000)[item]
+    ctr, cvr = expit(score + effect - 3.3), expit(score / 2 + effect - 1.5)
+    X, clicked = np.column_stack([item, score]), rng.random(n) < ctr
+    y, kept = clicked & (rng.random(n) < cvr), clicked | (rng.random(n) < 0.02)
+    model = ESMMNetClassifier(field_columns=[0], method=method, random_state=0)
+    model.fit(X[kept], y[kept], np.where(clicked, 1, 50)[kept], clicked=clicked[kept])
+    assert_allclose(model.predict_ctr(X).mean(), ctr.mean(), rtol=0.05)
+    p = model.predict_cvr(X)
+    assert np.mean(rel_entr(cvr, p) + rel_entr(1 - cvr, 1 - p)) < 0.008
+
+
 @pytest.mark.parametrize("n_cells", [1000, 10**9])
 @pytest.mark.parametrize("kind", WEIGHTS)
 def test_a_weighted_row_is_one_observation_and_keeps_its_weight(kind, n_cells):
