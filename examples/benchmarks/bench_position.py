@@ -134,7 +134,7 @@ def real(folder, source):
 if __name__ == "__main__":
     parser = make_parser(__doc__)
     parser.add_argument("--rows", type=int, default=30_000, help="rows of each log")
-    parser.add_argument("--seeds", type=int, default=1, help="logs of each setting")
+    parser.add_argument("--seeds", type=int, default=3, help="logs of each setting")
     arguments = parser.parse_args()
     folder = arguments.data
     relevance(arguments.rows, arguments.seeds)
