@@ -246,10 +246,11 @@ def _factorize(values: Any, name: ColumnKey) -> tuple[np.ndarray, np.ndarray]:
         return np.empty(0), np.zeros(len(series), dtype=np.intp)
     if series.dtype.is_integer():
         # With its nulls, the column would come as floats, which merge large ids.
-        filled = series.fill_null(series.min()) if n_nulls else series
-        distinct, index = _factorize_array(filled.to_numpy())
+        present = series.drop_nulls() if n_nulls else series
+        distinct, index = _factorize_array(present.to_numpy())
         if n_nulls:
-            index = np.where(series.is_null().to_numpy(), len(distinct), index)
+            found, index = index, np.full(len(series), len(distinct))
+            index[~series.is_null().to_numpy()] = found
         return distinct, index
     if nw.dependencies.is_pyarrow_chunked_array(values):
         return _factorize_arrow(values)

@@ -93,6 +93,16 @@ def test_a_polars_series_reads_as_its_python_values(series):
     assert by_row(as_column(series, "x")) == by_row(as_column(series.to_list(), "x"))
 
 
+@pytest.mark.parametrize("library", LIBRARIES)
+def test_unsigned_hashes_with_a_gap_stay_exact(library):
+    """All of them are beyond int64, as those of a short request may well be."""
+    hashes = pd.array([2**63 + 1, None, 2**63, 2**63 + 2], dtype="UInt64")
+    frame = pd.DataFrame({"id": hashes})
+    field = Field.fit(read_column(library(frame[:3]), "id"))
+    assert field.values.tolist() == [2**63, 2**63 + 1]
+    assert field.read(library(frame)).tolist() == [2, 0, 1, field.unseen]
+
+
 @pytest.mark.parametrize(("kind", "dtype"), [("integer", int), ("float", float)])
 def test_a_field_that_has_lost_all_its_ids_knows_none(kind, dtype):
     field = Field("id", kind, np.empty(0, dtype))
