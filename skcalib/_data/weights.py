@@ -94,10 +94,8 @@ class Weights:
             return self
         rows = slice(None) if self.weight.all() else np.flatnonzero(self.weight)
         importance, y, weight = np.ones(len(y)), y[rows], self.weight[rows]
-        score, unread = (
-            None if score is None else score[rows],
-            (c[rows] for c in columns),
-        )
+        score = None if score is None else score[rows]
+        unread = (column[rows] for column in columns)
 
         def take(codes: list[np.ndarray]) -> Census:
             return CellSample.of(codes, y, weight, score).to_census()

@@ -7,9 +7,7 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from skcalib._data.observations import (
-    CellSample,
-)
+from skcalib._data.observations import CellSample
 
 
 class CensusAlgebra:
