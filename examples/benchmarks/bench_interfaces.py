@@ -1,12 +1,10 @@
-"""Time the calibrators through each kind of table, and their exporters.
+"""Time the calibrators through each kind of table.
 
-One row, ONNX Runtime, SQL engines, Parquet and Spark have benchmarks of their own.
+One row, files, ONNX, SQL, Parquet and Spark have benchmarks of their own.
 """
 
 import argparse
-import tempfile
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -60,23 +58,10 @@ def request_time(model, X, convert, peer):
     return ours, ours / theirs
 
 
-def export_times(model):
-    with tempfile.TemporaryDirectory() as folder:
-        path = Path(folder, "model.json")
-        exports = [
-            partial(skcalib.save, model, path),
-            partial(skcalib.load, path),
-            partial(skcalib.to_sql, model, "log", dialect="duckdb"),
-            partial(skcalib.sql_lookup_tables, model, "lookup"),
-            partial(skcalib.to_onnx, model),
-        ]
-        return [f"{1e3 * best_seconds(export, budget=1):,.0f}" for export in exports]
-
-
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     names, ids = list(make_models(["score"])), ["integer", "text"]
-    parser.add_argument("--rows", type=int, default=200_000)
+    parser.add_argument("--rows", type=int, default=100_000)
     parser.add_argument("--fields", type=int, default=8)
     parser.add_argument("--only", nargs="+", choices=names, default=names)
     parser.add_argument("--tables", nargs="+", choices=TABLES, default=TABLES)
@@ -87,10 +72,7 @@ def main():
     peer = IsotonicRegression(out_of_bounds="clip")
     fit = best_seconds(partial(peer.fit, X["score"], y))
     predict = best_seconds(partial(peer.predict, X["score"]))
-    rows, exports = (
-        [["scikit-learn", "", "", f"{fit:.3f}", f"{predict:.3f}", "", 1]],
-        {},
-    )
+    rows = [["scikit-learn", "", "", f"{fit:.3f}", f"{predict:.3f}", "", 1]]
     for name in args.only:
         for kind, library in ((k, t) for k in args.ids for t in args.tables):
             log, convert = logs[kind], TABLES[library]
@@ -102,13 +84,8 @@ def main():
             request, ratio = request_time(model, log, convert, peer)
             times = f"{fit:.3f}", f"{predict:.3f}", f"{1e6 * request:.0f}"
             rows.append([name, library, kind, *times, f"{ratio:.1f}"])
-            if library == "pandas" and name not in exports:
-                exports[name] = [name, *export_times(model)]
     header = ["Model", "Table", "Ids", "Fit, s", "Predict, s", "Request, µs", "Calls"]
     print_table(f"{args.rows:,} rows and {args.fields} fields", header, rows)
-    header = ["Model", "save", "load", "to_sql", "sql_lookup_tables", "to_onnx"]
-    if exports:
-        print_table("Exports, ms", header, exports.values())
 
 
 if __name__ == "__main__":
