@@ -37,7 +37,7 @@ from skcalib._data.frames import (
     select_columns,
     take_rows,
 )
-from skcalib._data.identity import column_keys
+from skcalib._data.identity import column_keys, row_hashes
 from skcalib._data.vectors import (
     check_length,
     check_probabilities,
@@ -155,8 +155,13 @@ class Selection:
         features = drop_columns(self.X, list(unused))
         trees = Trees.for_table(features, n_threads=1)
         matrix = trees.read(features)
-        predict = trees.regress(matrix, position.beaten, count, count, USUAL_WIN_RATE)
-        return position._replace(usual=predict(matrix))
+        # Trees count rows, so equal ones are merged: a weight then acts as copies do.
+        hashes = row_hashes(matrix)
+        _, first, cell = np.unique(hashes, return_index=True, return_inverse=True)
+        matrix, total = matrix[first], np.bincount(cell, count)
+        beaten = np.bincount(cell, count * position.beaten) / total
+        predict = trees.regress(matrix, beaten, total, total, USUAL_WIN_RATE)
+        return position._replace(usual=predict(matrix)[cell])
 
     def unwinnable_share(self, weight: np.ndarray) -> float:
         """Estimate the share of auctions that no logged bid would have won."""

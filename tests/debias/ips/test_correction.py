@@ -126,6 +126,19 @@ def test_a_hidden_label_does_not_reach_a_first_price_correction():
     assert model.logit_shift_ == pytest.approx(without.logit_shift_, abs=0.03)
 
 
+@pytest.mark.filterwarnings("ignore:Poor overlap")
+def test_a_first_price_correction_takes_a_weight_as_copies():
+    log = auctions(price_signal=1)
+    win_rate = KaplanMeierWinRate(group_by=["pctr"], price_column=None)
+    model = weighter(win_rate.fit(log.data, log.target))
+    X, y = log.shown.drop(columns="price"), np.asarray(log.clicked)
+    count = np.random.default_rng(0).integers(0, 4, len(y))
+    rows = np.repeat(np.arange(len(y)), count)[::-1]
+    shift = model.fit(X, y, count).logit_shift_
+    assert shift > 0.1
+    assert model.fit(X.iloc[rows], y[rows]).logit_shift_ == pytest.approx(shift, 1e-5)
+
+
 def test_a_weighted_fit_that_trails_is_given_up(log):
     fits = []
 
