@@ -11,9 +11,10 @@ So an additive model of the held-out labels is fitted first::
 
     z = total + offset + b0 + b1 * base + sum over j of f_j(x_j)
 
-The ``x_j`` are the tables' correction and each field's mean label, and ``f_j`` is a
-linear spline. The trees start from this ``z``, but the model itself is never served.
-That leaves them the counts, the pairs and the interactions.
+The ``x_j`` are the tables' correction and the mean label of each field of many ids, and
+``f_j`` is a linear spline. The trees start from this ``z``, but the model itself is
+never served. That leaves them the counts, the pairs, the interactions, and the fields
+of few values, whose large cells span many visits.
 """
 
 from collections.abc import Sequence

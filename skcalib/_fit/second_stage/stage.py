@@ -6,7 +6,7 @@ import numpy as np
 
 from skcalib._fit.backfit import Split, count_cells
 from skcalib._fit.second_stage.boosting import boost
-from skcalib._fit.second_stage.features import assemble_stage, describe_cells
+from skcalib._fit.second_stage.features import FEW_CELLS, assemble_stage, describe_cells
 from skcalib._fit.second_stage.folds import Folds, Totals, assign_keys
 from skcalib._fit.second_stage.held_out import Sample, round_off, sample_held_out
 from skcalib._fit.second_stage.leakage import find_leaks
@@ -70,6 +70,7 @@ def add_second_stage(
         for feature in features
         if feature.statistic == "mean label"
         and groupings[feature.grouping].parent == ROOT
+        and len(groupings[feature.grouping]) >= FEW_CELLS
     ]
     sample = offset_main_effects(sample, mean_labels, family)
     needed = LATER_EVIDENCE if priors else FIRST_EVIDENCE
