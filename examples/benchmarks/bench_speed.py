@@ -14,7 +14,7 @@ from lightgbm import LGBMClassifier
 from mcgrad.methods import MCGrad
 from mcgrad.metrics import MulticalibrationError
 from reporting import cpu_seconds, excess_log_loss, print_table
-from resources import measure
+from resources import measure, wall_seconds
 from scipy.special import softmax
 from simulated_cases import FIELD_SIZES, FIELDS, make_fields, make_wide_fields
 from sklearn.calibration import CalibratedClassifierCV
@@ -257,7 +257,7 @@ def threads(n):
     rows = []
     for name, model in models.items():
         seconds, proba = [], []
-        for n_jobs in 1, 2, 1, 2:
+        for n_jobs in (1, 2) * 3:
             start = time.perf_counter()
             model.set_params(n_jobs=n_jobs).fit(X, y)
             seconds.append(time.perf_counter() - start)
@@ -266,6 +266,9 @@ def threads(n):
         rows.append(
             [name, f"{speedup:.2f}", f"{np.abs(proba[1] - proba[0]).max():.0e}"]
         )
+    fit = models["MBCT's tables"].set_params(n_jobs=1).fit
+    alone, beside = (min(wall_seconds(k, fit, X, y) for _ in range(3)) for k in (1, 2))
+    rows.append(["Two separate fits of the tables", f"{2 * alone / beside:.2f}", ""])
     print_table("n_jobs=2", ["Work", "Speed-up", "Largest difference"], rows)
     return ()
 

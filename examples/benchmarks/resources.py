@@ -3,6 +3,7 @@
 import multiprocessing
 import resource
 import sys
+import time
 from concurrent.futures import ProcessPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -43,3 +44,14 @@ def measure(*steps, repeats=1):
     _STEPS[:] = steps
     with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as pool:
         return pool.submit(_run, repeats).result()
+
+
+def wall_seconds(n_processes, function, *args):
+    """Return the time until each of some forked processes has made the same call."""
+    fork, start = multiprocessing.get_context("fork"), time.perf_counter()
+    processes = [fork.Process(target=function, args=args) for _ in range(n_processes)]
+    for process in processes:
+        process.start()
+    for process in processes:
+        process.join()
+    return time.perf_counter() - start

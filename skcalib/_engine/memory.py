@@ -14,12 +14,24 @@ from skcalib._math.blocks import block_slices, in_threads
 
 Block = TypeVar("Block")
 
+#: Rows are grouped by this many ranges of a field's codes, if it has more codes than
+#: the second number. Below that, its tables stay in the cache in any order of the rows.
+N_RANGES, MANY_CODES = 256, 2**17
+
 
 def cut_into_blocks(rows: Rows) -> list[Rows]:
     """Cut rows into blocks, and keep each cluster in one."""
     parts = block_slices(rows.score)
-    if rows.cluster is None or len(parts) <= 1:
+    if len(parts) <= 1:
         return [rows[part] for part in parts]
+    if rows.cluster is None:
+        widest = max(rows.codes, key=np.max, default=np.zeros(1))
+        if (size := int(widest.max()) + 1) <= MANY_CODES:
+            return [rows[part] for part in parts]
+        # A block then reads and adds to only a short stretch of that field's tables.
+        ranges = (widest // -(-size // N_RANGES)).astype(np.uint8)
+        order = np.argsort(ranges, kind="stable")
+        return [rows[order[part]] for part in parts]
     order = np.argsort(rows.cluster, kind="stable")
     cluster, rows = rows.cluster[order], rows[order]
     starts = np.unique(

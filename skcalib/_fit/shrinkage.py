@@ -51,7 +51,7 @@ MAX_LEVEL_STEP, MAX_SLOPE_STEP = 4.0, 1.0
 #: uneven sampling pass for an effect, and more hides the effects in light cells.
 IMPORTANCE_PRIOR = 1.0
 #: Cells are taken this many at a time, so that a grid of them stays in the cache.
-CHUNK = 2**12
+CHUNK = 2**13
 
 
 class RowStatistics:

@@ -18,16 +18,17 @@ BLOCK_SIZE = 2**17
 def in_threads(
     function: Callable[[Item], Result], items: Sequence[Item], n_threads: int
 ) -> Iterator[Result]:
-    """Yield ``function(item)`` in order, working at most ``n_threads`` items ahead."""
+    """Yield ``function(item)`` in order, working on ``n_threads`` items at a time."""
     if n_threads == 1 or len(items) < 2:
         yield from map(function, items)
         return
-    with ThreadPoolExecutor(n_threads) as pool:
-        ahead = [pool.submit(function, item) for item in items[:n_threads]]
-        for item in items[n_threads:]:
-            ahead.append(pool.submit(function, item))
-            yield ahead.pop(0).result()
-        yield from (future.result() for future in ahead)
+    # The caller is one of the threads. If it only waited, each result would wake it to
+    # compete with the others for the interpreter's lock.
+    with ThreadPoolExecutor(n_threads - 1) as pool:
+        for start in range(0, len(items), n_threads):
+            others = pool.map(function, items[start + 1 : start + n_threads])
+            yield function(items[start])
+            yield from others
 
 
 def block_slices(score: np.ndarray) -> list[slice]:
