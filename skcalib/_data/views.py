@@ -136,7 +136,7 @@ class Views(NamedTuple):
         Every served row lies beyond a log's own timestamps. In the last bin, all of
         them would inherit whatever happened in the log's last hours.
         """
-        if self.fine is None:
+        if self.fine is None or not len(self.fine.values):
             return self
         is_date = self.fine.kind in ("time", "instant")
         is_clock = self.fine.kind == "float" and latest < (1 + CLOCK_SPAN) * earliest
