@@ -5,6 +5,8 @@ Needs lifelines, and MCGrad: pip install psutil && pip install --no-deps mcgrad=
 
 import argparse
 import time
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from itertools import product
 
 import numpy as np
@@ -273,6 +275,10 @@ def threads(n):
     return ()
 
 
+def run(n, part):
+    return list(part(n))
+
+
 if __name__ == "__main__":
     parts = [mbct, isotonic, temperature, win_rates, group_auc, multicalibration]
     parts += [refine, second_stage, shapes, scaling, threads]
@@ -281,7 +287,10 @@ if __name__ == "__main__":
     parser.add_argument("--rows", type=int, default=1_000_000)
     parser.add_argument("--only", nargs="+", choices=parts, default=parts)
     args = parser.parse_args()
-    rows = [row for name in args.only for row in parts[name](args.rows)]
+    # Memory that an earlier part had freed would hide what a later one needs.
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        tables = pool.map(partial(run, args.rows), map(parts.get, args.only))
+        rows = [row for table in tables for row in table]
     header = ["Work", "Peer", "Seconds", "Peer's", "Ratio", "MB", "Peer's"]
     if rows:
         print_table("CPU time and added peak memory", header, rows)
