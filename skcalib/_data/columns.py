@@ -67,11 +67,11 @@ class Column:
 
 
 def get_columns(
-    X: MatrixLike, keys: Sequence[ColumnKey], text: Collection[ColumnKey] = ()
+    X: MatrixLike, keys: Sequence[ColumnKey], as_objects: Collection[ColumnKey] = ()
 ) -> list[Any]:
     """Return each column as a series of the frame's library or as a 1-D array.
 
-    Those of the keys that are in ``text`` may come as arrays of objects.
+    Those of the keys that are in ``as_objects`` may come as arrays of objects.
     """
     present = column_names(X)
     names = [key if key in present else resolve_column(X, key) for key in keys]
@@ -79,10 +79,11 @@ def get_columns(
         dense = not is_sparse(X)
         return [X[:, n] if dense else X[:, [n]].toarray().ravel() for n in names]
     get = column_getter(X)
-    if 2 * len(text) > len(present) and is_pandas(X) and X.shape[0] < SHORT_COLUMN:
+    is_request = X.shape[0] < SHORT_COLUMN
+    if 2 * len(as_objects) > len(present) and is_pandas(X) and is_request:
         # pandas converts a whole request in the time that it takes to build one series.
         objects = dict(zip(present, cast(Any, X).to_numpy(object).T, strict=True))
-        return [objects[name] if name in text else get(name) for name in names]
+        return [objects[name] if name in as_objects else get(name) for name in names]
     return list(map(get, names))
 
 

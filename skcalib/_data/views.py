@@ -250,9 +250,12 @@ def encode_fields(
     if not fields:
         return []
     keys = [(positions or {}).get(field.name, field.name) for field in fields]
-    text = {key for key, f in zip(keys, fields, strict=True) if f.kind == "string"}
+    # Text is held as objects anyway, and of an unread column only one value is checked.
+    pairs = zip(keys, fields, strict=True)
+    typed = {key for key, f in pairs if f.kind != "string" and f not in unread}
+    as_objects = set(keys) - typed
     is_large, codes = X.shape[0] >= LARGE_BATCH, {}
-    for field, values in zip(fields, get_columns(X, keys, text), strict=True):
+    for field, values in zip(fields, get_columns(X, keys, as_objects), strict=True):
         if not is_large and field in unread:
             field.encode_one(first_value(values))
             codes[field] = np.empty(0, dtype=np.int32)

@@ -79,15 +79,14 @@ class Stage:
 
     def apply(self, score: np.ndarray, X: MatrixLike) -> np.ndarray:
         """Return the outputs of a batch, given the score from its source."""
-        keys, unread = self._keys[is_frame(X)], self._unread_text
+        keys, unread = self._keys[is_frame(X)], self._unread
         return self.map.apply(score, encode_fields(self.fields, X, keys, unread))
 
     @cached_property
-    def _unread_text(self) -> set[Field]:
-        """The named fields that the fit found no use for, and are slow to encode."""
+    def _unread(self) -> set[Field]:
+        """The named fields that the fit found no use for."""
         read = getattr(self.map, "fields_read", range(len(self.fields)))
-        unread = (field for i, field in enumerate(self.fields) if i not in read)
-        return {field for field in unread if field.kind == "string"}
+        return {field for i, field in enumerate(self.fields) if i not in read}
 
     @cached_property
     def apply_one(self) -> RowFunction:
