@@ -373,6 +373,15 @@ class DelayedFeedbackWrapper(
             for key, value in params.items()
             if base_name(key) == "pos_label" and value is None
         }
+        # Rows that have ages are followed by later ones. Without their time, a second
+        # stage would be judged on random folds, which flatter it.
+        unset |= {
+            key: None
+            for key, value in params.items()
+            if base_name(key) == "second_stage"
+            and value == "auto"
+            and params[key.replace("second_stage", "time_column")] is None
+        }
         return clone(model).set_params(**unset) if unset else model
 
     def _unsampled(self, weights: Weights, converted: np.ndarray) -> np.ndarray:

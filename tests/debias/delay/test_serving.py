@@ -55,3 +55,11 @@ def test_a_live_classifiers_map_can_be_detached():
     score = model.estimator_.estimator_.predict_proba(NEW[["x0"]])[:, 1]
     detached = model.detach().predict_proba(NEW.assign(score=score))
     assert detached == pytest.approx(model.predict_proba(NEW))
+
+
+def test_an_mbct_without_a_time_is_fitted_without_a_second_stage():
+    model = wrap(MBCTCalibrator(SCORE)).fit(X, y)
+    assert model.estimator_.second_stage is None
+    assert model.estimator.second_stage == "auto"
+    timed = wrap(MBCTCalibrator(SCORE, time_column="day"))
+    assert timed.fit(X.assign(day=-X["age"]), y).estimator_.second_stage == "auto"
