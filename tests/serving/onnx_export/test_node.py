@@ -49,6 +49,8 @@ def test_node_equals_predict_proba(tmp_path):
     (tmp_path / "jobs.json").write_text(json.dumps(jobs))
     result = node(Path(__file__).with_name("run.cjs"), tmp_path / "jobs.json")
     assert result.returncode == 0, result.stderr[-2000:]
-    for name, output in zip(NAMES, json.loads(result.stdout), strict=True):
+    # JavaScript writes a float below 1e21 as a whole number, which int64 cannot hold.
+    outputs = json.loads(result.stdout, parse_int=float)
+    for name, output in zip(NAMES, outputs, strict=True):
         wanted = expected(fitted(name), requests_of(name)).ravel()
         assert_allclose(output, wanted, rtol=1e-9, err_msg=name)
