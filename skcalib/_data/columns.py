@@ -67,11 +67,11 @@ class Column:
 
 
 def get_columns(
-    X: MatrixLike, keys: Sequence[ColumnKey], as_objects: Collection[ColumnKey] = ()
+    X: MatrixLike, keys: Sequence[ColumnKey], object_keys: Collection[ColumnKey] = ()
 ) -> list[Any]:
     """Return each column as a series of the frame's library or as a 1-D array.
 
-    Those of the keys that are in ``as_objects`` may come as arrays of objects.
+    Those of the keys that are in ``object_keys`` may come as arrays of objects.
     """
     present = column_names(X)
     names = [key if key in present else resolve_column(X, key) for key in keys]
@@ -80,10 +80,10 @@ def get_columns(
         return [X[:, n] if dense else X[:, [n]].toarray().ravel() for n in names]
     get = column_getter(X)
     is_request = X.shape[0] < SHORT_COLUMN
-    if 2 * len(as_objects) > len(present) and is_pandas(X) and is_request:
+    if 2 * len(object_keys) > len(present) and is_pandas(X) and is_request:
         # pandas converts a whole request in the time that it takes to build one series.
         objects = dict(zip(present, cast(Any, X).to_numpy(object).T, strict=True))
-        return [objects[name] if name in as_objects else get(name) for name in names]
+        return [objects[name] if name in object_keys else get(name) for name in names]
     return list(map(get, names))
 
 

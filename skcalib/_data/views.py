@@ -253,9 +253,9 @@ def encode_fields(
     # Text is held as objects anyway, and of an unread column only one value is checked.
     pairs = zip(keys, fields, strict=True)
     typed = {key for key, f in pairs if f.kind != "string" and f not in unread}
-    as_objects = set(keys) - typed
+    object_keys = set(keys) - typed
     is_large, codes = X.shape[0] >= LARGE_BATCH, {}
-    for field, values in zip(fields, get_columns(X, keys, as_objects), strict=True):
+    for field, values in zip(fields, get_columns(X, keys, object_keys), strict=True):
         if not is_large and field in unread:
             field.encode_one(first_value(values))
             codes[field] = np.empty(0, dtype=np.int32)

@@ -24,14 +24,19 @@ def cut_into_blocks(rows: Rows) -> list[Rows]:
     parts = block_slices(rows.score)
     if len(parts) <= 1:
         return [rows[part] for part in parts]
-    if rows.cluster is None:
-        widest = max(rows.codes, key=np.max, default=np.zeros(1))
-        if (size := int(widest.max()) + 1) <= MANY_CODES:
-            return [rows[part] for part in parts]
-        # A block then reads and adds to only a short stretch of that field's tables.
-        ranges = (widest // -(-size // N_RANGES)).astype(np.uint8)
-        order = np.argsort(ranges, kind="stable")
-        return [rows[order[part]] for part in parts]
+    if rows.cluster is not None:
+        return _cut_between_clusters(rows, parts)
+    sizes = [int(codes.max()) + 1 for codes in rows.codes]
+    if (size := max(sizes, default=0)) <= MANY_CODES:
+        return [rows[part] for part in parts]
+    # A block then reads and adds to only a short stretch of that field's tables.
+    ranges = rows.codes[sizes.index(size)] // -(-size // N_RANGES)
+    order = np.argsort(ranges.astype(np.uint8), kind="stable")
+    return [rows[order[part]] for part in parts]
+
+
+def _cut_between_clusters(rows: Rows, parts: list[slice]) -> list[Rows]:
+    assert rows.cluster is not None
     order = np.argsort(rows.cluster, kind="stable")
     cluster, rows = rows.cluster[order], rows[order]
     starts = np.unique(

@@ -23,7 +23,7 @@ import numpy as np
 from scipy.special import chdtrc, expit
 
 from skcalib._data.bins import search_edges
-from skcalib._engine.rows import OWN_IMPORTANCE, Rows, RowSource
+from skcalib._engine.rows import Rows, RowSource
 from skcalib._fit.backfit import (
     MAX_SWEEPS,
     MIN_SLOPE,
@@ -267,9 +267,7 @@ def _shape_sums(table: int, large: Cells, edges: np.ndarray, rows: Rows) -> list
     rank = large.find(None, cell_of(rows, table))
     kept, stride = np.flatnonzero(rank < len(large)), len(edges) + 1
     state = {"current": rows.state["output"]}
-    if rows.own_importance is not None:
-        state[OWN_IMPORTANCE] = rows.own_importance
-    rows = replace(rows, codes=(), state=state)[kept]
+    rows = replace(rows, importance=rows.own_importance, codes=(), state=state)[kept]
     keys = rank.take(kept).astype(np.int64) * stride + search_edges(edges, rows.score)
     statistics = RowStatistics(rows.with_state(base=rows.score), BINOMIAL, np.zeros(1))
     return [statistics.by(keys, len(large) * stride)]

@@ -138,14 +138,10 @@ def combine(block: Iterable[Keyed]) -> Iterator[Keyed | Sums]:
             yield keyed
             continue
         if keyed.statistics is not stacked:
-            stacked, ones, rows = (
-                keyed.statistics,
-                np.ones(n_rows),
-                np.arange(n_rows + 1),
-            )
-            matrix = np.column_stack(
-                [ones if v is None else v for v in stacked.values()]
-            )
+            stacked = keyed.statistics
+            ones, rows = np.ones(n_rows), np.arange(n_rows + 1)
+            columns = [ones if v is None else v for v in stacked.values()]
+            matrix = np.column_stack(columns)
         keys = keyed.keys.astype(np.int64, copy=False)
         # SciPy would write out of bounds, and negative keys are huge when unsigned.
         assert keys.view(np.uint64).max() < keyed.size
